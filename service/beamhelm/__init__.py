@@ -1,0 +1,1 @@
+"""Orbit correction and phase-space tracking for particle accelerators, over EPICS."""

@@ -1,0 +1,1 @@
+"""From configuration to wiring, policies and loops."""

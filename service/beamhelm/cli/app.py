@@ -1,0 +1,32 @@
+"""The command tree and the options that commands share. Each module of `cli` adds to it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Orbit correction and phase-space tracking for particle accelerators, over EPICS.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def group(name: str, summary: str) -> typer.Typer:
+    commands = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+    app.add_typer(commands, name=name)
+    return commands
+
+
+generate = group("generate", "Simulate a data set.")
+import_ = group("import", "Build a data set from another code's output.")
+train = group("train", "Train a model on a data set.")
+evaluate = group("evaluate", "Score controllers or trackers on fresh physics.")
+
+DEFAULT_CONFIG = Path("beamhelm.toml")
+ConfigFile = Annotated[Path, typer.Option("--config", help="The configuration file.")]
+LoopName = Annotated[str, typer.Argument(metavar="LOOP", help="A loop of the configuration.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]

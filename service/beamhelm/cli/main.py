@@ -1,0 +1,40 @@
+"""The `beamhelm` program."""
+
+import importlib
+import pkgutil
+import sys
+from importlib.metadata import entry_points
+
+import typer
+
+from beamhelm import cli
+from beamhelm.cli.app import app
+from beamhelm.core.errors import BeamhelmError
+
+
+def command_tree() -> typer.Typer:
+    """Every command; importing a module adds its own. The simulator's come by entry point."""
+    for module in pkgutil.iter_modules(cli.__path__):
+        importlib.import_module(f"{cli.__name__}.{module.name}")
+    for plugin in entry_points(group="beamhelm.commands"):
+        plugin.load()
+    return app
+
+
+def main() -> None:
+    try:
+        command_tree()(prog_name="beamhelm")
+    except BeamhelmError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+        )
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        sys.exit(f"error: this needs {error.name}; install Beamhelm with its `{extra}` extra")
+
+
+_EXTRAS = {"cheetah": "linac", "p4p": "pva", "distributed": "cluster", "dask": "cluster"}

@@ -1,0 +1,1 @@
+"""Control logic in plain NumPy: no sockets, files, threads or clock reads."""

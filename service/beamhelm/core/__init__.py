@@ -1,0 +1,1 @@
+"""The types, protocols and configuration that every other layer shares."""

@@ -1,0 +1,158 @@
+"""What operators can ask of a running loop. Commands are applied between ticks.
+
+Over HTTP each is the body of `POST /api/loops/NAME/ACTION`.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Protocol
+
+from pydantic import BaseModel, Field
+
+from beamhelm.core.config.model import Strict
+from beamhelm.core.status import Layout, LoopStatus
+
+
+class Command(Strict):
+    action: ClassVar[str]
+    why: Annotated[str, Field(max_length=200)] = ""
+    """The operator's note, kept on record."""
+
+
+class Move(Command):
+    """A command that may move hardware."""
+
+    confirm: bool = False
+
+
+class SetMode(Move):
+    """Change the mode. `off` and `shadow` also end a procedure."""
+
+    action = "mode"
+    mode: Literal["off", "shadow", "closed"]
+
+
+class Step(Move):
+    """Make one guarded correction."""
+
+    action = "step"
+
+
+class Restore(Move):
+    """Ramp back to the setpoints that were saved when the loop was last armed."""
+
+    action = "restore"
+
+
+class Reset(Command):
+    """Clear a trip. The loop returns to `shadow`."""
+
+    action = "reset"
+
+
+class Renew(Command):
+    """Count total travel from the present setpoints, without opening the loop."""
+
+    action = "renew"
+
+
+class Preview(Command):
+    """Show the next step and the orbit that it should give."""
+
+    action = "preview"
+
+
+class MeasureResponse(Command):
+    """Measure the response matrix, and put every corrector back."""
+
+    action = "measure"
+    kick_fraction: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """Of each actuator's `max_step`, applied in both directions."""
+    average: Annotated[int, Field(ge=1, le=1000)] = 3
+
+
+class Abort(Command):
+    """End a response measurement early; the correctors are put back."""
+
+    action = "abort"
+
+
+class Adjust(Command):
+    """Mask or unmask devices and change BPM weights, by name."""
+
+    action = "adjust"
+    enabled: dict[str, bool] = Field(default_factory=dict)
+    weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(default_factory=dict)
+
+
+class SetGolden(Move):
+    """Set the golden orbit by BPM name, or capture the present orbit if none is given."""
+
+    action = "golden"
+    orbit_m: dict[str, float] | None = None
+
+
+class SetBump(Move):
+    """Add a local bump that gives these BPMs these offsets. No offsets removes it."""
+
+    action = "bump"
+    name: Annotated[str, Field(min_length=1, max_length=60)]
+    offsets_m: dict[str, float] = Field(default_factory=dict)
+
+
+class Revert(Move):
+    """Drop every mask, weight, bump and golden orbit set since the configuration."""
+
+    action = "revert"
+
+
+class Load(Command):
+    """Swap the controller, matrix or model; as a `candidate` it only runs beside the active one.
+
+    A candidate that names nothing ends the comparison. Paths are the service's own.
+    """
+
+    action = "load"
+    controller: str | None = None
+    response: Path | None = None
+    model: Path | None = None
+    candidate: bool = False
+
+
+class ShowPictures(Command):
+    """A place's projections, or with no place the cameras' measured and predicted (z,E)."""
+
+    action = "pictures"
+    place: str = ""
+
+
+COMMANDS: Mapping[str, type[Command]] = {
+    command.action: command
+    for command in (
+        *(SetMode, Step, Restore, Reset, Renew, Preview, MeasureResponse, Abort),
+        *(Adjust, SetGolden, SetBump, Revert, Load, ShowPictures),
+    )
+}
+
+
+class Reply(BaseModel):
+    ok: bool = True
+    message: str = ""
+    needs_confirmation: bool = False
+    """Refused only for want of `confirm`; `message` describes the move."""
+    data: dict[str, Any] = {}
+    """For `pictures`: {"pictures": [the fields of `Picture`, `pixels` as nested lists]}."""
+
+
+class Console(Protocol):
+    """The running loops, as HTTP and the service's PVs see them."""
+
+    @property
+    def statuses(self) -> Mapping[str, LoopStatus]:
+        """The latest of every configured loop; an update replaces the object."""
+
+    @property
+    def layouts(self) -> Mapping[str, Layout]:
+        """Complete before anything is served."""
+
+    async def submit(self, loop: str, command: Command, origin: str) -> Reply: ...

@@ -1,0 +1,1 @@
+"""The configuration file as frozen, validated models. Loads no NumPy, so commands start fast."""

@@ -1,0 +1,24 @@
+"""The keys that every kind of loop has."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from beamhelm.core.config.guard import Condition, GuardConfig
+from beamhelm.core.config.model import Strict
+
+
+class LoopConfig(Strict):
+    kind: str
+    """`orbit`, `latent` or `seek`."""
+    period_s: Annotated[float, Field(ge=0.001, le=3600)] = 0.1
+    """The time from one tick to the next."""
+    permits: tuple[Condition, ...] = ()
+    """Conditions whose failure trips the loop. A loop that moves hardware needs one."""
+    holds: tuple[Condition, ...] = ()
+    """Conditions whose failure only pauses it."""
+    guard: GuardConfig = Field(default_factory=GuardConfig)
+
+    @property
+    def read_timeout_s(self) -> float:
+        return self.guard.read_timeout_s or max(self.period_s, 0.1)

@@ -1,0 +1,59 @@
+"""The common ground of every configuration table."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
+
+
+class Strict(BaseModel):
+    """Frozen, finite, and closed to unknown keys. Field docstrings feed the reference manual."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context["folder"], path.expanduser()) if info.context else path
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_the_file), Field(validate_default=True)]
+PvName = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
+
+
+def explain(error: ValidationError, given: object = None) -> str:
+    """Each problem as `key: cause`, on one line. `given` is what was validated."""
+    causes = {
+        "extra_forbidden": "unknown key",
+        "missing": "this key is required",
+        "union_tag_not_found": "`kind` is required",
+    }
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        cause = causes.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        problems.setdefault(_key(problem["loc"], given), cause)
+    return "; ".join(f"{key}: {cause}" if key else cause for key, cause in problems.items())
+
+
+def _key(location: tuple[int | str, ...], given: object) -> str:
+    """The dotted key as the user wrote it; pydantic also inserts the `kind` that it tried."""
+    parts = []
+    for part in location:
+        if isinstance(given, dict):
+            if part == given.get("kind") and part not in given:
+                continue
+            given = given.get(part)
+        parts.append(str(part))
+    return ".".join(parts)

@@ -1,0 +1,29 @@
+"""The `[service]` table."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from beamhelm.core.config.model import ConfigPath, Strict
+
+
+class ServiceConfig(Strict):
+    """What the loops share."""
+
+    prefix: Annotated[str, Field(pattern=r"^[\w:\-]{0,30}$")] = "BH:"
+    """The prefix of the service's own PVs."""
+    state_dir: ConfigPath = Path("state")
+    """Holds recordings, operators' changes and the API token."""
+    http_host: str = "127.0.0.1"
+    """The address that HTTP binds to."""
+    http_port: Annotated[int, Field(ge=1, le=65535)] = 8080
+    """The port of the dashboard, the API and the metrics."""
+    arm_from_pvs: bool = False
+    """Let a put to the service's PVs close or reset a loop. They can always stop one."""
+    recording_mb: Annotated[float, Field(ge=1)] = 1000
+    """The most disk that each loop's recording may use."""
+
+    @property
+    def token_path(self) -> Path:
+        return self.state_dir / "token"

@@ -1,0 +1,76 @@
+"""What a policy hands back. It moves nothing until the guard approves it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from beamhelm.core.arrays import Floats
+
+Label = Literal["measured", "inferred", "prior"]
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    """One published number or vector, with its 90% interval where it has one."""
+
+    value: float | Floats
+    low: float | Floats | None = None
+    high: float | Floats | None = None
+    label: Label = "inferred"
+
+
+@dataclass(frozen=True, slots=True)
+class QuantitySpec:
+    """A quantity that a policy may publish, known before the first tick so that PVs can exist."""
+
+    unit: str = ""
+    length: int = 1
+    description: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A belief about the beam. A tracker's always has the quantities `latent` and `residual`."""
+
+    quantities: Mapping[str, Quantity]
+    """Keys are fit for PV names, such as `IP:bunch_length`."""
+    stamp_s: float
+    """The timestamp of the newest measurement behind it."""
+    stale: bool = False
+    """Nothing usable has arrived for a while: this is the last good estimate."""
+    alarm: str = ""
+    """Why it must not be trusted, such as a beam that the model cannot explain."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """Setpoints, an estimate, both, or only the reason for having neither."""
+
+    setpoints: Floats | None = None
+    """Absolute and SI. The guard may scale the step to them as a whole."""
+    predicted: Floats | None = None
+    """The sensors after the whole step. The guard holds the machine to this."""
+    estimate: Estimate | None = None
+    actor: str = ""
+    """Which controller or tracker acted."""
+    why: str = ""
+    rejected: Mapping[str, str] = field(default_factory=dict)
+    """Sensor or camera name to the reason why the policy left it out."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """Events of this tick to add to counters, such as `unmatched`. Keys come from a fixed set."""
+    progress: float | None = None
+    """A procedure's fraction done; it ends at 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """A density on physical axes, for display."""
+
+    title: str
+    pixels: Floats
+    """Indexed [y, x], with both axes ascending."""
+    x_label: str
+    y_label: str
+    """With the unit, such as `z (m)`."""
+    extent: tuple[float, float, float, float]
+    """Left, right, bottom and top edges."""

@@ -1,0 +1,79 @@
+"""The five seams of the service."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.proposal import Picture, Proposal, QuantitySpec
+from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
+from beamhelm.core.tick import Approved, Tick
+from beamhelm.core.wiring import Wiring
+
+State = dict[str, Any]
+"""Whatever `json.dumps` takes."""
+
+Response_co = TypeVar("Response_co", covariant=True)
+
+
+class Plant(Protocol[Response_co]):
+    """Physics or a trained model of it, without noise."""
+
+    def respond(self, settings: Floats) -> Response_co:
+        """A ring takes kicks (rad) and gives its orbit (m), or None if the beam is lost."""
+
+
+class Machine(Protocol):
+    """The PVs of one `Wiring`: over EPICS, in memory, or from a recording."""
+
+    def read(self) -> Snapshot: ...
+
+    def write(self, approved: Approved) -> None:
+        """Send the puts without waiting for them to complete."""
+
+    def describe(self) -> Mapping[str, ChannelInfo]:
+        """The connected channels, by name without an element index."""
+
+
+class Policy(Protocol):
+    """Turns readings into a proposal. The same state and readings give the same proposal."""
+
+    def propose(self, readings: Readings) -> Proposal: ...
+
+    def save(self) -> State: ...
+
+    def load(self, state: State) -> None: ...
+
+
+class Journal(Protocol):
+    """Keeps records through `kill -9`. Both calls raise `JournalError` if they cannot."""
+
+    def commit(self, tick: Tick) -> None:
+        """Record a tick whose approved step is about to be written."""
+
+    def finish(self, tick: Tick) -> None:
+        """Record how a tick ended."""
+
+
+class Sink(Protocol):
+    """Takes each finished tick and never blocks."""
+
+    def publish(self, tick: Tick) -> None: ...
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a loop's configuration assembles to, before any PV is touched."""
+
+    wiring: Wiring
+    policy: Policy
+    model_hash: str = ""
+    """Identifies the matrix and bundle in use."""
+    response: Floats | None = None
+    """Sensors by actuators, in SI. Orbit loops have one."""
+    quantities: Mapping[str, QuantitySpec] = field(default_factory=dict)
+    places: Sequence[str] = ()
+    pictures: Callable[[str], Sequence[Picture]] | None = None
+    """A place's 15 projections; for "", each camera's measured and predicted (z,E) in turn."""
+    rest: Callable[[], Floats | None] | None = None
+    """The setpoints to ramp to when an operator opens the loop: a dither's centre."""

@@ -1,0 +1,80 @@
+"""What a machine answers, and what is left of it once the guard has looked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.core.arrays import Floats
+
+# EPICS alarm severities, followed by our own reasons for having no value.
+NO_ALARM, MINOR, MAJOR, INVALID, TOO_SHORT, NO_ANSWER, DISCONNECTED = range(7)
+
+
+@dataclass(frozen=True, slots=True)
+class Waveform:
+    """An array PV as it arrived: flat over Channel Access, shaped from an NTNDArray."""
+
+    data: NDArray[Any]
+    stamp_s: float
+    severity: int = NO_ALARM
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """One read of a loop's PVs, in SI and in the order of `Wiring.signals`."""
+
+    time_s: float
+    """The local monotonic clock when the read began."""
+    wall_s: float
+    values: Floats
+    """NaN where there was no answer."""
+    severities: NDArray[np.int8]
+    stamps_s: Floats
+    """The IOCs' timestamps as Unix time. Only their advance is trusted."""
+    waveforms: Mapping[str, Waveform] = field(default_factory=dict)
+    """Those that answered."""
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """A snapshot as a policy sees it: checked, settled, and with the operators' masks applied."""
+
+    time_s: float
+    sensors: Floats
+    """NaN where the guard found the value missing, in alarm or stale."""
+    stamps_s: Floats
+    """Each sensor's IOC timestamp."""
+    target: Floats
+    """The golden orbit plus any bumps."""
+    weights: Floats
+    """Multiply each sensor's error; zero where it is NaN or an operator has masked it."""
+    setpoints: Floats
+    """What the machine has now, so also what was really applied of the last proposal."""
+    low: Floats
+    high: Floats
+    """Limits in force. They always contain `setpoints`, and close on a masked actuator."""
+    max_step: Floats
+    waveforms: Mapping[str, Waveform] = field(default_factory=dict)
+    """Only valid ones that the policy has not been given before."""
+    writing: bool = False
+    """Whether the proposal is meant for the machine; False in `shadow`."""
+    resumed: bool = False
+    """True after a start, a hold, a trip or a procedure: learn nothing across the gap."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChannelInfo:
+    """What a connected PV says of itself, in its own units."""
+
+    server: str = ""
+    writable: bool = True
+    count: int = 1
+    unit: str = ""
+    limits: tuple[float, float] | None = None
+    """DRVL and DRVH, where they are set."""
+    states: tuple[str, ...] = ()
+    """An enum's state names."""
+    integer: bool = False

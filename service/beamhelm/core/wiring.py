@@ -1,0 +1,105 @@
+"""What a loop reads and writes. Numbers are SI; `scale` converts at the PV boundary.
+
+A PV is written `NAME`, `pva://NAME` for pvAccess, or `NAME[3]` for one element of a waveform.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from beamhelm.core.config.guard import Condition
+
+
+def split_element(pv: str) -> tuple[str, int | None]:
+    """`NAME[3]` as its channel and zero-based index; a scalar has no index."""
+    match = re.fullmatch(r"(.+)\[(\d{1,9})\]", pv)
+    return (match[1], int(match[2])) if match else (pv, None)
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One number that a loop reads."""
+
+    name: str
+    pv: str
+    unit: str = ""
+    """The PV's own unit; empty if it is not to be checked."""
+    scale: float = 1.0
+    """SI units in one of the PV's units."""
+    plane: str = ""
+
+
+@dataclass(frozen=True)
+class Sensor(Signal):
+    """A measurement that the policy is given: a BPM, a cost, a camera's size."""
+
+    live: bool = True
+    """False for a setting, such as a calibration, whose timestamp need not advance."""
+    max_age_s: float | None = None
+    """Overrides the guard's `max_age_s`."""
+    golden: float | None = None
+    weight: float = 1.0
+    enabled: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Actuator(Signal):
+    """A setpoint that a loop moves: a corrector, the RF frequency, a phase."""
+
+    low: float
+    high: float
+    max_step: float
+    readback_pv: str = ""
+    tolerance: float | None = None
+    """How far a settled readback may stand from its setpoint; overrides the guard's default."""
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Every PV of one loop.
+
+    A snapshot holds its numbers in the order of `signals`. Setpoints and conditions come first,
+    so that a slow IOC answers them before the read's deadline.
+    """
+
+    sensors: tuple[Sensor, ...] = ()
+    actuators: tuple[Actuator, ...] = ()
+    permits: tuple[Condition, ...] = ()
+    holds: tuple[Condition, ...] = ()
+    waveforms: Mapping[str, str] = field(default_factory=dict)
+    """Name to PV, for arrays that are read whole: camera frames and spectra."""
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    """Quantity of the estimate to the machine's PV that takes it in `closed` mode."""
+
+    @cached_property
+    def signals(self) -> tuple[Signal, ...]:
+        conditions = [Signal(c.pv, c.pv) for c in (*self.permits, *self.holds)]
+        # A supply without a readback stands in with its setpoint, which keeps the arrays aligned.
+        readbacks = [Signal(a.name, a.readback_pv or a.pv, a.unit, a.scale) for a in self.actuators]
+        return (*self.actuators, *conditions, *readbacks, *self.sensors)
+
+    @cached_property
+    def setpoint_rows(self) -> slice:
+        return slice(0, len(self.actuators))
+
+    @cached_property
+    def permit_rows(self) -> slice:
+        return _after(self.setpoint_rows, len(self.permits))
+
+    @cached_property
+    def hold_rows(self) -> slice:
+        return _after(self.permit_rows, len(self.holds))
+
+    @cached_property
+    def readback_rows(self) -> slice:
+        return _after(self.hold_rows, len(self.actuators))
+
+    @cached_property
+    def sensor_rows(self) -> slice:
+        return _after(self.readback_rows, len(self.sensors))
+
+
+def _after(rows: slice, count: int) -> slice:
+    return slice(rows.stop, rows.stop + count)

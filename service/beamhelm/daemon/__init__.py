@@ -1,0 +1,1 @@
+"""The supervisor, and one worker process per loop."""

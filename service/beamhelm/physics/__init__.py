@@ -1,0 +1,1 @@
+"""Rings on pyAT and linacs on Cheetah."""

@@ -1,0 +1,1 @@
+"""EPICS: the clients that reach the machine, and the service's own PVs."""

@@ -1,0 +1,1 @@
+"""Offline work: generate, import, train, evaluate and replay."""

@@ -1,0 +1,1 @@
+"""REST, the event stream, metrics and the dashboard."""

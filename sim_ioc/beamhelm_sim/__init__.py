@@ -1,0 +1,1 @@
+"""A simulated accelerator behind a caproto IOC."""
