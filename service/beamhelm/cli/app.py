@@ -30,3 +30,12 @@ ConfigFile = Annotated[Path, typer.Option("--config", help="The configuration fi
 LoopName = Annotated[str, typer.Argument(metavar="LOOP", help="A loop of the configuration.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+WorkerCount = Annotated[
+    int | None,
+    typer.Option("--workers", min=1, max=1024, help="Local processes. Unset, one for each core."),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster instead."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
