@@ -1,0 +1,75 @@
+"""Bounded extremum seeking (Scheinker et al., eq. 2.5), for latent vectors and real setpoints."""
+
+import math
+from collections import deque
+from typing import Literal
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.protocols import State
+
+Dither = Literal["cosine", "square"]
+
+# Frequencies within one octave keep clear of each other's harmonics.
+_FASTEST = 1.75
+_STEPS_PER_FASTEST_PERIOD = 10
+_DT = 2 * math.pi / (_STEPS_PER_FASTEST_PERIOD * _FASTEST)
+PERIOD_STEPS = math.ceil(2 * math.pi / _DT)
+"""The steps in one period of the slowest dither."""
+
+
+class Seeker:
+    """Minimises a cost that can only be measured, over parameters scaled to [-1, 1].
+
+    Each step is `dt sqrt(alpha w) dither(w t + gain cost)` with `alpha = w amplitude^2`. The cost
+    enters only the phase, so no cost, however wrong, makes a step larger than `largest_step`. On
+    average the parameters descend its gradient at the rate `gain alpha / 2` (eq. 2.7).
+    """
+
+    def __init__(
+        self,
+        size: int,
+        gain: float,
+        amplitude: float,
+        dither: Dither = "cosine",
+        decay: float = 1.0,
+    ) -> None:
+        """`amplitude` is the dither's radius, and `decay` multiplies it after each step."""
+        self._turns = np.linspace(1.0, _FASTEST, size) * _DT
+        self._gain, self._amplitude, self._dither, self._decay = gain, amplitude, dither, decay
+        self._steps = 0
+        self._recent: deque[Floats] = deque(maxlen=PERIOD_STEPS)
+
+    @property
+    def largest_step(self) -> Floats:
+        """The bound on each parameter's step."""
+        return self._amplitude * self._turns
+
+    @property
+    def centre(self) -> Floats | None:
+        """The mean position over the last period; None before the first step."""
+        return np.mean(self._recent, axis=0) if self._recent else None
+
+    def step(self, position: Floats, cost: float) -> Floats:
+        """The next position, from the one really applied and the cost measured there."""
+        self._recent.append(position.copy())
+        wave = np.cos(self._turns * self._steps + self._gain * cost)
+        if self._dither == "square":
+            wave = np.sign(wave)
+        move = self._decay**self._steps * self.largest_step * wave
+        self._steps += 1
+        moved: Floats = np.minimum(np.maximum(position + move, -1.0), 1.0)
+        return moved
+
+    def restart(self) -> None:
+        """Forget the path so far, and dither at full amplitude again."""
+        self._steps = 0
+        self._recent.clear()
+
+    def save(self) -> State:
+        return {"steps": self._steps, "recent": [one.tolist() for one in self._recent]}
+
+    def load(self, state: State) -> None:
+        self._steps = state["steps"]
+        self._recent = deque((np.array(one) for one in state["recent"]), maxlen=PERIOD_STEPS)
