@@ -1,9 +1,184 @@
 """The keys of a latent loop."""
 
-from typing import Literal
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from beamhelm.core.config.loop import LoopConfig
+from beamhelm.core.config.model import ConfigPath, PvName, Strict
+
+
+def _not_a_number(name: str) -> str:
+    if name.lstrip("+-.")[:1].isdigit() and ":" not in name:
+        raise ValueError(f"write the number {name} without quotes, or name a PV")
+    return name
+
+
+class ScaledPv(Strict):
+    """A PV that is not in the key's unit."""
+
+    pv: PvName
+    scale: float
+    """The key's units in one of the PV's."""
+
+
+Setting = float | Annotated[PvName, AfterValidator(_not_a_number)] | ScaledPv
+"""A number, or a PV that is read on every tick."""
+DiagnosticName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$")]
+
+
+class Switch(Strict):
+    """A PV that says whether a diagnostic is in use. Beamhelm only reads it."""
+
+    pv: PvName
+    equals: float = 1
+    """The value, or an enum's index, at which it is."""
+
+
+class Diagnostic(Strict):
+    """What cameras, spectra and scalar measurements have in common."""
+
+    place: str
+    """One of the model's places."""
+    screen_in: Switch | None = None
+    """Unset, the diagnostic is always in use."""
+    pulse_id_pv: PvName | None = None
+    """Posted with each reading. Unset, readings are matched by their timestamps."""
+    weight: PositiveFloat = 1.0
+    """Multiplies this term of the `es` tracker's cost."""
+
+
+class Camera(Diagnostic):
+    """A screen behind a TCAV and a dipole, which shows (z,E)."""
+
+    prefix: PvName
+    """The areaDetector image plugin, up to `ArrayData`: `CAM:image1:`."""
+    columns: Setting | None = None
+    """The frame's width. Unset, `ArraySize0_RBV` under the prefix."""
+    rows: Setting | None = None
+    """The frame's height. Unset, `ArraySize1_RBV` under the prefix."""
+    tcav_on: Switch | None = None
+    """Unset, the TCAV is taken to be on whenever the screen is in."""
+    pixel_m: Setting | None = None
+    """The size on the screen of one unbinned pixel."""
+    streak: Setting | None = None
+    """Metres on the screen per metre of z, positive if the head goes to higher pixels."""
+    dispersion_m: Setting | None = None
+    """Metres on the screen per unit of relative energy, signed."""
+    energy_ev: Setting | None = None
+    """The spectrometer's reference energy."""
+    reference_px: Setting | None = None
+    """Where the reference energy lands on the sensor, along the dispersed axis."""
+    streak_axis: Literal["x", "y"] = "x"
+    """The camera's axis along which the TCAV streaks."""
+    origin_px: tuple[Setting, Setting] = (0, 0)
+    """The region of interest's corner: `MinX_RBV` and `MinY_RBV`."""
+    binning: tuple[Setting, Setting] = (1, 1)
+    """`BinX_RBV` and `BinY_RBV`."""
+    flip: tuple[Setting, Setting] = (0, 0)
+    """`ReverseX_RBV` and `ReverseY_RBV`."""
+    bit_depth: Annotated[int, Field(ge=1, le=32)] = 16
+    """Counts saturate at two to this power, less one."""
+    blur_px: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)
+    """The rms resolution in unbinned pixels: optics and the unstreaked spot."""
+    dark: ConfigPath | None = None
+    """A frame without beam, to subtract. Unset, each frame's own pedestal is used."""
+    size_error: PositiveFloat = 0.005
+    """The rms relative error of the z and energy scales."""
+    energy_error: PositiveFloat = 1e-4
+    """The rms relative error of the measured mean energy."""
+
+
+class Spectrum(Diagnostic):
+    """An energy spectrum, as a waveform of counts in equal bins."""
+
+    pv: PvName
+    first_ev: Setting
+    """The centre of the first bin."""
+    step_ev: Setting
+    """From one bin to the next, signed."""
+    blur_ev: NonNegativeFloat = 0.0
+    """The rms resolution."""
+    size_error: PositiveFloat = 0.005
+    """The rms relative error of the energy scale."""
+    energy_error: PositiveFloat = 1e-4
+    """The rms relative error of the measured mean energy."""
+
+
+class Measurement(Diagnostic):
+    """One number per pulse: a BPM's position, a toroid's charge, a screen's spot size."""
+
+    pv: PvName
+    quantity: str
+    """A published quantity at the place, such as `x`, `y`, `charge`, `size_x` or `energy`."""
+    scale: float = 1.0
+    """The quantity's units (m, C, eV) in one of the PV's."""
+    noise: PositiveFloat
+    """The rms error of a reading, in the PV's unit."""
+
+
+class SeekingConfig(Strict):
+    """The `es` tracker: bounded extremum seeking on the latent vector."""
+
+    gain: PositiveFloat = 4.0
+    """Radians of dither phase per unit of cost."""
+    amplitude: Annotated[float, Field(gt=0, le=1)] = 0.02
+    """The dither's radius, as a fraction of the latent's half range."""
+    dither: Literal["cosine", "square"] = "cosine"
+    """The dither's waveform."""
+    decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Multiplies the amplitude after each step; it is restored for each pulse."""
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 50
+    """Steps for each pulse."""
+    cost: Literal["shape", "overlap"] = "shape"
+    """`overlap` is the paper's L1 distance; `shape` compares moments and shapes apart."""
+    start: Literal["mean", "nearest"] = "nearest"
+    """Where the first pulse starts: the mean latent, or the nearest training beam's."""
 
 
 class LatentLoop(LoopConfig):
+    """Tracks a linac beam's 6D phase space from its (z,E) images."""
+
     kind: Literal["latent"] = "latent"
+    tracker: Literal["auto", "es"] = "auto"
+    """`auto` fits with derivatives and gives intervals; `es` is the paper's method."""
+    model: ConfigPath | None = None
+    """A trained bundle. Unset, the shipped FACET-II one."""
+    cameras: Mapping[DiagnosticName, Camera] = Field(default_factory=dict)
+    """By name."""
+    spectra: Mapping[DiagnosticName, Spectrum] = Field(default_factory=dict)
+    """By name."""
+    measurements: Mapping[DiagnosticName, Measurement] = Field(default_factory=dict)
+    """By name."""
+    outputs: Mapping[str, PvName] = Field(default_factory=dict)
+    """Quantity, such as `latent`, `residual` or `IP:bunch_length`, to the PV that takes it."""
+    pulse_tolerance_s: NonNegativeFloat = 0.002
+    """Readings whose timestamps differ by no more than this are of one pulse."""
+    pulse_wait_s: NonNegativeFloat = 0.3
+    """How long a pulse waits for its other readings before it is fitted without them."""
+    stale_after_s: PositiveFloat = 3.0
+    """The estimate is marked stale when no pulse has been fitted for this long."""
+    drift_time_s: PositiveFloat = 60.0
+    """The time in which the machine drifts across the model's range. Old frames fade with it."""
+    jitter: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The rms change from one pulse to the next, as a fraction of the model's rms range."""
+    es: SeekingConfig = Field(default_factory=SeekingConfig)
+
+    @property
+    def diagnostics(self) -> dict[str, Camera | Spectrum | Measurement]:
+        return {**self.cameras, **self.spectra, **self.measurements}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names = Counter([*self.cameras, *self.spectra, *self.measurements])
+        if not names:
+            raise ValueError("give at least one of cameras, spectra and measurements")
+        name, count = names.most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"two diagnostics are named {name}")
+        without = [name for name, one in self.diagnostics.items() if one.pulse_id_pv is None]
+        if 0 < len(without) < len(names):
+            raise ValueError(f"give pulse_id_pv for all diagnostics or none; {without[0]} lacks it")
+        return self
