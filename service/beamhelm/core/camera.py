@@ -5,14 +5,15 @@ them. The sensor's pixel `i` covers `i` to `i + 1`, before any region of interes
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
 
-WINDOW_SIGMAS = 4.0
-"""A measured shape spans this many rms sizes on either side of its centroid."""
+Frame = NDArray[Any]
+"""Raw counts, [row, column], in whatever type they came."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ class PhaseSpace:
     """One shot's (z,E) as the instrument shows it: a prediction must be blurred to match."""
 
     shape: Floats
-    """Sums to 1. Indexed [E, z], both ascending, over ±`WINDOW_SIGMAS` about the centroid."""
+    """Sums to 1. Indexed [E, z], both ascending, on the standard window of `core.beam`."""
     z_rms_m: float
     energy_ev: float
     """The centroid. That of z is not kept, since phase jitter hides it."""

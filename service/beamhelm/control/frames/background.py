@@ -1,0 +1,65 @@
+"""What a frame holds besides the beam: a pedestal, noise and hot pixels."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Image = NDArray[np.float32]
+
+_SAMPLES_A_SIDE = 96
+_AROUND_ROWS, _AROUND_COLUMNS = np.argwhere([[1, 1, 1], [1, 0, 1], [1, 1, 1]]).T - 1
+
+
+def _sample(image: Image) -> Image:
+    rows, columns = (max(1, side // _SAMPLES_A_SIDE) for side in image.shape)
+    return image[::rows, ::columns]
+
+
+def pixel_noise(image: Image) -> float:
+    """The rms of one pixel, from the differences of neighbours, which a beam hardly changes."""
+    steps = np.abs(_sample(image[:, 1:]) - _sample(image[:, :-1])).ravel()
+    middle = steps.size // 2
+    # The median of |a - b| is 0.954 σ for Gaussian noise.
+    return float(np.partition(steps, middle)[middle]) / 0.954
+
+
+def level_and_scatter(image: Image, least_scatter: float) -> tuple[float, float]:
+    """The background's mean and rms. A beam only adds counts, so start from the darker half."""
+    values = np.sort(_sample(image), axis=None).astype(np.float64)
+    level = values[values.size // 4]
+    # A Gaussian's 25th and 5th percentiles are 0.97 σ apart.
+    scatter = max(level - values[values.size // 20], least_scatter)
+    for _ in range(4):
+        first, last = np.searchsorted(values, [level - 3 * scatter, level + 3 * scatter])
+        kept = values[first:last]
+        level, scatter = kept.mean(), max(kept.std(), least_scatter)
+    return float(level), float(scatter)
+
+
+def mend_hot_pixels(image: Image, noise: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Replace bright pixels, alone or in pairs, in place; returns their rows and columns.
+
+    A pixel is hot if it stands further above its second brightest neighbour than twice the spread
+    of the rest. The peak of a round spot of over 0.85 pixels rms does not, nor does a filament of
+    any width; a median filter would erase both.
+    """
+    suspect = image > box_mean(image, 3) + np.float32(5 * noise)
+    rows, columns = np.divmod(np.flatnonzero(suspect), image.shape[1])
+    around = image[
+        _reflect(rows[:, None] + _AROUND_ROWS, image.shape[0]),
+        _reflect(columns[:, None] + _AROUND_COLUMNS, image.shape[1]),
+    ]
+    rest = np.sort(around, axis=1)[:, :-1]
+    hot = image[rows, columns] - rest[:, -1] > 3 * noise + 2 * (rest[:, -1] - rest[:, 0])
+    rows, columns = rows[hot], columns[hot]
+    image[rows, columns] = rest[hot].mean(axis=1)
+    return rows, columns
+
+
+def _reflect(index: NDArray[np.intp], length: int) -> NDArray[np.intp]:
+    reflected: NDArray[np.intp] = length - 1 - np.abs(length - 1 - np.abs(index))
+    return reflected
+
+
+def box_mean(image: Image, side: int) -> Image:
+    return np.asarray(cv2.blur(image, (side, side), borderType=cv2.BORDER_REFLECT))
