@@ -15,6 +15,8 @@ from beamhelm.core.arrays import Floats
 Frame = NDArray[Any]
 """Raw counts, [row, column], in whatever type they came."""
 
+MAX_FRAME_PIXELS = 2**26
+
 
 @dataclass(frozen=True, slots=True)
 class Calibration:

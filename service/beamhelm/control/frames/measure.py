@@ -16,7 +16,7 @@ LEAST_STREAK = 1.3
 def measure(
     frame: Frame, calibration: Calibration, bins: int = 128, dark: Frame | None = None
 ) -> PhaseSpace | BadFrame:
-    """Clean one frame of unsigned counts, and rebin it onto `bins` by `bins` standard pixels."""
+    """Clean one frame of raw counts, and rebin it onto `bins` by `bins` standard pixels."""
     if refusal := _check(calibration):
         return refusal
     spot = find_spot(frame, calibration.bit_depth, dark)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from beamhelm.core.camera import BadFrame, Frame
+from beamhelm.core.camera import MAX_FRAME_PIXELS, BadFrame, Frame
 
 MIN_SIDE_PX = 8
-MAX_PIXELS = 2**26
 
 
 def as_frame(data: Frame, columns: float, rows: float) -> Frame | BadFrame:
@@ -24,16 +23,16 @@ def as_frame(data: Frame, columns: float, rows: float) -> Frame | BadFrame:
                 "wrong size", f"{data.size} pixels arrived for a frame of {columns:g} by {rows:g}"
             )
         data = data[:count].reshape(int(rows), int(columns))
-    return check_size(data) or unsigned(data)
+    return check_size(data) or data
 
 
 def check_size(frame: Frame) -> BadFrame | None:
-    if frame.ndim == 2 and min(frame.shape) >= MIN_SIDE_PX and frame.size <= MAX_PIXELS:
+    if frame.ndim == 2 and min(frame.shape) >= MIN_SIDE_PX and frame.size <= MAX_FRAME_PIXELS:
         return None
     return BadFrame(
         "wrong size",
         f"an array of shape {frame.shape} is not one grey image, of at least {MIN_SIDE_PX} pixels "
-        f"a side and at most {MAX_PIXELS} in all",
+        f"a side and at most {MAX_FRAME_PIXELS} in all",
     )
 
 

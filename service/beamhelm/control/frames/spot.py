@@ -6,7 +6,7 @@ import numpy as np
 
 from beamhelm.control.frames.background import Image, box_mean, mend_hot_pixels, pixel_noise
 from beamhelm.control.frames.islands import find_islands
-from beamhelm.control.frames.raw import check_size
+from beamhelm.control.frames.raw import check_size, unsigned
 from beamhelm.core.arrays import Floats
 from beamhelm.core.camera import BadFrame, Frame
 
@@ -38,7 +38,10 @@ class Spot:
 def find_spot(
     frame: Frame, bit_depth: int | None = None, dark: Frame | None = None
 ) -> Spot | BadFrame:
-    """Clean a frame of unsigned counts. `dark` is the same view with no beam."""
+    """Clean a frame of raw counts. `dark` is the same view with no beam."""
+    if refusal := check_size(frame):
+        return refusal
+    frame = unsigned(frame)
     image = _less_dark(frame, dark)
     if isinstance(image, BadFrame):
         return image
@@ -86,8 +89,6 @@ def find_spot(
 
 
 def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
-    if refusal := check_size(frame):
-        return refusal
     if dark is not None and dark.shape != frame.shape:
         return BadFrame("wrong size", f"the frame is {frame.shape} but its dark is {dark.shape}")
     # Beyond this, sums of squares overflow. NaN fails the test too.
@@ -95,7 +96,7 @@ def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
         return BadFrame("no beam", "some pixels are not finite numbers")
     image = frame.astype(np.float32, order="C")
     if dark is not None:
-        image -= dark
+        image -= unsigned(dark)
     return image
 
 

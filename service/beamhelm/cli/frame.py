@@ -1,0 +1,49 @@
+"""`beamhelm frame`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from beamhelm.cli.app import AsJson, app
+
+
+@app.command()
+def frame(
+    file: Annotated[Path, typer.Argument(help="A NumPy, HDF5, MATLAB, TIFF or PNG file.")],
+    as_json: AsJson = False,
+    shot: Annotated[int, typer.Option(min=0, help="Which shot of a stack, counted from 0.")] = 0,
+    name: Annotated[str | None, typer.Option(help="Which image, if there are several.")] = None,
+    dark: Annotated[Path | None, typer.Option(help="Frames with no beam, to subtract.")] = None,
+    dark_name: Annotated[str | None, typer.Option(help="Which image of the dark's file.")] = None,
+    bit_depth: Annotated[int | None, typer.Option(min=1, max=32, help="The camera's.")] = None,
+) -> None:
+    """Find the beam in one camera frame, or say why the frame is of no use."""
+    from beamhelm.control.frames.spot import Spot, find_spot
+    from beamhelm.store.frames import open_frames, read_dark
+
+    with open_frames(file, name) as shots:
+        counts = shots[shot]
+    spot = find_spot(counts, bit_depth, read_dark(dark, dark_name) if dark else None)
+    fault = spot.flaw if isinstance(spot, Spot) else spot
+    report: dict[str, Any] = {"usable": fault is None, "reason": str(fault or "")}
+    for key in ("centroid_px", "rms_px", "counts", "pedestal", "noise", "hot_pixels"):
+        report[key] = getattr(spot, key) if isinstance(spot, Spot) else None
+    report |= {"size_px": counts.shape[::-1], "shot": shot, "shots": len(shots)}
+    print(json.dumps(report) if as_json else _as_text(report))
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    lines = [
+        "frame       {size_px[0]} columns by {size_px[1]} rows; shot {shot} of {shots}, from 0",
+        "usable      " + ("yes" if report["usable"] else "no; {reason}"),
+    ]
+    if report["centroid_px"]:
+        lines += [
+            "centroid    column {centroid_px[0]:.2f}, row {centroid_px[1]:.2f}",
+            "rms size    {rms_px[0]:.2f} columns, {rms_px[1]:.2f} rows",
+            "beam        {counts:.4g} counts",
+            "background  pedestal {pedestal:.4g}, noise {noise:.3g} rms, {hot_pixels} hot pixels",
+        ]
+    return "\n".join(lines).format_map(report)
