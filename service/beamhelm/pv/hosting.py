@@ -1,0 +1,127 @@
+"""A caproto server that treats the network as an IOC from EPICS base would, or more kindly."""
+
+import asyncio
+import errno
+import ipaddress
+import logging
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import structlog
+from caproto import MAX_TOTAL_SUBSCRIPTION_BACKLOG, CaprotoError
+from caproto.asyncio import server, utils
+from caproto.server import common
+
+from beamhelm.core.errors import BeamhelmError
+
+SPARE_PORTS = range(2, 50)
+"""Offsets tried when an IOC has the search port. The next port up is usually the repeater's."""
+
+# caproto otherwise holds every monitor update back for 10 ms, to batch it.
+common.HIGH_LOAD_TIMEOUT = 0.001
+
+
+def _matters(record: logging.LogRecord) -> bool:
+    """Many hosts run no repeater, and caproto would log a traceback for each beacon sent there."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (error and isinstance(error.__cause__, ConnectionRefusedError))
+
+
+logging.getLogger("caproto.ctx").addFilter(_matters)
+
+
+class _Circuit(server.VirtualCircuit):  # type: ignore[misc]
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        # caproto waits for room in this queue, so one stalled client would stall them all.
+        self.subscription_queue: asyncio.Queue[Any] = asyncio.Queue()
+        self.client.writer.get_extra_info("socket").setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+        )
+
+
+class Host(server.Context):  # type: ignore[misc]
+    """Serves `channels` on `EPICS_CAS_SERVER_PORT`, and never takes searches from an IOC.
+
+    Of the sockets that share a UDP port, only one gets a unicast search. So the port is taken
+    only if it is free, and then in such a way that an IOC which comes later gets every search.
+    """
+
+    CircuitClass = _Circuit
+
+    def __init__(self, channels: Mapping[str, Any]) -> None:
+        try:
+            super().__init__(dict(channels))
+            wanted = int(_setting("EPICS_CAS_SERVER_PORT", "EPICS_CA_SERVER_PORT") or 5064)
+            _aim_beacons(self.interfaces)
+            self.ca_server_port, self._searches = _claim_searches(self.interfaces, wanted)
+        except (CaprotoError, OSError, OverflowError, ValueError) as error:
+            raise BeamhelmError(f"cannot serve PVs with these EPICS_* settings: {error}") from error
+        if self.ca_server_port != wanted:
+            structlog.get_logger().warning(
+                "an IOC has the search port, so the service's PVs are on another; "
+                "set EPICS_CAS_SERVER_PORT, and add HOST:PORT to clients' EPICS_CA_ADDR_LIST",
+                taken=wanted,
+                port=self.ca_server_port,
+            )
+
+    async def _create_broadcaster_transport(self, interface: str) -> None:
+        if interface in self.udp_socks:
+            return  # caproto asks again after a failed send, which harms a socket only on Windows.
+        transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
+            lambda: utils._DatagramProtocol(self, interface, self.broadcaster_datagram_queue),
+            sock=self._searches[interface],
+        )
+        self.udp_socks[interface] = utils._UdpTransportWrapper(transport)
+
+    def drop_stalled_clients(self) -> None:
+        """A client that is dropped reconnects to present values, rather than reading old ones."""
+        for circuit in self.circuits:
+            if circuit.subscription_queue.qsize() > MAX_TOTAL_SUBSCRIPTION_BACKLOG:
+                circuit.client.writer.transport.abort()
+
+    def drop_clients(self) -> None:
+        for circuit in self.circuits:
+            circuit.client.writer.transport.abort()
+
+
+def _setting(*names: str) -> str:
+    """The first that is set: EPICS base lets the client's variables stand in for the server's."""
+    return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
+
+
+def _aim_beacons(interfaces: list[str]) -> None:
+    """caproto broadcasts beacons when their list is empty, even when told not to."""
+    automatic = _setting("EPICS_CAS_AUTO_BEACON_ADDR_LIST", "EPICS_CA_AUTO_ADDR_LIST") or "YES"
+    addresses = [ipaddress.ip_address(socket.gethostbyname(name)) for name in interfaces]
+    if all(address.is_loopback for address in addresses):
+        automatic = "NO"
+    os.environ.update(
+        EPICS_CAS_AUTO_BEACON_ADDR_LIST=automatic,
+        EPICS_CAS_BEACON_ADDR_LIST=_setting("EPICS_CAS_BEACON_ADDR_LIST") or "127.0.0.1",
+        EPICS_CAS_BEACON_PORT=_setting("EPICS_CAS_BEACON_PORT", "EPICS_CA_REPEATER_PORT") or "5065",
+    )
+
+
+def _claim_searches(interfaces: list[str], wanted: int) -> tuple[int, dict[str, socket.socket]]:
+    for port in (wanted, *(wanted + offset for offset in SPARE_PORTS)):
+        with ExitStack() as opened:
+            sockets = {
+                interface: opened.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                for interface in interfaces
+            }
+            try:
+                for interface, udp in sockets.items():
+                    udp.bind((interface, port))
+                    # Only now: before the bind, this would have let us in beside an IOC.
+                    udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+            else:
+                opened.pop_all()
+                return port, sockets
+    raise OSError(f"UDP port {wanted} and those above it are all taken")
