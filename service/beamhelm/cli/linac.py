@@ -1,0 +1,42 @@
+"""`generate latent` and `import latent`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from beamhelm.cli.app import Scheduler, Seed, WorkerCount, generate
+
+Folder = Annotated[Path, typer.Argument(help="The data set's folder; an unfinished one resumes.")]
+Pixels = Annotated[int, typer.Option(min=16, max=256, help="Along each side of an image.")]
+
+
+@generate.command("latent")
+def generate_latent(
+    folder: Folder,
+    linac: Annotated[str, typer.Option(help="facet2, hires, or a linac's TOML file.")] = "facet2",
+    samples: Annotated[int, typer.Option(min=1, max=10**7, help="Beams in all.")] = 20_000,
+    seed: Seed = 0,
+    particles: Annotated[int, typer.Option(min=1024, max=2**22, help="In each beam.")] = 32_768,
+    pixels: Pixels = 128,
+    vary: Annotated[
+        str | None, typer.Option(help="Vary only these inputs, separated by commas.")
+    ] = None,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Track beams through a linac, and keep their 15 projections at each place."""
+    from beamhelm.studies.executor import Workers
+    from beamhelm.studies.latent.generate import generate
+
+    count = generate(
+        folder,
+        linac,
+        samples=samples,
+        seed=seed,
+        particles=particles,
+        pixels=pixels,
+        vary=None if vary is None else [name.strip() for name in vary.split(",")],
+        workers=Workers(workers, scheduler),
+    )
+    typer.echo(f"{folder}: {count} beams")

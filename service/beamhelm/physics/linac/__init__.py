@@ -1,0 +1,1 @@
+"""Linacs on Cheetah. `catalogue`, `source` and `projections` work without it."""

@@ -1,0 +1,158 @@
+"""Lumped elements, which stand in for stretches of magnets in a reduced lattice."""
+
+from abc import abstractmethod
+
+import cheetah
+import numpy as np
+import torch
+from cheetah import ParticleBeam
+
+from beamhelm.core.arrays import Floats
+from beamhelm.physics.linac.source import momentum_ev
+
+Twiss = tuple[float, float]
+"""Beta (m) and alpha."""
+
+
+class ThinElement(cheetah.Element):  # type: ignore[misc]
+    """An element of no length, which moves particles in Cheetah's coordinates.
+
+    These are x, px, y, py, tau (m, positive towards the tail), the relative energy, and 1.
+    """
+
+    @abstractmethod
+    def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
+        """Change `particles`, [coordinate, particle], which begin as a copy of `beam`'s."""
+
+    def reference_after(self, energy: torch.Tensor) -> torch.Tensor:
+        return energy
+
+    def track(self, incoming: ParticleBeam) -> ParticleBeam:
+        # One contiguous row for each coordinate makes every later step several times faster.
+        particles = incoming.particles.T.clone(memory_format=torch.contiguous_format)
+        self.move(particles, incoming)
+        return ParticleBeam(
+            particles.T,
+            self.reference_after(incoming.energy),
+            incoming.particle_charges,
+            incoming.survival_probabilities,
+            incoming.s,
+            incoming.species,
+        )
+
+    def first_order_transfer_map(
+        self, energy: torch.Tensor, species: cheetah.Species
+    ) -> torch.Tensor:
+        return torch.eye(7)
+
+    @property
+    def is_skippable(self) -> bool:
+        return False
+
+    def plot(self, *args: object, **kwargs: object) -> None:
+        """Cheetah requires this; a thin element draws nothing."""
+
+
+class Linear(ThinElement):
+    """A fixed run of linear elements, as one matrix."""
+
+    def __init__(self, matrix: torch.Tensor) -> None:
+        super().__init__()
+        self.matrix = matrix
+
+    def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
+        torch.matmul(self.matrix, beam.particles.T, out=particles)
+
+
+class DesignEnergy(ThinElement):
+    """The magnets from here on are set for `energy` (eV), whatever the RF has given the beam.
+
+    Cheetah's reference follows a cavity's voltage and phase, which would hide an energy error
+    from the compressors.
+    """
+
+    def __init__(self, energy: torch.Tensor, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.energy = energy
+
+    def reference_after(self, energy: torch.Tensor) -> torch.Tensor:
+        return self.energy
+
+    def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
+        before, after = float(beam.energy), float(self.energy)
+        particles[1:6:2] *= momentum_ev(before) / momentum_ev(after)
+        particles[5] += (before - after) / momentum_ev(after)
+
+
+class Compression(ThinElement):
+    """tau += `r56` δ + `t566` δ², and a step in the horizontal `dispersion`. All are in metres."""
+
+    def __init__(
+        self,
+        r56: torch.Tensor | None = None,
+        t566: torch.Tensor | None = None,
+        dispersion: torch.Tensor | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.r56, self.t566, self.dispersion = (
+            torch.tensor(0.0) if value is None else value for value in (r56, t566, dispersion)
+        )
+
+    def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
+        x, px, _, _, tau, delta, _ = particles
+        # The term in px keeps the map symplectic.
+        tau += delta * (self.r56 + self.t566 * delta) - self.dispersion * px
+        x += self.dispersion * delta
+
+
+class Match(ThinElement):
+    """Quadrupoles that take the design beam to `beta` (m) and `alpha`, where it has no dispersion.
+
+    The phase advances by `tune + chromaticity * δ` turns. Each parameter is a pair: x, then y.
+    """
+
+    def __init__(
+        self,
+        beta: torch.Tensor,
+        alpha: torch.Tensor,
+        tune: torch.Tensor,
+        chromaticity: torch.Tensor | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.tune = tune
+        self.chromaticity = torch.zeros(2) if chromaticity is None else chromaticity
+        if any(pair.shape != (2,) for pair in (beta, alpha, tune, self.chromaticity)):
+            raise ValueError("each parameter must be a pair, for x and y")
+        if (beta <= 0).any():
+            raise ValueError("beta must be positive")
+        self.exit: list[Twiss] = list(zip(beta.tolist(), alpha.tolist(), strict=True))
+        self.entrance = self.exit
+
+    def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
+        for plane in range(2):
+            rows = particles[2 * plane : 2 * plane + 2]
+            u, v = (
+                torch.tensor(np.linalg.inv(_floquet(self.entrance[plane])), dtype=rows.dtype) @ rows
+            )
+            phase = 2 * torch.pi * (self.tune[plane] + self.chromaticity[plane] * particles[5])
+            cos, sin = phase.cos(), phase.sin()
+            turned = torch.stack([cos * u + sin * v, cos * v - sin * u])
+            torch.matmul(
+                torch.tensor(_floquet(self.exit[plane]), dtype=rows.dtype), turned, out=rows
+            )
+
+
+def transport(twiss: Twiss, matrix: Floats) -> Twiss:
+    """Twiss parameters after one plane's 2×2 matrix, which may damp."""
+    moved = matrix @ _floquet(twiss)
+    sigma = moved @ moved.T / abs(np.linalg.det(moved))
+    return float(sigma[0, 0]), float(-sigma[0, 1])
+
+
+def _floquet(twiss: Twiss) -> Floats:
+    """From normalised coordinates to position and angle."""
+    beta, alpha = twiss
+    matrix: Floats = np.array([[beta, 0.0], [-alpha, 1.0]]) / np.sqrt(beta)
+    return matrix

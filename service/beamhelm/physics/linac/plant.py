@@ -1,0 +1,86 @@
+"""A linac as a `Plant`: settings in, the beam at every place out."""
+
+from collections.abc import Iterator
+
+import cheetah
+import numpy as np
+import torch
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import Beam
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.physics.linac.catalogue import Linac
+from beamhelm.physics.linac.collective import Wake
+from beamhelm.physics.linac.lattice import build_lattice, set_parameters
+from beamhelm.physics.linac.projections import Cloud, observe
+from beamhelm.physics.linac.source import draw_particles, leading_count
+
+MIN_SURVIVORS = 100
+
+
+class LinacPlant:
+    """Tracks fresh particles on every call. `wake_scale` multiplies every structure's wake."""
+
+    def __init__(
+        self,
+        linac: Linac,
+        particles: int = 100_000,
+        pixels: int = 128,
+        wake_scale: float = 1.0,
+        seed: int = 0,
+    ) -> None:
+        self.linac, self.beamline = linac, linac.beamline
+        self.particles, self.pixels = particles, pixels
+        self._rng = np.random.default_rng(seed)
+        self._species = cheetah.Species("electron")
+        try:
+            self._elements = build_lattice(linac)
+        except BeamhelmError as error:
+            raise BeamhelmError(f"{linac.name}: {error}") from error
+        for element in self._elements:
+            if isinstance(element, Wake):
+                element.amplitudes = element.amplitudes * wake_scale
+
+    def respond(self, settings: Floats, rng: np.random.Generator | None = None) -> Beam:
+        """`settings` follow `beamline.inputs`. Given `rng`, the beam depends on nothing earlier."""
+        incoming, *places = self.track(settings, rng)
+        return observe(incoming, places, self.beamline.image_half_width_m, self.pixels)
+
+    def track(self, settings: Floats, rng: np.random.Generator | None = None) -> Iterator[Cloud]:
+        """The particles as they come in, and then at each place."""
+        values = self.linac.assign(settings)
+        source = self.linac.beam.model_copy(update=values.pop("beam", {}))
+        beam = cheetah.ParticleBeam(
+            torch.from_numpy(draw_particles(source, self.particles, rng or self._rng)).T,
+            torch.tensor(source.energy_ev),
+            torch.full((self.particles,), source.charge_c / self.particles),
+            species=self._species,
+        )
+        yield self._cloud(beam, "the source")
+        places = set(self.beamline.place_names)
+        for element in self._elements:
+            set_parameters(element, values.get(element.name, {}))
+            if not isinstance(element, cheetah.Marker):
+                beam = element.track(beam)
+            if element.name in places:
+                yield self._cloud(beam, element.name)
+
+    def _cloud(self, beam: cheetah.ParticleBeam, place: str) -> Cloud:
+        particles = np.ascontiguousarray(beam.particles.detach().numpy().T)
+        leading = leading_count(self.linac.beam, self.particles)
+        alive = beam.survival_probabilities.numpy() > 0.5
+        if not alive.all():
+            particles, leading = particles[:, alive], int(alive[:leading].sum())
+        count = particles.shape[1]
+        two = self.beamline.bunches is not None
+        if (min(leading, count - leading) if two else count) < MIN_SURVIVORS:
+            raise BeamhelmError(f"fewer than {MIN_SURVIVORS} particles of a bunch reach {place}")
+        x, px, y, py, tau, delta, _ = particles
+        speed = float(beam.relativistic_beta)
+        # The longitudinal momentum over the reference's, in the paraxial limit.
+        momentum = np.sqrt(1 + delta * (2 / speed + delta))
+        coordinates = [x, px / momentum, y, py / momentum, -speed * tau, float(beam.p0c) * delta]
+        charge_c = count * float(beam.particle_charges[0])
+        return Cloud(
+            np.stack(coordinates), float(beam.energy), charge_c, None, leading if two else None
+        )
