@@ -74,15 +74,20 @@ class BeamSet:
     def __len__(self) -> int:
         return len(self._dataset)
 
-    def shapes(self, rows: ArrayLike, places: Sequence[int] | None = None) -> Shapes:
+    def shapes(
+        self,
+        rows: ArrayLike,
+        places: Sequence[int] | None = None,
+        pairs: Sequence[int] = range(len(PAIRS)),
+    ) -> Shapes:
         """[beam, place, pair, row, column]. Neighbouring rows read fastest."""
         chosen = range(len(self.beamline.places)) if places is None else places
         names = [f"shapes{place}" for place in chosen]
         codes = self._dataset.take(rows, names)
-        shape = (np.size(rows), len(names), len(PAIRS), self.pixels, self.pixels)
+        shape = (np.size(rows), len(names), len(pairs), self.pixels, self.pixels)
         shapes = np.empty(shape, np.float32)
         for column, name in enumerate(names):
-            _decode(codes[name], shapes[:, column])
+            _decode(codes[name].take(pairs, axis=1), shapes[:, column])
         return shapes
 
     def images(self, rows: ArrayLike) -> Shapes:
