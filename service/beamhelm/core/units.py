@@ -42,3 +42,8 @@ def parse_unit(text: str) -> Unit | None:
 
 def same_unit(one: str, other: str) -> bool:
     return (parse_unit(one) or _spelling(one)) == (parse_unit(other) or _spelling(other))
+
+
+def is_frequency(text: str) -> bool:
+    unit = parse_unit(text)
+    return unit is not None and unit.si == "Hz"

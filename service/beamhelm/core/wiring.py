@@ -28,6 +28,20 @@ class Signal:
     scale: float = 1.0
     """SI units in one of the PV's units."""
     plane: str = ""
+    element: str = field(default="", kw_only=True)
+    """Its name in the lattice, by which another code's response matrix may know it."""
+
+    @property
+    def channel(self) -> str:
+        return split_element(self.pv)[0]
+
+    @property
+    def label(self) -> str:
+        """For messages: an operator knows the name, an engineer the PV."""
+        return self.pv if self.name == self.pv else f"{self.name} ({self.pv})"
+
+    def show(self, value_si: float) -> str:
+        return f"{value_si / self.scale:.6g} {self.unit}".rstrip()
 
 
 @dataclass(frozen=True)

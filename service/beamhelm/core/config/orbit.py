@@ -1,19 +1,65 @@
 """The keys of an orbit loop."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from beamhelm.core.config.loop import LoopConfig
-from beamhelm.core.config.model import ConfigPath
+from beamhelm.core.config.model import ConfigPath, Strict
+
+Controller = Literal["svd", "least-squares", "paper-cnn", "neural", "auto"]
+
+
+class SolverConfig(Strict):
+    """How `svd` and `least-squares` step. `auto` uses these for its least-squares steps."""
+
+    gain: Annotated[float, Field(gt=0, lt=2)] = 0.5
+    """The fraction of the full correction that one step makes."""
+    cut: Annotated[float, Field(ge=1e-6, le=1)] = 1e-3
+    """Singular values below this fraction of the largest are left uncorrected."""
+    tikhonov: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """Damps singular values near and below this fraction of the largest."""
+    average: Annotated[int, Field(ge=1, le=100)] = 1
+    """Readings to average for each step. Not for `svd`."""
+    deadband_m: NonNegativeFloat = 0.0
+    """No step is made while the correctable orbit's rms is below this. Not for `svd`."""
+    micado: Annotated[int, Field(ge=1)] | None = None
+    """Move only this many correctors of each plane in a step. Not for `svd`."""
+    reject_bpms: bool = True
+    """Leave out a BPM whose reading no real orbit explains. Not for `svd`."""
+    learn_matrix: bool = True
+    """Update the matrix from the orbit's answer to large steps. Not for `svd`."""
+
+
+class RingConfig(Strict):
+    """The lattice behind the device table, for `sim`, `generate` and `evaluate`; `run` ignores it."""
+
+    lattice: ConfigPath | None = None
+    """A lattice file. Unset, Elettra 2.0."""
+    bpms: str | None = None
+    """Comma-separated patterns of the BPMs' element names. Unset, every monitor."""
+    correctors: str | None = None
+    """The same for the magnets that carry correctors. Unset, every corrector element."""
 
 
 class OrbitLoop(LoopConfig):
     """Corrects a storage ring's closed orbit."""
 
     kind: Literal["orbit"] = "orbit"
-    controller: str = "least-squares"
+    controller: Controller = "least-squares"
+    """What proposes the steps."""
     devices: ConfigPath
     """The device table."""
     response: ConfigPath
-    """The response matrix."""
+    """The response matrix: CSV, SDDS or MATLAB."""
     model: ConfigPath | None = None
     """A trained bundle. Unset, the shipped one."""
+    solver: SolverConfig = Field(default_factory=SolverConfig)
+    ring: RingConfig = Field(default_factory=RingConfig)
+
+    @model_validator(mode="after")
+    def _svd_ignores_nothing(self) -> Self:
+        asked = self.solver.model_dump(exclude_defaults=True, exclude={"gain", "cut", "tikhonov"})
+        if self.controller == "svd" and (keys := [key for key in asked if asked[key]]):
+            raise ValueError(f"solver.{keys[0]} needs the controller least-squares, not svd")
+        return self

@@ -1,0 +1,1 @@
+"""Orbit controllers, and the parts that they share."""

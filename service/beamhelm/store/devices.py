@@ -1,0 +1,189 @@
+"""The device table: one row per signal, in the row's own unit."""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.units import is_frequency, parse_unit
+from beamhelm.core.wiring import Actuator, Sensor, Signal, Wiring, split_element
+from beamhelm.store.table import Row, Table, column_key, read_table, write_table
+
+COLUMNS = ("name", "kind", "plane", "pv", "readback_pv", "unit", "min", "max", "max_step")
+OPTIONAL = ("golden", "weight", "enabled", "calibration", "tolerance", "max_age_s", "element")
+MAX_KICK_RAD = 0.05
+"""No corrector is this strong, so a calibration that says so is in the wrong unit."""
+
+_UNITS = {
+    "bpm": (("m",), "m, mm, um or nm"),
+    "corrector": (("rad", "A"), "rad, mrad, urad, or A with a calibration"),
+    "rf": (("Hz",), "Hz, kHz or MHz"),
+}
+_PLANES = {"x": "x", "h": "x", "horizontal": "x", "y": "y", "v": "y", "vertical": "y"}
+
+
+def read_devices(path: Path) -> Wiring:
+    """An orbit loop's BPMs, correctors and RF frequency, in the table's order."""
+    table = _read(path, ("name", "kind", "plane", "pv", "unit"))
+    kinds = [(row, _kind(row, tuple(_UNITS))) for row in table.rows]
+    sensors = tuple(_bpm(row) for row, kind in kinds if kind == "bpm")
+    actuators = tuple(
+        _actuator(row, _scale(row, kind), "x" if kind == "rf" else _plane(row))
+        for row, kind in kinds
+        if kind != "bpm"
+    )
+    if not sensors or not actuators:
+        raise BeamhelmError(f"{path}: no row is of kind {'corrector' if sensors else 'bpm'}")
+    if blind := {one.plane for one in actuators} - {one.plane for one in sensors}:
+        raise BeamhelmError(f"{path}: plane {blind.pop()} has correctors but no BPM")
+    return Wiring(sensors, actuators)
+
+
+def read_knobs(path: Path) -> tuple[Actuator, ...]:
+    """Setpoints in any unit, which is not converted."""
+    table = _read(path, ("name", "pv", "min", "max", "max_step"))
+    if not table.rows:
+        raise BeamhelmError(f"{path}: there are no rows")
+    for row in table.rows:
+        if row.text("kind"):
+            _kind(row, ("knob",))
+    return tuple(_actuator(row, 1.0, "") for row in table.rows)
+
+
+def _read(path: Path, required: Sequence[str]) -> Table:
+    table = read_table(path, required)
+    absent = {column_key(c): c for c in (*COLUMNS, *OPTIONAL) if table.place(c) is None}
+    for heading in table.headings:
+        # Sites add columns of their own, but a misspelt `enabled` must not pass for one.
+        key = column_key(heading)
+        meant = get_close_matches(key, absent, 1, 0.8) or [k for k in absent if key.startswith(k)]
+        if meant and key not in map(column_key, COLUMNS):
+            raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {absent[meant[0]]}?")
+    _check_identities(table)
+    return table
+
+
+def _check_identities(table: Table) -> None:
+    names: dict[str, int] = {}
+    pvs: dict[tuple[str, int], int] = {}
+    for row in table.rows:
+        name = row.text("name")
+        if not 0 < len(name) <= 100 or not name.isprintable():
+            raise row.error("name must be 1 to 100 printable characters")
+        if (first := names.setdefault(name.casefold(), row.line)) != row.line:
+            raise row.error(f"the name {name} is already used in row {first}")
+        for pv in (row.text("pv"), *filter(None, [row.text("readback_pv")])):
+            if not re.fullmatch(r"[!-~]{1,200}", pv):
+                raise row.error(f"{pv!r:.60} is not a PV name" if pv else "pv is missing")
+            channel, index = split_element(pv.removeprefix("pva://"))
+            key = (channel.removesuffix(".VAL"), index or 0)
+            if (first := pvs.setdefault(key, row.line)) != row.line:
+                raise row.error(f"the PV {pv} is already used in row {first}")
+
+
+def _kind(row: Row, kinds: Sequence[str]) -> str:
+    if (kind := row.text("kind").casefold()) not in kinds:
+        raise row.error(f"kind is {row.text('kind')!r:.40}, not {' or '.join(kinds)}")
+    return kind
+
+
+def _plane(row: Row) -> str:
+    if (plane := _PLANES.get(row.text("plane").casefold())) is None:
+        raise row.error(f"plane is {row.text('plane')!r:.40}, not x or y")
+    return plane
+
+
+def _scale(row: Row, kind: str) -> float:
+    accepted, spelt = _UNITS[kind]
+    unit, calibration = parse_unit(row.text("unit")), _positive(row, "calibration")
+    if unit is None or unit.si not in accepted:
+        raise row.error(f"unit is {row.text('unit')!r:.40}; for kind {kind} use {spelt}")
+    if unit.si != "A":
+        if calibration is not None:
+            raise row.error("only a corrector in amperes takes a calibration")
+        return unit.scale
+    if calibration is None:
+        raise row.error(f"calibration is missing; give it in rad/{row.text('unit')}")
+    reach = calibration * max(abs(row.required_number(limit)) for limit in ("min", "max"))
+    if reach > MAX_KICK_RAD:
+        raise row.error(
+            f"the limits reach {reach:g} rad; is calibration in rad/{row.text('unit')}?"
+        )
+    return calibration
+
+
+def _positive(row: Row, column: str, scale: float = 1.0) -> float | None:
+    value = row.number(column)
+    if value is not None and value <= 0:
+        raise row.error(f"{column} must be above zero")
+    return None if value is None else value * scale
+
+
+def _bpm(row: Row) -> Sensor:
+    scale, golden, weight = _scale(row, "bpm"), row.number("golden"), row.number("weight")
+    if weight is not None and not 0 <= weight <= 1e6:
+        raise row.error("weight must be from 0 to 1e6")
+    return Sensor(
+        *(row.text("name"), row.text("pv"), row.text("unit"), scale, _plane(row)),
+        element=row.text("element"),
+        max_age_s=_positive(row, "max_age_s"),
+        golden=None if golden is None else golden * scale,
+        weight=1.0 if weight is None else weight,
+        enabled=row.flag("enabled", True),
+    )
+
+
+def _actuator(row: Row, scale: float, plane: str) -> Actuator:
+    low, high, max_step = (row.required_number(key) for key in ("min", "max", "max_step"))
+    if low >= high:
+        raise row.error(f"min ({low:g}) must be below max ({high:g})")
+    _positive(row, "max_step")
+    return Actuator(
+        *(row.text("name"), row.text("pv"), row.text("unit"), scale, plane),
+        element=row.text("element"),
+        low=low * scale,
+        high=high * scale,
+        max_step=max_step * scale,
+        readback_pv=row.text("readback_pv"),
+        tolerance=_positive(row, "tolerance", scale),
+        enabled=row.flag("enabled", True),
+    )
+
+
+def write_devices(path: Path, wiring: Wiring) -> None:
+    """A new table, with the optional columns that some row needs."""
+    rows = [*map(_sensor_cells, wiring.sensors), *map(_actuator_cells, wiring.actuators)]
+    header = [*COLUMNS, *(c for c in OPTIONAL if any(row.get(c) is not None for row in rows))]
+    write_table(path, header, ([row.get(column) for column in header] for row in rows))
+
+
+def _cells(device: Signal, enabled: bool) -> dict[str, object]:
+    return {
+        **{column: getattr(device, column) for column in ("name", "plane", "pv", "unit")},
+        "element": device.element or None,
+        "enabled": None if enabled else "false",
+    }
+
+
+def _sensor_cells(bpm: Sensor) -> dict[str, object]:
+    return _cells(bpm, bpm.enabled) | {
+        "kind": "bpm",
+        "golden": None if bpm.golden is None else bpm.golden / bpm.scale,
+        "weight": None if bpm.weight == 1 else bpm.weight,
+        "max_age_s": bpm.max_age_s,
+    }
+
+
+def _actuator_cells(one: Actuator) -> dict[str, object]:
+    unit = parse_unit(one.unit)
+    kind = "knob" if not one.plane else "rf" if is_frequency(one.unit) else "corrector"
+    return _cells(one, one.enabled) | {
+        "kind": kind,
+        "readback_pv": one.readback_pv,
+        "min": one.low / one.scale,
+        "max": one.high / one.scale,
+        "max_step": one.max_step / one.scale,
+        "tolerance": one.tolerance and one.tolerance / one.scale,
+        "calibration": one.scale if kind == "corrector" and unit and unit.si == "A" else None,
+    }
