@@ -27,11 +27,8 @@ def orbit_parts(config: OrbitLoop, wiring: Wiring, response: Floats) -> Parts:
     elif config.controller == "least-squares":
         policy = LeastSquares(response, wiring, config.solver)
     else:
-        from beamhelm.nn.orbit.policies import learned_policy
+        from beamhelm.assembly.learned import learned_policy
 
-        classical = LeastSquares(response, wiring, config.solver)
-        policy, digest = learned_policy(
-            config.controller, config.model, wiring, response, classical
-        )
+        policy, digest = learned_policy(config, wiring, response)
         model_hash += f"+{digest}"
     return Parts(wiring, policy, model_hash, response)

@@ -1,5 +1,6 @@
 """The command tree and the options that commands share. Each module of `cli` adds to it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,9 @@ import_ = group("import", "Build a data set from another code's output.")
 train = group("train", "Train a model on a data set.")
 evaluate = group("evaluate", "Score controllers or trackers on fresh physics.")
 
+example_loops: list[Callable[[Path], str]] = []
+"""The simulator's further loops for `init`. Each adds its files to a folder and gives its TOML."""
+
 DEFAULT_CONFIG = Path("beamhelm.toml")
 ConfigFile = Annotated[Path, typer.Option("--config", help="The configuration file.")]
 LoopName = Annotated[str, typer.Argument(metavar="LOOP", help="A loop of the configuration.")]
@@ -39,3 +43,17 @@ Scheduler = Annotated[
     typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster instead."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
+Lattice = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A .mat, .m, .json, .lte or .seq file. Unset, Elettra 2.0."),
+]
+Bpms = Annotated[
+    str | None,
+    typer.Option(metavar="GLOB", help="The BPMs' element names, comma-separated. Unset, monitors."),
+]
+Correctors = Annotated[
+    str | None,
+    typer.Option(
+        metavar="GLOB", help="The same for magnets with corrector coils. Unset, correctors."
+    ),
+]

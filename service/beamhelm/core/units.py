@@ -29,6 +29,9 @@ _UNITS = {
     "mhz": Unit("Hz", 1e6),
 }
 
+_SPELT_OUT = {"meter": "m", "metre": "m", "radian": "rad", "ampere": "a"}
+_UNITS |= {word + s: _UNITS[symbol] for word, symbol in _SPELT_OUT.items() for s in ("", "s")}
+
 
 def _spelling(text: str) -> str:
     # casefold() turns the micro sign into a Greek mu.

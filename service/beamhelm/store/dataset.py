@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import h5py
+import hdf5plugin
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -50,7 +51,12 @@ def pack(rows: Rows) -> bytes:
             per_chunk = min(len(array), max(1, CHUNK_BYTES * len(array) // array.nbytes))
             chunks = (per_chunk, *array.shape[1:])
             file.create_dataset(
-                name, data=array, chunks=chunks, compression="lzf", shuffle=True, fletcher32=True
+                name,
+                data=array,
+                chunks=chunks,
+                shuffle=array.itemsize > 1,
+                fletcher32=True,
+                **hdf5plugin.Zstd(1),
             )
     return image.getvalue()
 

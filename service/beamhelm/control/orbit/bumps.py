@@ -36,7 +36,7 @@ def local_bump(response: Floats, wiring: Wiring, offsets_m: Mapping[str, float])
 
 
 def _sparsest(basis: Floats, rows: list[int], offsets: Floats) -> Floats:
-    """Least absolute orbit, by reweighting. Least squares would leak round the ring; this closes."""
+    """Least absolute orbit, by reweighting. Least squares would leak round the ring."""
     costs = np.ones(len(basis))
     for round_ in range(ROUNDS):
         spread = np.linalg.solve(basis.T @ (basis * costs[:, None]), basis[rows].T)

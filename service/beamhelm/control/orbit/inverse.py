@@ -29,7 +29,7 @@ class Factors:
         gram = weighted.T @ weighted
         self.scales = _column_scales(gram, None if rf is None else rf[free])
         gram *= np.outer(self.scales, self.scales)
-        # The Gram matrix's eigenvalues are the squared singular values, at a tenth of an SVD's cost.
+        # These eigenvalues are the squared singular values, and far cheaper than an SVD.
         squares, self._modes = np.linalg.eigh(gram)
         largest = squares.max(initial=0.0) or 1.0
         squares = squares / largest

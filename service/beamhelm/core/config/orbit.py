@@ -32,7 +32,7 @@ class SolverConfig(Strict):
 
 
 class RingConfig(Strict):
-    """The lattice behind the device table, for `sim`, `generate` and `evaluate`; `run` ignores it."""
+    """The lattice behind the device table, for `sim`, `generate` and `evaluate`, not `run`."""
 
     lattice: ConfigPath | None = None
     """A lattice file. Unset, Elettra 2.0."""
