@@ -23,7 +23,7 @@ class Page:
 def read_sdds(path: Path) -> list[Page]:
     try:
         file = pysdds.read(path)
-        units = {column.name: column.units or "" for column in file.columns}
+        units = {column.name: column.nm.get("units", "") for column in file.columns}
         contents = (file.description and file.description.contents) or ""
         return [
             Page(

@@ -46,10 +46,9 @@ class LeastSquares:
         limited = np.count_nonzero(((step <= least) | (step >= most)) & (least < most))
         wanted = readings.setpoints + (gain or self._solver.gain) * step
         setpoints = np.minimum(np.maximum(wanted, readings.low), readings.high)
-        orbit = np.where(seen.weights > 0, seen.error + readings.target, readings.sensors)
         return Proposal(
             setpoints,
-            orbit + self.matrix @ (setpoints - readings.setpoints),
+            readings.sensors + self.matrix @ (setpoints - readings.setpoints),
             actor=ACTOR,
             why=f"{limited} of the correctors would pass a limit" if limited else "",
             rejected=seen.rejected,

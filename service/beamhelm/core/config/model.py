@@ -29,7 +29,7 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context["folder"], path.expanduser()) if info.context else path
 
 
-ConfigPath = Annotated[Path, AfterValidator(_beside_the_file), Field(validate_default=True)]
+ConfigPath = Annotated[Path, AfterValidator(_beside_the_file)]
 PvName = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
 
 

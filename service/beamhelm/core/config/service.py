@@ -13,12 +13,14 @@ class ServiceConfig(Strict):
 
     prefix: Annotated[str, Field(pattern=r"^[\w:\-]{0,30}$")] = "BH:"
     """The prefix of the service's own PVs."""
-    state_dir: ConfigPath = Path("state")
+    state_dir: ConfigPath = Field(default=Path("state"), validate_default=True)
     """Holds recordings, operators' changes and the API token."""
     http_host: str = "127.0.0.1"
     """The address that HTTP binds to."""
     http_port: Annotated[int, Field(ge=1, le=65535)] = 8080
     """The port of the dashboard, the API and the metrics."""
+    http_names: tuple[str, ...] = ()
+    """Host names that HTTP answers to, besides addresses, `localhost` and this host's own."""
     arm_from_pvs: bool = False
     """Let a put to the service's PVs close or reset a loop. They can always stop one."""
     recording_mb: Annotated[float, Field(ge=1)] = 1000
