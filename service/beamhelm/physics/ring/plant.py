@@ -62,8 +62,8 @@ class RingPlant:
 
     @property
     def sextupole_orbit(self) -> Floats:
-        """The true orbit in the middle of each sextupole, which no BPM reads."""
-        return positions(self.beam.points[self.ring.tracker.sextupole_faces].mean(axis=0))
+        """The true orbit in each sextupole, which no BPM reads."""
+        return self.ring.tracker.sextupole_orbit(self.beam.points)
 
     def respond(self, settings: Floats) -> Floats | None:
         """Ramp the correctors. None if no stable closed orbit exists somewhere on the way.
@@ -133,7 +133,9 @@ class RingPlant:
         return rms(self.ring.response @ step)
 
 
-def draw_plant(ring: Ring, seed: int | Sequence[int], scale: float = 1.0) -> RingPlant:
+def draw_plant(
+    ring: Ring, seed: int | Sequence[int] | np.random.Generator, scale: float = 1.0
+) -> RingPlant:
     """A machine that stores beam with its correctors off. `scale` multiplies the magnet errors."""
     rng = np.random.default_rng(seed)
     for _ in range(_MAX_DRAWS):

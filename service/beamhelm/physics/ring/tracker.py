@@ -57,6 +57,13 @@ class Tracker:
         """The observation points at each sextupole's entrance, and at its exit."""
         self.sextupole_strengths = np.array([_sextupole(lattice[i]) for i in sextupoles])
         """Integrated, in 1/m²: each kicks by `-strength * (x² - y²)` and `strength * 2xy`."""
+        self._sextupole_lengths_m = np.array([lattice[i].Length for i in sextupoles])
+
+    def sextupole_orbit(self, points: Floats) -> Floats:
+        """The orbit averaged along each sextupole. Its bend inside adds up around the ring."""
+        enters, leaves = points[self.sextupole_faces]
+        sag = (leaves - enters)[:, 1::2] * self._sextupole_lengths_m[:, None] / 12
+        return np.ravel(((enters + leaves)[:, ::2] / 2 - sag).T)
 
     def nominal_optics(self) -> Optics | None:
         """By Newton's method from the axis, for want of any optics to start from."""

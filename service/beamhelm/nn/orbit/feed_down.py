@@ -1,0 +1,96 @@
+"""The network behind `neural`: from a reading to the part of it that the sextupoles cause.
+
+The response matrix misses only that part, so a linear solver that is given the rest lands on the
+floor. A sextupole kicks by (x + iy)², which is therefore the activation. The first layer places the
+beam roughly in each sextupole, and the second places it again, knowing the kicks between the BPMs.
+Nothing here depends on the correctors, so they may start anywhere.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.core.arrays import Arrays, Floats, Mask
+
+Weights = NDArray[Any]
+
+
+def sextupole_kicks(beam: Weights) -> Weights:
+    """x² − y² and 2xy from x and y. Both alternate along the last axis."""
+    squares: Weights = np.square(beam.view(np.result_type(beam, np.complex64)))
+    return squares.view(beam.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class FeedDown:
+    """Weights multiply from the right, and lengths are in metres throughout."""
+
+    modes: Weights
+    """BPMs to the orbit's strongest patterns."""
+    rough: Weights
+    """Those to the beam in the sextupoles."""
+    gather: Weights
+    """Sextupole kicks to their strongest patterns."""
+    locate: Weights
+    """BPMs, followed by those patterns, to the beam in the sextupoles."""
+    readout: Weights
+    """Sextupole kicks to the orbit that they cause, in `basis`."""
+    basis: Weights
+    """The orbits that the correctors can make, as orthonormal rows."""
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(*(arrays[field.name] for field in fields(cls)))
+
+    def to_arrays(self) -> Arrays:
+        return {field.name: getattr(self, field.name).astype(np.float32) for field in fields(self)}
+
+    def __call__(self, orbit: Floats) -> Weights:
+        return self.kicks(orbit).dot(self.readout).dot(self.basis)  # type: ignore[no-any-return]
+
+    def kicks(self, orbit: Floats) -> Weights:
+        return sextupole_kicks(self.features(orbit).dot(self.locate))
+
+    def features(self, orbit: Floats) -> Weights:
+        reading = orbit.astype(self.modes.dtype, copy=False)
+        patterns = sextupole_kicks(reading.dot(self.modes).dot(self.rough)).dot(self.gather)
+        return np.concatenate((reading, patterns), axis=-1)
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """The training orbits as a Gaussian: it fills in masked BPMs and recognises strange orbits."""
+
+    precision: Floats
+    max_surprise: float
+    max_rms_m: float
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        precision = arrays["precision"].astype(float)
+        return cls(precision, float(arrays["max_surprise"]), float(arrays["max_rms_m"]))
+
+    def to_arrays(self) -> Arrays:
+        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+
+    def complete(self, orbit: Floats, known: Mask) -> Floats:
+        """The likeliest orbit through the known BPMs. Only the networks see it, never the solver."""
+        if known.all():
+            return orbit
+        whole, rows = np.where(known, orbit, 0.0), self.precision[~known]
+        whole[~known] = -np.linalg.solve(rows[:, ~known], rows @ whole)
+        return whole
+
+    def surprise(self, orbits: Floats) -> Floats:
+        """The squared Mahalanobis distance for each BPM: about 1 for a training orbit."""
+        return np.asarray(np.mean(orbits @ self.precision * orbits, axis=-1))
+
+    def objection(self, orbit: Floats) -> str:
+        """Why the networks should not be trusted on this orbit, if they should not."""
+        if np.mean(orbit**2) > self.max_rms_m**2:
+            return "the orbit is larger than any that the network was trained on"
+        if self.surprise(orbit) > self.max_surprise:
+            return "the orbit is unlike those that the network was trained on"
+        return ""

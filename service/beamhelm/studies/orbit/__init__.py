@@ -1,0 +1,1 @@
+"""Generating, importing, training and evaluating for the orbit loop."""

@@ -1,0 +1,62 @@
+"""From an orbit data set to a bundle."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from beamhelm.core.arrays import Arrays
+from beamhelm.nn.orbit.model import KIND, OrbitModel
+from beamhelm.store.bundle import check_free, save_bundle
+from beamhelm.store.dataset import Dataset
+from beamhelm.studies.orbit.ensembles import Ensembles
+from beamhelm.studies.orbit.train_neural import first_step_misses, fit_familiarity, fit_feed_down
+
+_SIMULATED_MACHINES = 16
+
+
+def train(
+    data: Path, out: Path, epochs: int, seed: int, *, neural_only: bool, overwrite: bool
+) -> OrbitModel:
+    """An interrupted run resumes from the checkpoints that it left in the data set's folder."""
+    check_free(out, replace=overwrite)
+    dataset = Dataset.open(data, KIND)
+    training, validation, test = Ensembles.read(dataset).split()
+    response, test = dataset.constants["response"], test.usual
+    network = fit_feed_down(
+        training, validation, response, dataset.constants.get("sextupole_response")
+    )
+    parts: dict[str, Arrays] = {
+        "ring": {"response": response, "machines": _typical(test)},
+        "neural": network.to_arrays(),
+        "familiarity": fit_familiarity(training, validation).to_arrays(),
+    }
+    miss_m = float(np.median(first_step_misses(network, test, response)))
+    scores: dict[str, Any] = {"neural": {"median_miss_m": miss_m}}
+    meta = {**dataset.settings, "machines": len(dataset), "scores": scores}
+    checkpoints = data / f"checkpoints-{dataset.fingerprint}-{epochs}-{seed}"
+    if not neural_only:
+        from beamhelm.studies.orbit.train_paper import PaperTraining
+
+        checkpoints.mkdir(exist_ok=True)
+        machines = (training.usual, validation.usual, test)
+        paper = PaperTraining(*machines, response, epochs, seed, checkpoints, dataset.fingerprint)
+        # Batches of 16 are too small to share between threads.
+        with threadpool_limits(1):
+            weights, errors = paper.run()
+        parts |= weights
+        scores |= errors
+        meta |= {"epochs": epochs, "training_seed": seed}
+    bundle = save_bundle(out, KIND, meta, parts, replace=overwrite)
+    if not neural_only:
+        shutil.rmtree(checkpoints)
+    return OrbitModel(bundle)
+
+
+def _typical(machines: Ensembles) -> np.ndarray[Any, Any]:
+    """The uncorrected orbits of most typical size, for the simulator."""
+    orbits = machines.orbits[:, 0]
+    sizes = orbits.std(axis=1)
+    return orbits[np.argsort(np.abs(sizes - np.median(sizes)))[:_SIMULATED_MACHINES]]
