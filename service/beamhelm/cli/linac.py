@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from beamhelm.cli.app import Scheduler, Seed, WorkerCount, generate
+from beamhelm.cli.app import Scheduler, Seed, WorkerCount, generate, import_
 
 Folder = Annotated[Path, typer.Argument(help="The data set's folder; an unfinished one resumes.")]
 Pixels = Annotated[int, typer.Option(min=16, max=256, help="Along each side of an image.")]
@@ -36,7 +36,41 @@ def generate_latent(
         seed=seed,
         particles=particles,
         pixels=pixels,
-        vary=None if vary is None else [name.strip() for name in vary.split(",")],
+        vary=None if vary is None else _names(vary),
         workers=Workers(workers, scheduler),
     )
     typer.echo(f"{folder}: {count} beams")
+
+
+@import_.command("latent")
+def import_latent(
+    table: Annotated[Path, typer.Argument(help="A CSV file with one row for each beam.")],
+    folder: Folder,
+    inputs: Annotated[str, typer.Option(help="The columns of settings, as NAME or NAME:UNIT.")],
+    places: Annotated[str, typer.Option(help="The columns of openPMD files, in the beam's order.")],
+    incoming: Annotated[
+        str | None, typer.Option(help="The column of incoming beams. Unset, the first place.")
+    ] = None,
+    tcavs: Annotated[
+        str | None, typer.Option(help="The places where (z,E) is measured. Unset, the last.")
+    ] = None,
+    spectrometers: Annotated[str, typer.Option(help="The places with an energy spectrum.")] = "",
+    pixels: Pixels = 128,
+    workers: WorkerCount = None,
+) -> None:
+    """Project another code's particles. Lists are separated by commas."""
+    from beamhelm.studies.executor import Workers
+    from beamhelm.studies.latent.importing import Columns, import_beams
+
+    columns = Columns(
+        inputs=_names(inputs),
+        places=_names(places),
+        incoming=incoming,
+        tcavs=None if tcavs is None else _names(tcavs),
+        spectrometers=_names(spectrometers),
+    )
+    typer.echo(f"{folder}: {import_beams(table, folder, columns, pixels, Workers(workers))} beams")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

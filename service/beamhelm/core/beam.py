@@ -8,7 +8,7 @@ one row for each energy. Its pixels cover ±4σ about the centroid, and sum to o
 from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,7 @@ PAIRS = tuple(combinations(range(6), 2))
 """The 15 projections, in the order of the latent-tuning paper's eq. 4.1."""
 ZE = PAIRS.index((Z, E))
 WINDOW_SIGMAS = 4.0
+ELECTRON_EV = 510_998.950_69
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,39}$")]
 """Fit to be part of a PV's name."""
@@ -150,6 +151,25 @@ class Beam:
         """The share of the charge in each energy bin of the standard window."""
         spectrum: Shapes = self.shapes[place, ZE].sum(axis=1)
         return spectrum
+
+
+@dataclass(frozen=True, slots=True)
+class Cloud:
+    """The surviving particles at one place."""
+
+    coordinates: NDArray[Any]
+    """[coordinate, particle], with `energy_ev` taken off E so that single precision holds it."""
+    energy_ev: float
+    charge_c: float
+    weights: Floats | None = None
+    """Each particle's share of the charge, unless all are equal."""
+    leading: int | None = None
+    """Of two bunches, the first is this many particles from the start."""
+
+
+def momentum_ev(energy_ev: float) -> float:
+    """An electron's, times c."""
+    return float(np.sqrt(energy_ev**2 - ELECTRON_EV**2))
 
 
 def window_edges(centroid: Floats | float, size: Floats | float, pixels: int) -> Floats:

@@ -42,10 +42,10 @@ class Span(NamedTuple):
 
 FACET2_SPANS = {
     "BC11": Span(480e-6, 315e6, 355e6),
-    "BC14": Span(170e-6, 4.08e9, 4.88e9),
-    "LI15": Span(240e-6, 4.35e9, 5.17e9),
-    "BC20": Span(230e-6, 9.42e9, 10.54e9),
-    "IP": Span(240e-6, 9.42e9, 10.54e9),
+    "BC14": Span(175e-6, 4.05e9, 4.88e9),
+    "LI15": Span(250e-6, 4.32e9, 5.17e9),
+    "BC20": Span(250e-6, 9.40e9, 10.54e9),
+    "IP": Span(250e-6, 9.40e9, 10.54e9),
 }
 """What `spans` gives for the built-in FACET-II, rounded outwards."""
 

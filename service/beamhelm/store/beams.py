@@ -7,7 +7,6 @@ halves what training must read, and rounds by far less than the particles' shot 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import hdf5plugin  # noqa: F401 (registers the filter)
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError

@@ -51,6 +51,8 @@ class Source(Strict):
     x_alpha: float = 0.0
     y_alpha: float = 0.0
     bunches: Annotated[tuple[Bunch, ...], Field(min_length=1, max_length=2)]
+    stretch: Positive = 1.0
+    """Multiplies the bunches' lengths and positions, so that an input can vary them."""
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
@@ -96,6 +98,11 @@ class Linac(Strict):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        targets = [knob.sets for knob in self.inputs]
+        if len(set(targets)) < len(targets):
+            raise ValueError(f"two inputs set {max(targets, key=targets.count)}")
+        if "beam.energy_ev" in targets:
+            raise ValueError("the design energy is fixed; vary beam.energy_error_ev")
         for settings in (self.beamline.low, self.beamline.high):
             Source.model_validate(self.beam.model_dump() | self.assign(settings).get("beam", {}))
         return self

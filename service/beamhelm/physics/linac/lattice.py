@@ -12,11 +12,12 @@ from beamhelm.physics.linac.catalogue import ElementEntry, Linac
 from beamhelm.physics.linac.collective import Csr, Wake
 from beamhelm.physics.linac.optics import Compression, DesignEnergy, Linear, Match, transport
 from beamhelm.physics.linac.source import twiss
+from beamhelm.physics.linac.space_charge import CentredSpaceCharge
 
 MAX_LATTICE_BYTES = 20_000_000
 OUR_ELEMENTS = {kind.__name__: kind for kind in (Compression, Csr, DesignEnergy, Match, Wake)}
 # What Cheetah's constructors and its reader raise on parameters that make no sense.
-_REFUSALS = (
+CHEETAH_REFUSALS = (
     ArithmeticError,
     AssertionError,
     AttributeError,
@@ -36,7 +37,10 @@ def build_lattice(linac: Linac) -> list[cheetah.Element]:
     places = [_find(elements, place.name) for place in linac.places]
     if places != sorted(places):
         raise BeamhelmError("the places must be listed in the beam's order")
-    elements = elements[: places[-1] + 1]
+    elements = [
+        CentredSpaceCharge.like(e) if isinstance(e, cheetah.SpaceChargeKick) else e
+        for e in elements[: places[-1] + 1]
+    ]
     driven = linac.assign(linac.beamline.nominal)
     source = linac.beam.model_copy(update=driven.pop("beam", {}))
     for name, values in driven.items():
@@ -44,8 +48,18 @@ def build_lattice(linac: Linac) -> list[cheetah.Element]:
     try:
         designed = _design(elements, source.energy_ev, twiss(source), set(driven))
         return _merge(designed, {*driven, *linac.beamline.place_names})
-    except _REFUSALS as error:
+    except CHEETAH_REFUSALS as error:
         raise BeamhelmError(f"Cheetah cannot track through this lattice: {error}") from error
+
+
+def precision(elements: list[cheetah.Element]) -> torch.dtype:
+    """Single is twice as fast, but space charge and exact tracking subtract near-equal numbers."""
+    delicate = any(
+        isinstance(element, cheetah.SpaceChargeKick)
+        or element.tracking_method == "drift_kick_drift"
+        for element in elements
+    )
+    return torch.float64 if delicate else torch.float32
 
 
 def set_parameters(element: cheetah.Element, values: dict[str, float]) -> None:
@@ -53,17 +67,17 @@ def set_parameters(element: cheetah.Element, values: dict[str, float]) -> None:
         present = getattr(element, parameter, None)
         if not isinstance(present, torch.Tensor) or present.ndim:
             raise BeamhelmError(f"{element.name} has no parameter {parameter} that is one number")
-        setattr(element, parameter, torch.tensor(value))
+        setattr(element, parameter, present.new_tensor(value))
 
 
 def _read_lattice(linac: Linac) -> list[cheetah.Element]:
     if linac.lattice is None:
         return []
-    if linac.lattice.stat().st_size > MAX_LATTICE_BYTES:
-        raise BeamhelmError(f"{linac.lattice}: larger than {MAX_LATTICE_BYTES} bytes")
+    if not linac.lattice.is_file() or linac.lattice.stat().st_size > MAX_LATTICE_BYTES:
+        raise BeamhelmError(f"{linac.lattice} is not a file of at most {MAX_LATTICE_BYTES} bytes")
     try:
         return list(cheetah.Segment.from_lattice_json(str(linac.lattice)).flattened().elements)
-    except _REFUSALS as error:
+    except CHEETAH_REFUSALS as error:
         raise BeamhelmError(
             f"{linac.lattice}: not a lattice as Cheetah's to_lattice_json writes it: {error!r}"
         ) from error
@@ -87,12 +101,15 @@ def _make(entry: ElementEntry, number: int) -> cheetah.Element:
             for key, value in entry.parameters.items()
         }
         return kind(name=entry.name, **parameters)
-    except _REFUSALS as error:
+    except CHEETAH_REFUSALS as error:
         raise BeamhelmError(f"element {number}, a {entry.type}: {error}") from error
 
 
 def _tensor(value: object) -> torch.Tensor:
-    return torch.tensor(value, dtype=torch.float32)
+    tensor = torch.tensor(value, dtype=torch.float32)
+    if not tensor.isfinite().all():
+        raise ValueError(f"{value} is not finite")
+    return tensor
 
 
 def _design(
@@ -104,17 +121,19 @@ def _design(
     """Each element with the design particle that enters it. Matches learn their entrance optics."""
     probe = cheetah.ParticleBeam(torch.eye(7)[[6, 6]], torch.tensor(energy_ev))
     designed = []
+    matches = sum(isinstance(element, Match) for element in elements)
     for element, following in zip(elements, [*elements[1:], None], strict=True):
         designed.append((element, probe))
         if isinstance(element, cheetah.SpaceChargeKick):
             continue
         if isinstance(element, Match):
             element.entrance, optics = optics, element.exit
-        elif element.length > 0 or element.is_skippable:
+            matches -= 1
+        elif matches and (element.length > 0 or element.is_skippable):
             matrix = _matrix(element, probe).numpy()
             optics = [transport(optics[i // 2], matrix[i : i + 2, i : i + 2]) for i in (0, 2)]
         energy = element.track(probe).energy
-        moved = element.name in driven and energy != probe.energy
+        moved = element.name in driven and isinstance(element, cheetah.Cavity)
         probe = cheetah.ParticleBeam(probe.particles, energy)
         if moved and not isinstance(following, DesignEnergy):
             designed.append((DesignEnergy(energy), probe))
@@ -138,5 +157,5 @@ def _merge(
         product = torch.eye(7, dtype=torch.float64)
         for element, probe in run:
             product = _matrix(element, probe) @ product
-        merged.append(Linear(product.float()))
+        merged.append(Linear(product))
     return merged

@@ -8,7 +8,7 @@ import torch
 from cheetah import ParticleBeam
 
 from beamhelm.core.arrays import Floats
-from beamhelm.physics.linac.source import momentum_ev
+from beamhelm.core.beam import momentum_ev
 
 Twiss = tuple[float, float]
 """Beta (m) and alpha."""
@@ -61,7 +61,7 @@ class Linear(ThinElement):
         self.matrix = matrix
 
     def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
-        torch.matmul(self.matrix, beam.particles.T, out=particles)
+        torch.matmul(self.matrix.to(particles.dtype), beam.particles.T, out=particles)
 
 
 class DesignEnergy(ThinElement):
@@ -76,7 +76,7 @@ class DesignEnergy(ThinElement):
         self.energy = energy
 
     def reference_after(self, energy: torch.Tensor) -> torch.Tensor:
-        return self.energy
+        return self.energy.to(energy.dtype)
 
     def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
         before, after = float(beam.energy), float(self.energy)

@@ -7,12 +7,17 @@ import numpy as np
 import torch
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import Beam
+from beamhelm.core.beam import Beam, Cloud
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.linac.catalogue import Linac
 from beamhelm.physics.linac.collective import Wake
-from beamhelm.physics.linac.lattice import build_lattice, set_parameters
-from beamhelm.physics.linac.projections import Cloud, observe
+from beamhelm.physics.linac.lattice import (
+    CHEETAH_REFUSALS,
+    build_lattice,
+    precision,
+    set_parameters,
+)
+from beamhelm.physics.linac.projections import observe
 from beamhelm.physics.linac.source import draw_particles, leading_count
 
 MIN_SURVIVORS = 100
@@ -32,12 +37,14 @@ class LinacPlant:
         self.linac, self.beamline = linac, linac.beamline
         self.particles, self.pixels = particles, pixels
         self._rng = np.random.default_rng(seed)
-        self._species = cheetah.Species("electron")
         try:
             self._elements = build_lattice(linac)
         except BeamhelmError as error:
             raise BeamhelmError(f"{linac.name}: {error}") from error
+        self._dtype = precision(self._elements)
+        self._species = cheetah.Species("electron", dtype=self._dtype)
         for element in self._elements:
+            element.to(self._dtype)
             if isinstance(element, Wake):
                 element.amplitudes = element.amplitudes * wake_scale
 
@@ -50,18 +57,21 @@ class LinacPlant:
         """The particles as they come in, and then at each place."""
         values = self.linac.assign(settings)
         source = self.linac.beam.model_copy(update=values.pop("beam", {}))
+        particles = draw_particles(source, self.particles, rng or self._rng)
         beam = cheetah.ParticleBeam(
-            torch.from_numpy(draw_particles(source, self.particles, rng or self._rng)).T,
-            torch.tensor(source.energy_ev),
-            torch.full((self.particles,), source.charge_c / self.particles),
+            torch.from_numpy(particles).to(self._dtype).T,
+            torch.tensor(source.energy_ev, dtype=self._dtype),
+            torch.full((self.particles,), source.charge_c / self.particles, dtype=self._dtype),
             species=self._species,
         )
         yield self._cloud(beam, "the source")
         places = set(self.beamline.place_names)
         for element in self._elements:
             set_parameters(element, values.get(element.name, {}))
-            if not isinstance(element, cheetah.Marker):
-                beam = element.track(beam)
+            try:
+                beam = beam if isinstance(element, cheetah.Marker) else element.track(beam)
+            except CHEETAH_REFUSALS as error:
+                raise BeamhelmError(f"Cheetah cannot track {element.name}: {error}") from error
             if element.name in places:
                 yield self._cloud(beam, element.name)
 
@@ -76,7 +86,10 @@ class LinacPlant:
         if (min(leading, count - leading) if two else count) < MIN_SURVIVORS:
             raise BeamhelmError(f"fewer than {MIN_SURVIVORS} particles of a bunch reach {place}")
         x, px, y, py, tau, delta, _ = particles
-        speed = float(beam.relativistic_beta)
+        speed, lorentz = float(beam.relativistic_beta), float(beam.relativistic_gamma)
+        # Anything beyond a kilometre or a thousandfold energy has long left the pipe. NaN fails too.
+        if not (np.abs(particles).max() < 1e3 and lorentz * (1 + speed * delta.min()) > 1):
+            raise BeamhelmError(f"the beam is lost before {place}")
         # The longitudinal momentum over the reference's, in the paraxial limit.
         momentum = np.sqrt(1 + delta * (2 / speed + delta))
         coordinates = [x, px / momentum, y, py / momentum, -speed * tau, float(beam.p0c) * delta]

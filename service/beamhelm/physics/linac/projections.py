@@ -1,7 +1,6 @@
 """Particles to moments, standardised projections and the scalars that physicists read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,26 +8,24 @@ from numpy.typing import NDArray
 from scipy.constants import speed_of_light
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import COORDINATES, PAIRS, WINDOW_SIGMAS, Beam, E, Shapes, X, Y, Z
+from beamhelm.core.beam import (
+    COORDINATES,
+    ELECTRON_EV,
+    PAIRS,
+    WINDOW_SIGMAS,
+    Beam,
+    Cloud,
+    E,
+    Shapes,
+    X,
+    Y,
+    Z,
+    momentum_ev,
+)
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.physics.linac.source import ELECTRON_EV, momentum_ev
 
 CURRENT_BINS = 128
 """Peak current depends on resolution, so it does not follow a data set's pixels."""
-
-
-@dataclass(frozen=True, slots=True)
-class Cloud:
-    """The surviving particles at one place."""
-
-    coordinates: NDArray[Any]
-    """[coordinate, particle], as in `core.beam`, but for `energy_ev` being taken off E."""
-    energy_ev: float
-    charge_c: float
-    weights: Floats | None = None
-    """Each particle's share of the charge, unless all are equal."""
-    leading: int | None = None
-    """Of two bunches, the first is this many particles from the start."""
 
 
 def observe(incoming: Cloud, places: Sequence[Cloud], half_width_m: float, pixels: int) -> Beam:

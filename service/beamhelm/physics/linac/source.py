@@ -4,18 +4,13 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.constants import physical_constants
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from beamhelm.core.beam import ELECTRON_EV, momentum_ev
 from beamhelm.physics.linac.catalogue import Source
 
-ELECTRON_EV: float = physical_constants["electron mass energy equivalent in MeV"][0] * 1e6
 _BITS = 20
-
-
-def momentum_ev(energy_ev: float) -> float:
-    return float(np.sqrt(energy_ev**2 - ELECTRON_EV**2))
 
 
 def leading_count(source: Source, particles: int) -> int:
@@ -45,6 +40,7 @@ def draw_particles(source: Source, count: int, rng: np.random.Generator) -> NDAr
     for members, bunch in zip(bunches, source.bunches, strict=False):
         members *= bunch.length_m
         members += bunch.z_m
+    z *= source.stretch
     correlated = source.energy_ev * z * (source.chirp_per_m + source.curvature_per_m2 * z)
     deviation = source.energy_error_ev + source.energy_spread_ev * energy + correlated
     particles[4] = -z

@@ -1,0 +1,198 @@
+"""`generate latent` and `import latent`."""
+
+import h5py
+import numpy as np
+import pytest
+from beamphysics import ParticleGroup
+from scipy.constants import speed_of_light
+from typer.testing import CliRunner
+
+from beamhelm.cli.main import command_tree
+from beamhelm.core.beam import ELECTRON_EV, ZE, E, X, Z
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.physics.linac.catalogue import load_linac
+from beamhelm.physics.linac.plant import LinacPlant
+from beamhelm.physics.linac.projections import observe
+from beamhelm.store.beams import BeamSet, Recipe, beam_rows, create_beams
+from beamhelm.store.dataset import pack
+from beamhelm.store.particles import read_particles
+
+
+def run(*words):
+    arguments = [*map(str, words), "--workers", "1", "--pixels", "16"]
+    assert CliRunner().invoke(command_tree(), arguments, catch_exceptions=False).exit_code == 0
+
+
+def generate(linac, folder, samples, *more):
+    run(
+        "generate",
+        "latent",
+        folder,
+        "--linac",
+        linac,
+        "--samples",
+        samples,
+        "--particles",
+        1024,
+        *more,
+    )
+    return BeamSet(folder)
+
+
+def test_storing_a_beam_loses_next_to_nothing(facet, tmp_path):
+    beam = facet.respond(facet.beamline.nominal)
+    dataset = create_beams(tmp_path / "set", Recipe(beamline=facet.beamline, pixels=128, digest=""))
+    dataset.append(pack(beam_rows([(facet.beamline.nominal, beam)])))
+    beams = BeamSet(tmp_path / "set")
+    back = beams.beam(0)
+    assert np.abs(back.shapes - beam.shapes).sum(axis=(2, 3)).max() / 2 < 0.005
+    assert np.abs(back.image - beam.image).sum() / 2 < 0.005
+    assert np.array_equal(back.covariance, beam.covariance)
+    assert np.array_equal(beams.shapes([0], [4, 1], [ZE])[0, :, 0], back.shapes[[4, 1], ZE])
+
+
+def test_a_resumed_set_equals_one_made_at_once(own_linac, tmp_path):
+    generate(own_linac, tmp_path / "resumed", 3)
+    resumed, whole = (generate(own_linac, tmp_path / name, 7) for name in ("resumed", "whole"))
+    assert np.array_equal(resumed.scalars, whole.scalars)
+    assert np.array_equal(resumed.shapes(range(7)), whole.shapes(range(7)))
+    other = generate(own_linac, tmp_path / "other", 7, "--seed", 1)
+    assert not np.isin(other.settings, whole.settings).any()
+    again = LinacPlant(load_linac(whole.source), 1024, 16).respond(whole.settings[5])
+    np.testing.assert_allclose(again.size, whole.beam(5).size, rtol=0.03)
+
+
+def test_a_set_does_not_grow_from_a_changed_lattice(own_linac, tmp_path):
+    generate(own_linac, tmp_path / "set", 2)
+    lattice = tmp_path / "lattice.json"
+    lattice.write_text(lattice.read_text().replace("-2.0", "-2.5"))
+    with pytest.raises(BeamhelmError, match="digest"):
+        generate(own_linac, tmp_path / "set", 4)
+
+
+def test_only_the_named_inputs_vary(own_linac, tmp_path):
+    beams = generate(own_linac, tmp_path / "set", 4, "--vary", "phase, focus")
+    assert np.ptp(beams.settings, axis=0).astype(bool).tolist() == [True, False, True]
+    with pytest.raises(BeamhelmError, match="no input 'volts'"):
+        generate(own_linac, tmp_path / "unmade", 4, "--vary", "volts")
+    assert not (tmp_path / "unmade").exists()
+
+
+def test_bmad_particles_have_the_moments_that_beamphysics_finds(shared_data):
+    path = shared_data / "particles" / "bmad_particles.h5"
+    theirs, cloud = ParticleGroup.from_hdf5(path), read_particles(path)
+    beam = observe(cloud, [cloud], 1e-3, 32)
+    keys, others = ("x", "xp", "y", "yp", "energy"), np.arange(6) != Z
+    np.testing.assert_allclose(beam.centroid[0, others], [theirs.avg(key) for key in keys], 1e-9)
+    np.testing.assert_allclose(beam.size[0, others], [theirs.std(key) for key in keys], 1e-9)
+    length_m = theirs.std("t") * theirs.avg("beta_z") * speed_of_light
+    ours = beam.scalars[0, [0, 1, 4, 5]]
+    expected = [theirs.charge, length_m, theirs.norm_emit_x, theirs.norm_emit_y]
+    np.testing.assert_allclose(ours, expected, rtol=1e-3)
+    assert beam.covariance[0, Z, E] * theirs.cov("t", "energy")[0, 1] < 0, "early is ahead"
+
+
+def write_bunch(path, length_m=1e-3, snapshot=False, **changes):
+    """The head has more energy. A snapshot is taken at one time, as space-charge codes do."""
+    x, px, y, py, z = np.random.default_rng(0).standard_normal((5, 500))
+    data = {"x": 1e-4 * x, "px": 1e3 * px, "y": 1e-4 * y, "py": 1e3 * py, "pz": 1e8 + 1e5 * z}
+    data |= (
+        {"z": length_m * z, "t": 0.0}
+        if snapshot
+        else {"z": 0.0, "t": -length_m * z / speed_of_light}
+    )
+    data |= {"status": 1, "weight": 1e-13, "species": "electron"} | changes
+    with h5py.File(path, "w") as file:
+        ParticleGroup(data=data).write(file)
+    return path
+
+
+def test_a_snapshot_reads_as_a_crossing_does(tmp_path):
+    one, other = (read_particles(write_bunch(tmp_path / "b.h5", snapshot=s)) for s in (True, False))
+    np.testing.assert_allclose(one.coordinates[Z], other.coordinates[Z], atol=1e-7)
+    assert np.corrcoef(one.coordinates[Z], one.coordinates[E])[0, 1] > 0.99
+    assert one.coordinates[E].mean() == pytest.approx(np.hypot(1e8, ELECTRON_EV), rel=1e-4)
+
+
+def test_lost_particles_are_left_out(tmp_path):
+    lost = np.arange(500) < 100
+    path = write_bunch(tmp_path / "b.h5", status=1 + lost, x=np.where(lost, np.nan, 1e-3))
+    cloud = read_particles(path)
+    assert cloud.charge_c == pytest.approx(400e-13, abs=0)
+    assert (cloud.coordinates[X] == 1e-3).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"species": "proton"}, "not electrons"),
+        ({"status": 2}, "only 0 living"),
+        ({"y": np.inf}, "not finite"),
+        ({"pz": -1e8}, "does not move forwards"),
+    ],
+)
+def test_unusable_particles_are_refused(tmp_path, changes, message):
+    with pytest.raises(BeamhelmError, match=message):
+        read_particles(write_bunch(tmp_path / "b.h5", **changes))
+
+
+def test_a_file_that_lacks_any_part_is_read_or_refused(tmp_path):
+    path, names = write_bunch(tmp_path / "b.h5"), []
+    whole = path.read_bytes()
+    with h5py.File(path) as file:
+        file.visit(names.append)
+    outcomes = set()
+    for damage in [*names, 0, 100, len(whole) // 2]:
+        path.write_bytes(whole if isinstance(damage, str) else whole[:damage])
+        if isinstance(damage, str):
+            with h5py.File(path, "a") as file:
+                del file[damage]
+        try:
+            outcomes.add(read_particles(path).coordinates.shape)
+        except BeamhelmError as error:
+            outcomes.add(str(path) in str(error))
+    assert outcomes == {(6, 500), True}
+
+
+@pytest.fixture
+def table(tmp_path):
+    """As a spreadsheet in Europe saves it."""
+    lines = ["Scan of May;;;;", "Run;PHASE;gun;Middle;End"]
+    for row in range(3):
+        for column in range(3):
+            write_bunch(tmp_path / f"{row}{column}.h5", length_m=(1 + row) * 10.0 ** -(3 + column))
+        lines += [f"{row};{row},5;{row}0.h5;{row}1.h5;{row}2.h5", ";;;;"]
+    (tmp_path / "scan.csv").write_text("\r\n".join(lines), "utf-8-sig")
+    return tmp_path / "scan.csv"
+
+
+def import_table(table, *more):
+    words = ["--inputs", "phase:deg", "--places", "middle,end", "--incoming", "gun", *more]
+    run("import", "latent", table, table.with_name("set"), *words)
+    return BeamSet(table.with_name("set"))
+
+
+def test_import(table):
+    beams = import_table(table, "--spectrometers", "middle")
+    assert beams.settings.tolist() == [[0.5], [1.5], [2.5]]
+    assert (beams.beamline.tcavs, beams.beamline.spectrometers) == ([1], [0])
+    assert beams.beamline.inputs[0].unit == "deg"
+    np.testing.assert_allclose(beams.scalars[..., 1], np.outer([1, 2, 3], [1e-4, 1e-5]), rtol=0.05)
+    assert len(import_table(table, "--spectrometers", "middle")) == 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "more", "message"),
+    [
+        ("12.h5", "gone.h5", (), "row 5: end: there is no file 'gone.h5'"),
+        ("12.h5", "scan.csv", (), "scan.csv is not an openPMD"),
+        ("1,5", "fast", (), "row 5: phase"),
+        ("PHASE", "angle", (), "phase"),
+        ("", "", ("--tcavs", "gun"), "gun is not one of the places"),
+        ("", "", ("--inputs", "phase,phase"), "named twice"),
+    ],
+)
+def test_a_bad_table_is_refused(table, old, new, more, message):
+    table.write_text(table.read_text().replace(old, new))
+    with pytest.raises(BeamhelmError, match=message):
+        import_table(table, *more)
