@@ -9,7 +9,7 @@ import typer
 
 from beamhelm import cli
 from beamhelm.cli.app import app
-from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.errors import BeamhelmError, user_errors
 
 
 def command_tree() -> typer.Typer:
@@ -23,18 +23,7 @@ def command_tree() -> typer.Typer:
 
 def main() -> None:
     try:
-        command_tree()(prog_name="beamhelm")
+        with user_errors():
+            command_tree()(prog_name="beamhelm")
     except BeamhelmError as error:
         sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(
-            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
-        )
-    except ModuleNotFoundError as error:
-        extra = _EXTRAS.get((error.name or "").partition(".")[0])
-        if extra is None:
-            raise
-        sys.exit(f"error: this needs {error.name}; install Beamhelm with its `{extra}` extra")
-
-
-_EXTRAS = {"cheetah": "linac", "p4p": "pva", "distributed": "cluster", "dask": "cluster"}

@@ -100,7 +100,7 @@ class SetBump(Move):
     offsets_m: dict[str, float] = Field(default_factory=dict)
 
 
-class Revert(Move):
+class Revert(Command):
     """Drop every mask, weight, bump and golden orbit set since the configuration."""
 
     action = "revert"
@@ -133,6 +133,17 @@ COMMANDS: Mapping[str, type[Command]] = {
         *(Adjust, SetGolden, SetBump, Revert, Load, ShowPictures),
     )
 }
+
+
+def arms(command: Command) -> bool:
+    """Whether the command starts writing."""
+    closes = isinstance(command, SetMode) and command.mode == "closed"
+    return closes or isinstance(command, Step | Restore | MeasureResponse)
+
+
+def stops(command: Command) -> bool:
+    """Whether the command ends writing. Such a one is never dropped or turned away."""
+    return isinstance(command, SetMode | Abort) and not arms(command)
 
 
 class Reply(BaseModel):

@@ -29,10 +29,16 @@ class Machine(Protocol):
     def read(self) -> Snapshot: ...
 
     def write(self, approved: Approved) -> None:
-        """Send the puts without waiting for them to complete."""
+        """Send the puts without waiting; later snapshots say how they ended.
+
+        Raises `RefusedError`, having sent nothing, if the last read is too old to act on.
+        """
 
     def describe(self) -> Mapping[str, ChannelInfo]:
-        """The connected channels, by name without an element index."""
+        """The connected channels, by name without an element index.
+
+        The same object is returned until something in it changes.
+        """
 
 
 class Policy(Protocol):

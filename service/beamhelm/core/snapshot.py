@@ -11,6 +11,18 @@ from beamhelm.core.arrays import Floats
 
 # EPICS alarm severities, followed by our own reasons for having no value.
 NO_ALARM, MINOR, MAJOR, INVALID, TOO_SHORT, NO_ANSWER, DISCONNECTED = range(7)
+_CAUSES = {
+    MAJOR: "is in MAJOR alarm",
+    INVALID: "is in INVALID alarm",
+    TOO_SHORT: "has too few elements",
+    NO_ANSWER: "does not answer",
+    DISCONNECTED: "is not connected",
+}
+
+
+def cause(severity: int) -> str:
+    """Why a value cannot be used, given that it cannot."""
+    return _CAUSES.get(severity, "is not a finite number")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +48,10 @@ class Snapshot:
     """The IOCs' timestamps as Unix time. Only their advance is trusted."""
     waveforms: Mapping[str, Waveform] = field(default_factory=dict)
     """Those that answered."""
+    puts_pending: tuple[str, ...] = ()
+    """Channels whose last put had not completed when the read began."""
+    puts_failed: Mapping[str, str] = field(default_factory=dict)
+    """Channel to cause, for puts that have failed since the read before."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +87,13 @@ class ChannelInfo:
 
     server: str = ""
     writable: bool = True
-    count: int = 1
+    count: int | None = None
+    """How many elements it can hold; None if the protocol does not say."""
     unit: str = ""
     limits: tuple[float, float] | None = None
     """DRVL and DRVH, where they are set."""
     states: tuple[str, ...] = ()
     """An enum's state names."""
     integer: bool = False
+    also_served_by: str = ""
+    """A second server that answered to the same name."""

@@ -23,6 +23,13 @@ class Event(BaseModel):
     origin: str = ""
 
 
+class Outcome(BaseModel):
+    ok: bool
+    message: str
+    path: str = ""
+    """Where a measured matrix was written, on the service's host."""
+
+
 class Device(BaseModel):
     name: str
     plane: str
@@ -106,6 +113,8 @@ class LoopStatus(BaseModel):
     warnings: list[str] = []
     procedure: str = ""
     progress: float | None = None
+    outcome: Outcome | None = None
+    """How the last procedure ended."""
     model_hash: str = ""
     wall_s: float = 0.0
     """When the latest tick began; zero before the first."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.proposal import Proposal
-from beamhelm.core.snapshot import Readings, Snapshot
+from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
 from beamhelm.core.status import Mode, Verdict
 
 
@@ -30,6 +30,9 @@ class Tick:
     number: int
     snapshot: Snapshot
     mode: Mode
+    procedure: str = ""
+    channels: Mapping[str, ChannelInfo] | None = None
+    """What the PVs say of themselves, on the ticks when that has changed."""
     verdict: Verdict = "idle"
     reason: str = ""
     readings: Readings | None = None

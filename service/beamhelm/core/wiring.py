@@ -95,6 +95,12 @@ class Wiring:
         return (*self.actuators, *conditions, *readbacks, *self.sensors)
 
     @cached_property
+    def channels(self) -> tuple[str, ...]:
+        """Every PV that must connect, once each."""
+        read = [*(signal.channel for signal in self.signals), *self.waveforms.values()]
+        return tuple(dict.fromkeys([*read, *self.outputs.values()]))
+
+    @cached_property
     def setpoint_rows(self) -> slice:
         return slice(0, len(self.actuators))
 

@@ -1,6 +1,6 @@
 """Conditions, and the thresholds of the guard."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
@@ -18,7 +18,8 @@ class Condition(Strict):
     equals: float | str | tuple[float | str, ...] | None = None
     """The values or enum states at which the loop may write."""
     max_age_s: PositiveFloat | None = None
-    """Fail if the timestamp stands still this long. Unset, it may: flags change rarely."""
+    """Fail if the timestamp stands still this long. Unset, the guard's applies to a PV that has
+    been updating steadily, and a flag may stay unchanged for ever."""
 
     @model_validator(mode="after")
     def _has_a_rule(self) -> Self:
@@ -51,6 +52,8 @@ class GuardConfig(Strict):
     """How long an IOC has to answer a read. Unset, one period and at least 0.1 s."""
     max_age_s: PositiveFloat = 3.0
     """A sensor whose timestamp stands still this long is masked."""
+    mask_severity: Literal["major", "invalid"] = "major"
+    """A sensor is masked from this alarm severity up."""
     max_masked_fraction: Annotated[float, Field(ge=0, le=1)] = 0.2
     """Writes stop when more than this share of a plane's enabled sensors is masked."""
     resume_delay_s: NonNegativeFloat = 1.0
@@ -63,10 +66,12 @@ class GuardConfig(Strict):
     """How far a settled readback may stand from its setpoint, as a fraction of `max_step`."""
     window_s: PositiveFloat = 10.0
     """The length of the sliding window of `window_travel`."""
-    window_travel: PositiveFloat = 0.25
-    """The furthest an actuator moves within the window, as a fraction of its range."""
-    total_travel: PositiveFloat = 0.5
-    """The furthest it moves from where it was armed or renewed, as a fraction of its range."""
+    window_travel: PositiveFloat | None = None
+    """The furthest an actuator moves within the window, as a fraction of its range. Unset, a
+    quarter of the range and at least 5 `max_step`."""
+    total_travel: PositiveFloat | None = None
+    """The furthest it moves from where it was armed or renewed, as a fraction of its range.
+    Unset, half the range and at least 10 `max_step`."""
     large_move: PositiveFloat = 0.1
     """A move beyond this fraction of an actuator's range needs confirming."""
     soft_start: bool = True

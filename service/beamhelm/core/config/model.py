@@ -21,6 +21,7 @@ class Strict(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         use_attribute_docstrings=True,
+        validate_default=True,
         defer_build=True,
     )
 

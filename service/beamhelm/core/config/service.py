@@ -26,6 +26,9 @@ class ServiceConfig(Strict):
     recording_mb: Annotated[float, Field(ge=1)] = 1000
     """The most disk that each loop's recording may use."""
 
+    def recording_dir(self, loop: str) -> Path:
+        return self.state_dir / loop / "recording"
+
     @property
     def token_path(self) -> Path:
         return self.state_dir / "token"

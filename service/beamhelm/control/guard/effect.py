@@ -1,0 +1,130 @@
+"""Holds the machine to what the policy predicted of each step.
+
+A wrong sign or unit in the matrix can double the orbit in one full step, so the first steps after
+arming are tiny and grow. A step that looks wrong may only have met a disturbance, so the next
+tick takes no step and measures how much the orbit moves by itself.
+"""
+
+import math
+import statistics
+
+import numpy as np
+
+from beamhelm.control.guard.stop import Stop
+from beamhelm.control.remembering import Remembering
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.snapshot import Readings
+
+FIRST_FRACTION = 1 / 512
+GROWTH = 8
+RESOLUTION_M = 0.5e-6
+"""No change below this rms is judged, however quiet the BPMs."""
+TOO_STRONG, TOO_WEAK = 8.0, 0.1
+"""The measured change over the predicted one."""
+HARMFUL_STEPS, IDLE_STEPS, FORGET_AFTER = 3, 5, 5
+WATCHING = Stop("waiting", "watching how the orbit moves without a step")
+
+
+def _rms(values: Floats) -> float:
+    return math.sqrt(float(values @ values) / len(values))
+
+
+class Effect(Remembering):
+    remembered = (
+        *("before", "predicted", "jitters_m", "drift_m", "fraction", "watch"),
+        *("harmful", "idle", "calm", "first_error_m"),
+    )
+
+    def __init__(self) -> None:
+        self.before: Floats | None = None
+        self.predicted: Floats | None = None
+        """The change that the step sent since `before` should make."""
+        self.jitters_m: list[float] = []
+        """Recent rms changes from one reading to the next that no step explains."""
+        self.drift_m = 0.0
+        self.restart(soft=False)
+
+    def restart(self, soft: bool) -> None:
+        self.fraction = FIRST_FRACTION if soft else 1.0
+        """How much of a step may be taken."""
+        self.watch = soft and not self.jitters_m
+        self.harmful = self.idle = self.calm = 0
+        self.first_error_m = 0.0
+
+    def judge(self, readings: Readings, trusted: Mask) -> Stop | None:
+        """Compare these readings with the last; a stop means no step this tick."""
+        before, predicted = self.before, self.predicted
+        self.before, self.predicted = np.where(trusted, readings.sensors, np.nan), None
+        if before is not None and not readings.resumed:
+            change = self.before - before
+            used = np.isfinite(change if predicted is None else change + predicted)
+            if used.any() and predicted is None:
+                self._watched(_rms(change[used]))
+            elif used.any() and predicted is not None:
+                weights = readings.weights[used] / _rms(readings.weights[used])
+                error = (before - readings.target)[used] * weights
+                if stop := self._stepped(error, change[used] * weights, predicted[used] * weights):
+                    return stop
+        return WATCHING if self.watch else None
+
+    def _watched(self, moved_m: float) -> None:
+        self.jitters_m = [*self.jitters_m[-8:], moved_m]
+        if self.watch:
+            self.drift_m, self.watch = moved_m, False
+
+    def _stepped(self, error: Floats, change: Floats, predicted: Floats) -> Stop | None:
+        jitter_m = statistics.median(self.jitters_m or [0.0])
+        noise_m = max(2 * jitter_m, 2 * self.drift_m, RESOLUTION_M)
+        self.drift_m *= 0.95
+        expected_m, error_m, after_m = _rms(predicted), _rms(error), _rms(error + change)
+        along_m = float(change @ predicted) / len(change) / expected_m if expected_m else 0.0
+        # A policy may give up orbit on purpose, as when a limit closes in.
+        worse_m = after_m - max(error_m, _rms(error + predicted))
+        if along_m < -noise_m:
+            return self._harm(
+                "it moves against the prediction; check the matrix's sign and the correctors' polarity",
+                error_m,
+                after_m,
+            )
+        if along_m > TOO_STRONG * expected_m + noise_m:
+            return self._harm(
+                f"it moves {along_m / expected_m:.0f} times as far as predicted; check the matrix's unit",
+                error_m,
+                after_m,
+            )
+        if worse_m > noise_m:
+            return self._harm("check that the matrix fits the present optics", error_m, after_m)
+        if expected_m > noise_m and along_m < TOO_WEAK * expected_m:
+            return self._no_effect()
+        self.calm += 1
+        confirmed = expected_m > noise_m
+        if confirmed or self.calm >= FORGET_AFTER:
+            self.harmful = self.idle = 0
+        if not confirmed:
+            self.jitters_m = [*self.jitters_m[-8:], _rms(change - predicted)]
+        self.fraction = 1.0 if confirmed else min(1.0, self.fraction * GROWTH)
+        return None
+
+    def _harm(self, advice: str, error_m: float, after_m: float) -> Stop | None:
+        if not self.harmful:
+            self.first_error_m = error_m
+        self.harmful += 1
+        self.calm, self.watch = 0, True
+        self.fraction = min(self.fraction, 0.25)
+        if self.harmful >= HARMFUL_STEPS or (
+            self.harmful > 1 and after_m > 1.3 * self.first_error_m
+        ):
+            return Stop("tripped", f"our steps make the orbit worse: {advice}")
+        return None
+
+    def _no_effect(self) -> Stop | None:
+        self.idle += 1
+        # A steady drift that the loop just cancels looks the same, until a step is left out.
+        self.calm, self.watch = 0, self.idle == 2
+        self.fraction = min(1.0, self.fraction * GROWTH)
+        if self.idle >= IDLE_STEPS:
+            return Stop(
+                "tripped",
+                f"{IDLE_STEPS} steps had no effect on the orbit: check the matrix's unit, the supplies and the BPMs",
+            )
+        return None

@@ -1,0 +1,52 @@
+"""Describes a move before it is made, so that an operator can judge it."""
+
+import numpy as np
+
+from beamhelm.control.guard.guard import Guard
+from beamhelm.core.arrays import Floats
+from beamhelm.core.errors import UnconfirmedError
+
+
+def rms_by_plane(
+    guard: Guard, orbit: Floats, left_out: frozenset[str] = frozenset()
+) -> dict[str, float]:
+    """The distance from the target, over the BPMs in use."""
+    error = orbit - guard.tuning.target
+    used = np.isfinite(error) & guard.tuning.sensors_on
+    for name in left_out & guard.tuning.sensor_index.keys():
+        used[guard.tuning.sensor_index[name]] = False
+    return {
+        plane: float(np.sqrt(np.mean(error[used & members] ** 2)))
+        for plane, members in guard.sensors.planes.items()
+        if plane in ("x", "y") and (used & members).any()
+    }
+
+
+def whole_correction(guard: Guard, response: Floats, change: Floats) -> Floats:
+    """The actuators' move that best makes this change of the orbit."""
+    rows = np.isfinite(change) & guard.tuning.sensors_on
+    weights = guard.tuning.weights[rows]
+    # In units of `max_step`, kicks and the RF frequency are comparable.
+    unit = guard.limits.max_step * guard.tuning.actuators_on
+    matrix = weights[:, None] * response[rows] * unit
+    return unit * np.linalg.lstsq(matrix, weights * change[rows], rcond=1e-3)[0]
+
+
+def describe(guard: Guard, response: Floats | None, move: Floats) -> str:
+    largest = int(np.argmax(np.abs(move) / guard.limits.span))
+    actuator = guard.wiring.actuators[largest]
+    text = f"the largest move is {actuator.show(float(f'{move[largest]:.3g}'))} on {actuator.name}"
+    if response is None:
+        return text
+    now = rms_by_plane(guard, guard.sensors.values)
+    if not now or guard.conditions.permit_stop():
+        change_um = 1e6 * np.sqrt(np.mean((response @ move) ** 2))
+        return f"{text}; with beam the orbit would change by {change_um:.1f} um rms"
+    then = rms_by_plane(guard, guard.sensors.values + response @ move)
+    planes = (f"{plane} from {1e6 * now[plane]:.1f} to {1e6 * then[plane]:.1f} um" for plane in now)
+    return f"{text}; the orbit rms should go in {', '.join(planes)}"
+
+
+def require_confirmation(guard: Guard, move: Floats, text: str) -> None:
+    if (np.abs(move) > guard.config.large_move * guard.limits.span).any():
+        raise UnconfirmedError(f"this is a large move and needs confirming: {text}")

@@ -1,0 +1,41 @@
+"""Structured logs on standard error: readable on a terminal, JSON anywhere else."""
+
+import re
+import sys
+from typing import Any
+
+import structlog
+
+REPEAT_S = 60.0
+
+
+def configure() -> Any:
+    renderer = (
+        structlog.dev.ConsoleRenderer()
+        if sys.stderr.isatty()
+        else structlog.processors.JSONRenderer()
+    )
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            renderer,
+        ],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    return structlog.get_logger()
+
+
+class Repeats:
+    """Lets a recurring condition through once a minute. Its numbers may change meanwhile."""
+
+    def __init__(self) -> None:
+        self._seen_s: dict[str, float] = {}
+
+    def is_news(self, message: str, now_s: float) -> bool:
+        self._seen_s = {key: at_s for key, at_s in self._seen_s.items() if now_s - at_s < REPEAT_S}
+        key = re.sub(r"(?<![\w:])-?\d[\d.e+-]*", "", message)
+        news = key not in self._seen_s and len(self._seen_s) < 30
+        if news:
+            self._seen_s[key] = now_s
+        return news

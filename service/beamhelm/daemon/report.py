@@ -1,0 +1,187 @@
+"""Counts a loop's ticks, and describes the loop to the supervisor."""
+
+import math
+from bisect import bisect_left
+from collections import Counter, deque
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from beamhelm.control.guard.stop import some
+from beamhelm.control.loop import Loop
+from beamhelm.control.moves import rms_by_plane
+from beamhelm.core.arrays import Floats
+from beamhelm.core.proposal import Estimate, Proposal
+from beamhelm.core.protocols import Parts
+from beamhelm.core.status import (
+    TICK_BUCKETS_S,
+    ConditionStatus,
+    Device,
+    EstimateStatus,
+    Event,
+    Layout,
+    LoopStatus,
+    QuantityLayout,
+    QuantityStatus,
+)
+from beamhelm.core.tick import Tick
+
+LONG_WAIT_S = 1.5
+"""Waiting is no fault, but a long wait is shown with its reason."""
+
+
+def layout_of(parts: Parts) -> Layout:
+    sensors, actuators = (
+        [Device(name=d.name, plane=d.plane, unit=d.unit, scale=d.scale) for d in devices]
+        for devices in (parts.wiring.sensors, parts.wiring.actuators)
+    )
+    quantities = {key: QuantityLayout(**asdict(spec)) for key, spec in parts.quantities.items()}
+    return Layout(
+        sensors=sensors, actuators=actuators, quantities=quantities, places=list(parts.places)
+    )
+
+
+class Report:
+    """A sink. Counting is cheap enough for every tick; `status` is for a few times a second."""
+
+    def __init__(self) -> None:
+        self.ticks = self.writes = self.trips = self.missed_deadlines = 0
+        self.events: deque[Event] = deque(maxlen=30)
+        self._counts: Counter[str] = Counter()
+        self._buckets = [0] * (len(TICK_BUCKETS_S) + 1)
+        self._sum_s = 0.0
+        self._proposal = Proposal()
+        self._decided_s = -math.inf
+        self._estimate: tuple[Estimate, EstimateStatus] | None = None
+
+    def publish(self, tick: Tick) -> None:
+        self.ticks += 1
+        self.writes += tick.sent
+        self._buckets[bisect_left(TICK_BUCKETS_S, tick.timings_s["total"])] += 1
+        self._sum_s += tick.timings_s["total"]
+        if tick.proposal:
+            self._proposal = tick.proposal
+            self._counts.update(tick.proposal.counts)
+        elif tick.verdict != "waiting":
+            self._proposal = Proposal()
+        if tick.verdict != "waiting" or self.ticks == 1:
+            self._decided_s = tick.snapshot.time_s
+
+    def obstacle(self, loop: Loop) -> str:
+        """What keeps the loop from stepping just now."""
+        tick = loop.last
+        if tick is None or loop.mode == "tripped":
+            return ""
+        waited_s = tick.snapshot.time_s - self._decided_s
+        if tick.verdict == "waiting" and waited_s < max(LONG_WAIT_S, 3 * loop.config.period_s):
+            return ""
+        return tick.reason if tick.verdict != "tripped" else ""
+
+    def status(self, name: str, loop: Loop, problems: list[str], **more: Any) -> LoopStatus:
+        unconnected = [pv for pv in loop.parts.wiring.channels if pv not in loop.guard.channels]
+        obstacle = self.obstacle(loop) or (unconnected and f"not connected: {some(unconnected)}")
+        return LoopStatus.model_construct(
+            name=name,
+            kind=loop.config.kind,
+            period_s=loop.config.period_s,
+            mode=loop.mode,
+            reason=f"{loop.reason}; {obstacle}"
+            if obstacle and loop.mode != "tripped"
+            else loop.reason,
+            actor=self._proposal.actor,
+            why=self._proposal.why,
+            warnings=problems,
+            procedure=loop.procedure.name if loop.procedure else "",
+            progress=loop.procedure.progress if loop.procedure else None,
+            outcome=loop.outcome,
+            model_hash=loop.parts.model_hash,
+            ticks=self.ticks,
+            writes=self.writes,
+            trips=self.trips,
+            missed_deadlines=self.missed_deadlines,
+            counts=dict(self._counts),
+            tick_buckets=list(self._buckets),
+            tick_sum_s=self._sum_s,
+            unconnected=unconnected,
+            estimate=self._estimate_status(),
+            events=list(self.events),
+            last_trip=loop.last_trip,
+            **(self._machine(loop, loop.last) if loop.last else {}),
+            **more,
+        )
+
+    def _machine(self, loop: Loop, tick: Tick) -> dict[str, Any]:
+        guard, tuning, wiring, snapshot = loop.guard, loop.tuning, loop.parts.wiring, tick.snapshot
+        devices = (*wiring.sensors, *wiring.actuators)
+        off = np.flatnonzero(~np.concatenate([tuning.sensors_on, tuning.actuators_on]))
+        stamps_s = snapshot.stamps_s[wiring.sensor_rows][guard.sensors.good]
+        values = _listed(snapshot.values[wiring.permit_rows.start : wiring.hold_rows.stop])
+        conditions = zip(
+            guard.conditions.conditions, values, guard.conditions.failures, strict=True
+        )
+        predicted = self._proposal.predicted
+        return {
+            "verdict": tick.verdict,
+            "wall_s": snapshot.wall_s,
+            "stamp_s": float(stamps_s.max()) if stamps_s.size else None,
+            "timings_s": tick.timings_s,
+            "conditions": [
+                ConditionStatus(
+                    kind="permit" if i < len(wiring.permits) else "hold",
+                    pv=c.pv,
+                    rule=c.rule,
+                    value=value,
+                    ok=not failed,
+                )
+                for i, (c, value, failed) in enumerate(conditions)
+            ],
+            "masked": {
+                **self._proposal.rejected,
+                **tick.masked,
+                **{devices[i].name: "masked" for i in off},
+            },
+            "rms_m": rms_by_plane(guard, guard.sensors.values, frozenset(self._proposal.rejected)),
+            "sensors": _listed(guard.sensors.values),
+            "target": tuning.target.tolist(),
+            "predicted": [] if predicted is None else _listed(predicted),
+            "setpoints": _listed(snapshot.values[wiring.setpoint_rows]),
+            "low": guard.limits.low.tolist(),
+            "high": guard.limits.high.tolist(),
+        }
+
+    def _estimate_status(self) -> EstimateStatus | None:
+        """A loop that has stopped estimating keeps its last estimate, marked stale."""
+        estimate = self._proposal.estimate
+        if estimate and not (self._estimate and self._estimate[0] is estimate):
+            self._estimate = estimate, _describe(estimate)
+        if self._estimate is None:
+            return None
+        return (
+            self._estimate[1] if estimate else self._estimate[1].model_copy(update={"stale": True})
+        )
+
+
+def _describe(estimate: Estimate) -> EstimateStatus:
+    def plain(value: float | Floats | None) -> Any:
+        return None if value is None else np.asarray(value).tolist()
+
+    quantities = {
+        key: QuantityStatus.model_construct(
+            value=plain(q.value), low=plain(q.low), high=plain(q.high), label=q.label
+        )
+        for key, q in estimate.quantities.items()
+    }
+    return EstimateStatus.model_construct(
+        quantities=quantities,
+        stamp_s=float(estimate.stamp_s),
+        stale=bool(estimate.stale),
+        alarm=estimate.alarm,
+    )
+
+
+def _listed(values: Floats) -> list[float | None]:
+    listed: list[float | None] = values.tolist()
+    for i in np.flatnonzero(~np.isfinite(values)):
+        listed[i] = None
+    return listed

@@ -1,0 +1,176 @@
+"""Starts a worker for each loop, relays commands to it, and shows when it has died."""
+
+import asyncio
+import itertools
+import multiprocessing
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from beamhelm.core.commands import Command, Reply, Reset, stops
+from beamhelm.core.config.file import Config
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.status import Event, Layout, LoopStatus
+from beamhelm.daemon import logs
+from beamhelm.daemon.link import Answer, Message, Request
+from beamhelm.daemon.spawn import enter
+
+EXPIRY_S, ANSWER_S = 10.0, 100.0
+"""A command must be taken up within the first of these; loading a model may use the second."""
+MOST_WAITING = 32
+SILENT_S = 3.0
+EXIT_S = 6.0
+
+
+class _Post:
+    """One worker process, as the supervisor knows it."""
+
+    def __init__(self, name: str, config: Config) -> None:
+        loop = config.loops[name]
+        self.status = LoopStatus(name=name, kind=loop.kind, period_s=loop.period_s)
+        self._events = asyncio.get_running_loop()
+        self.layout: asyncio.Future[Layout] = self._events.create_future()
+        self.ended = asyncio.Event()
+        self.leaving = False
+        self._patience_s = SILENT_S + loop.read_timeout_s
+        self._silence: asyncio.TimerHandle | None = None
+        self._numbers = itertools.count()
+        self._waiting: dict[int, asyncio.Future[Reply]] = {}
+        # After a fork, Channel Access says it is connected and never updates.
+        context = multiprocessing.get_context("spawn")
+        self._pipe: Connection[Request, Message]
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(
+            target=enter, args=(theirs, name, loop, config.service), name=name
+        )
+        self.process.start()
+        theirs.close()
+        self._sending = asyncio.Lock()
+        # A thread, because a worker that freezes in mid-message must not freeze the others' HTTP.
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._events.call_soon_threadsafe(self._receive, self._pipe.recv())
+        self.process.join()
+        self._events.call_soon_threadsafe(self._mourn)
+
+    def _receive(self, message: Message) -> None:
+        if isinstance(message, LoopStatus):
+            self.status = message
+            if self._silence:
+                self._silence.cancel()
+            self._silence = self._events.call_later(self._patience_s, self._show_silence)
+        elif isinstance(message, Answer):
+            if not (answer := self._waiting.pop(message.number)).done():
+                answer.set_result(message.reply)
+        elif isinstance(message, Layout):
+            self.layout.set_result(message)
+        else:
+            self.layout.set_exception(message)
+
+    def _show_silence(self) -> None:
+        if not self.ended.is_set():
+            self.status = self.status.model_copy(
+                update={"alive": False, "reason": "the worker has stopped reporting"}
+            )
+
+    def _mourn(self) -> None:
+        self.ended.set()
+        status = self.status
+        reason = f"the worker died (exit code {self.process.exitcode}); reset starts a new one"
+        if not self.layout.done():
+            self.layout.set_exception(
+                BeamhelmError(f"loop {status.name}: the worker died while starting")
+            )
+        elif not self.leaving and not self.layout.exception():
+            logs.configure().error(reason, loop=status.name)
+        trip = Event(wall_s=time.time(), level="error", message=f"tripped: {reason}")
+        self.status = status.model_copy(
+            update={
+                "mode": "tripped",
+                "reason": reason,
+                "alive": False,
+                "procedure": "",
+                "progress": None,
+            }
+            | {"trips": status.trips + 1, "last_trip": trip, "events": [*status.events, trip]}
+        )
+        for answer in self._waiting.values():
+            if not answer.done():
+                answer.set_result(Reply(ok=False, message=reason))
+
+    async def ask(self, command: Command, origin: str) -> Reply:
+        if self.ended.is_set():
+            return Reply(ok=False, message=self.status.reason)
+        if len(self._waiting) >= MOST_WAITING and not stops(command):
+            return Reply(
+                ok=False, message=f"{MOST_WAITING} commands are already waiting for this loop"
+            )
+        request = Request(next(self._numbers), command, origin, time.monotonic() + EXPIRY_S)
+        answer = self._waiting[request.number] = self._events.create_future()
+        try:
+            async with asyncio.timeout(ANSWER_S if self.status.alive else EXPIRY_S):
+                async with self._sending:
+                    await asyncio.to_thread(self._pipe.send, request)
+                return await answer
+        except (TimeoutError, OSError):
+            return Reply(ok=False, message="the worker does not answer")
+
+    async def stop(self) -> None:
+        self.leaving = True
+        self.process.terminate()
+        try:
+            await asyncio.wait_for(self.ended.wait(), EXIT_S)
+        except TimeoutError:
+            self.process.kill()
+            await self.ended.wait()
+        self._pipe.close()
+
+
+class Supervisor:
+    """The `Console` of a running service. Make it inside the event loop."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._posts = {name: _Post(name, config) for name in config.loops}
+        self.layouts: dict[str, Layout] = {}
+
+    async def started(self) -> None:
+        """Raises the first loop's error, if any could not be assembled."""
+        results = await asyncio.gather(
+            *(p.layout for p in self._posts.values()), return_exceptions=True
+        )
+        for name, result in zip(self._posts, results, strict=True):
+            if isinstance(result, BaseException):
+                raise result
+            self.layouts[name] = result
+
+    @property
+    def statuses(self) -> Mapping[str, LoopStatus]:
+        return {name: post.status for name, post in self._posts.items()}
+
+    async def submit(self, loop: str, command: Command, origin: str) -> Reply:
+        if isinstance(command, Reset) and self._posts[loop].ended.is_set():
+            return await self._replace(loop, command, origin)
+        return await self._posts[loop].ask(command, origin)
+
+    async def _replace(self, loop: str, command: Reset, origin: str) -> Reply:
+        post = self._posts[loop] = _Post(loop, self._config)
+        try:
+            layout = await asyncio.shield(post.layout)
+        except BeamhelmError as error:
+            return Reply(ok=False, message=str(error))
+        if layout != self.layouts[loop]:
+            await post.stop()
+            return Reply(
+                ok=False, message="the loop's devices have changed on disk; restart the service"
+            )
+        await post.ask(command, origin)
+        return Reply(message="a new worker is running, in shadow")
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(post.stop() for post in self._posts.values()))

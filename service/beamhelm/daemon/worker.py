@@ -1,0 +1,141 @@
+"""A loop's process: ticks on its deadlines, and takes commands in between."""
+
+import gc
+import math
+import signal
+import time
+from multiprocessing.connection import Connection
+
+from beamhelm.core import commands
+from beamhelm.core.commands import Reply, arms, stops
+from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.errors import BeamhelmError, user_errors
+from beamhelm.daemon.link import Answer, Link, Message, Request
+from beamhelm.daemon.report import layout_of
+from beamhelm.daemon.station import Station
+
+STATUS_S = 0.09
+PATIENCE_S = 4.0
+"""How long arming may wait for PVs to connect and for other clients to fall quiet."""
+STALLED_S = 5.0
+PARTING_S = 3.0
+"""How long a shutdown waits for a dither or a measurement's kick to be taken out."""
+
+
+def work(
+    pipe: "Connection[Message, Request]", name: str, config: AnyLoop, service: ServiceConfig
+) -> None:
+    link = Link(pipe)
+    try:
+        with user_errors():
+            station = Station(name, config, service)
+    except BeamhelmError as error:
+        link.send(error)
+        link.drain()
+        return
+    try:
+        link.send(layout_of(station.loop.parts))
+        # Without this, a full collection walks every module's objects in the middle of a tick.
+        gc.freeze()
+        _Worker(station, link, config.period_s).run()
+    except (EOFError, ConnectionError):
+        pass  # The supervisor is gone, so no one could stop us: write no more.
+    finally:
+        station.close()
+
+
+class _Worker:
+    def __init__(self, station: Station, link: Link, period_s: float) -> None:
+        self._station, self._link, self._period_s = station, link, period_s
+        self._deadline_s = time.monotonic()
+        self._reported_s = self._ticked_s = -math.inf
+        self._arming: tuple[Request, float] | None = None
+        self._leave_s = math.inf
+        self._told_to_stop = False
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_told_to_stop", True))
+
+    def run(self) -> None:
+        while not self._finished():
+            # Arming is judged on a read made after the request, even between slow ticks.
+            due_s = (
+                min(self._deadline_s, self._ticked_s + 0.2) if self._arming else self._deadline_s
+            )
+            wait_s = due_s - time.monotonic()
+            # poll() rounds up to a millisecond, so the last one is slept.
+            if self._link.pipe.poll(min(max(wait_s - 0.001, 0), 0.25)):
+                self._take(self._link.pipe.recv())
+            elif wait_s < 0.25:
+                time.sleep(max(due_s - time.monotonic(), 0))
+            if time.monotonic() >= due_s and not self._urgent():
+                self._tick()
+            elif time.monotonic() > self._reported_s + 1:
+                self._report()
+
+    def _urgent(self) -> bool:
+        """A waiting command goes before the next write, but a stream of them cannot end ticking."""
+        return self._link.pipe.poll() and time.monotonic() < self._deadline_s + self._period_s
+
+    def _finished(self) -> bool:
+        if self._told_to_stop and math.isinf(self._leave_s):
+            self._leave_s = time.monotonic() + PARTING_S
+            procedure = self._station.loop.procedure
+            if self._station.loop.task.writes and not (procedure and procedure.name == "return"):
+                self._station.command(commands.SetMode(mode="off"), "the service's shutdown")
+        return (
+            self._told_to_stop
+            and not math.isinf(self._leave_s)
+            and (not self._station.loop.procedure or time.monotonic() > self._leave_s)
+        )
+
+    def _tick(self) -> None:
+        station = self._station
+        if station.loop.task.writes and self._link.stalled_s > STALLED_S:
+            station.trip("the supervisor has stopped listening, so no one could stop this loop")
+        before = station.loop.mode, station.loop.procedure
+        station.tick()
+        now_s = self._ticked_s = time.monotonic()
+        if now_s >= self._deadline_s:
+            missed = int((now_s - self._deadline_s) / self._period_s)
+            station.report.missed_deadlines += missed
+            self._deadline_s += (missed + 1) * self._period_s
+        if self._arming:
+            request, until_s = self._arming
+            self._arming = None
+            if not self._carry_out(request, patient=now_s < until_s):
+                self._arming = request, until_s
+        if now_s >= self._reported_s + STATUS_S or before != (
+            station.loop.mode,
+            station.loop.procedure,
+        ):
+            self._report()
+
+    def _take(self, request: Request) -> None:
+        if self._arming and (arms(request.command) or stops(request.command)):
+            self._answer(self._arming[0], Reply(ok=False, message="a later command came first"))
+            self._arming = None
+        if arms(request.command) and not self._station.loop.task.writes:
+            self._arming = request, time.monotonic() + PATIENCE_S
+        else:
+            self._carry_out(request)
+
+    def _carry_out(self, request: Request, patient: bool = False) -> bool:
+        late = self._told_to_stop or time.monotonic() > request.expires_s
+        if late and not stops(request.command):
+            self._answer(
+                request, Reply(ok=False, message="the command came too late, and was dropped")
+            )
+        elif reply := self._station.command(request.command, request.origin, patient):
+            if not isinstance(request.command, commands.ShowPictures):
+                self._report()
+            self._answer(request, reply)
+        else:
+            return False
+        return True
+
+    def _answer(self, request: Request, reply: Reply) -> None:
+        self._link.send(Answer(request.number, reply))
+
+    def _report(self) -> None:
+        self._reported_s = time.monotonic()
+        self._link.send(self._station.status())

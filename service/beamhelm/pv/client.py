@@ -1,0 +1,70 @@
+"""What the machine asks of a protocol's client."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.snapshot import ChannelInfo, Waveform
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Names without a protocol prefix."""
+
+    scalars: tuple[str, ...]
+    arrays: tuple[str, ...]
+    written: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Answers:
+    """One read, in the PVs' own units. Scalars keep the order of `Channels.scalars`."""
+
+    values: Floats
+    severities: NDArray[np.int8]
+    stamps_s: Floats
+    arrays: dict[str, Waveform | int]
+    """The array, or NO_ANSWER or DISCONNECTED."""
+
+
+class Client(Protocol):
+    """No call waits for a channel to connect, or for a put to complete."""
+
+    def request(self) -> None:
+        """Send a get for every channel that can be expected to answer."""
+
+    def collect(self, deadline_s: float) -> Answers:
+        """Wait for the answers until the monotonic clock reaches the deadline."""
+
+    def put(self, values: Mapping[str, float | Floats]) -> None: ...
+
+    @property
+    def puts(self) -> "Puts": ...
+
+    def describe(self) -> Mapping[str, ChannelInfo]:
+        """The same object until something in it changes."""
+
+    def close(self) -> None: ...
+
+
+class Puts:
+    """Puts in flight. A client's threads finish them; each operation here is atomic."""
+
+    def __init__(self) -> None:
+        self.pending: set[str] = set()
+        self._failed: list[tuple[str, str]] = []
+
+    def finish(self, name: str, failure: str = "") -> None:
+        if failure:
+            self._failed.append((name, failure))
+        self.pending.discard(name)
+
+    def take(self) -> tuple[list[str], list[tuple[str, str]]]:
+        """What is pending, and what has failed since the last call. In this order, a put that
+        fails meanwhile is in at least one of the two."""
+        pending = list(self.pending.copy())
+        return pending, [self._failed.pop(0) for _ in range(len(self._failed))]
