@@ -12,6 +12,8 @@ from beamhelm.core.status import Layout, LoopStatus, Mode, QuantityLayout, Verdi
 
 HEARTBEAT = "Heartbeat"
 REPLY = "Reply-Sts"
+SI_DECIMALS = {"m": 9, "m rad": 9, "C": 14, "eV": 0, "A": 0}
+"""Enough to show a bunch's quantities in each unit."""
 
 Value = float | str | list[float]
 
@@ -45,6 +47,8 @@ class Pv:
     """What a put of one of `states` asks of the loop."""
     live: bool = True
     """INVALID while the loop is not ticking."""
+    quantity: str = ""
+    """The key of the estimate's quantity that it shows a part of."""
 
 
 def _alarm(raised: object, severity: Severity = Severity.MINOR) -> Severity:
@@ -151,16 +155,25 @@ _ESTIMATE = (
 # fmt: on
 
 
-def _quantity_pvs(key: str, quantity: QuantityLayout) -> Iterator[Pv]:
-    def number(suffix: str, field: str, description: str) -> Pv:
+def _quantity_pvs(key: str, layout: QuantityLayout) -> Iterator[Pv]:
+    for ending, field, description in (
+        ("", "value", layout.description),
+        (":Low", "low", "The lower end of its 90% interval. INVALID if it has none."),
+        (":High", "high", "The upper end."),
+    ):
         read = partial(_quantity, key, field)
-        return Pv(suffix, "double", description, read, quantity.unit, 9, quantity.length)
-
-    yield number(key, "value", quantity.description)
-    yield number(f"{key}:Low", "low", "The lower end of its 90% interval, where it has one.")
-    yield number(f"{key}:High", "high", "The upper end.")
-    read_label = partial(_quantity, key, "label")
-    yield Pv(f"{key}:Label", "enum", "How it is known.", read_label, states=get_args(Label))
+        yield Pv(
+            key + ending,
+            "double",
+            description,
+            read,
+            layout.unit,
+            SI_DECIMALS.get(layout.unit, 4),
+            layout.length,
+            quantity=key,
+        )
+    read = partial(_quantity, key, "label")
+    yield Pv(f"{key}:Label", "enum", "How it is known.", read, states=get_args(Label), quantity=key)
 
 
 def loop_pvs(kind: str, layout: Layout) -> list[Pv]:

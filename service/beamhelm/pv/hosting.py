@@ -57,7 +57,7 @@ class Host(server.Context):  # type: ignore[misc]
             super().__init__(dict(channels))
             wanted = int(_setting("EPICS_CAS_SERVER_PORT", "EPICS_CA_SERVER_PORT") or 5064)
             _aim_beacons(self.interfaces)
-            self.ca_server_port, self._searches = _claim_searches(self.interfaces, wanted)
+            self.ca_server_port, self._searches = self.claim_searches(wanted)
         except (CaprotoError, OSError, OverflowError, ValueError) as error:
             raise BeamhelmError(f"cannot serve PVs with these EPICS_* settings: {error}") from error
         if self.ca_server_port != wanted:
@@ -67,6 +67,27 @@ class Host(server.Context):  # type: ignore[misc]
                 taken=wanted,
                 port=self.ca_server_port,
             )
+
+    def claim_searches(self, wanted: int) -> tuple[int, dict[str, socket.socket]]:
+        """The port that was taken, and its bound UDP socket on each interface."""
+        for port in (wanted, *(wanted + offset for offset in SPARE_PORTS)):
+            with ExitStack() as opened:
+                sockets = {
+                    interface: opened.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                    for interface in self.interfaces
+                }
+                try:
+                    for interface, udp in sockets.items():
+                        udp.bind((interface, port))
+                        # Only now: before the bind, this would have let us in beside an IOC.
+                        udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                except OSError as error:
+                    if error.errno != errno.EADDRINUSE:
+                        raise
+                else:
+                    opened.pop_all()
+                    return port, sockets
+        raise OSError(f"UDP port {wanted} and those above it are all taken")
 
     async def _create_broadcaster_transport(self, interface: str) -> None:
         if interface in self.udp_socks:
@@ -104,24 +125,3 @@ def _aim_beacons(interfaces: list[str]) -> None:
         EPICS_CAS_BEACON_ADDR_LIST=_setting("EPICS_CAS_BEACON_ADDR_LIST") or "127.0.0.1",
         EPICS_CAS_BEACON_PORT=_setting("EPICS_CAS_BEACON_PORT", "EPICS_CA_REPEATER_PORT") or "5065",
     )
-
-
-def _claim_searches(interfaces: list[str], wanted: int) -> tuple[int, dict[str, socket.socket]]:
-    for port in (wanted, *(wanted + offset for offset in SPARE_PORTS)):
-        with ExitStack() as opened:
-            sockets = {
-                interface: opened.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-                for interface in interfaces
-            }
-            try:
-                for interface, udp in sockets.items():
-                    udp.bind((interface, port))
-                    # Only now: before the bind, this would have let us in beside an IOC.
-                    udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-            else:
-                opened.pop_all()
-                return port, sockets
-    raise OSError(f"UDP port {wanted} and those above it are all taken")

@@ -7,7 +7,7 @@ from typing import Any
 import caproto
 from caproto import AccessRights, AlarmStatus, CAStatus, ChannelType
 
-from beamhelm.core.commands import Command, Console, Reply, SetMode
+from beamhelm.core.commands import Command, Console, Reply, stops
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.liveness import is_ticking
 from beamhelm.core.status import LoopStatus
@@ -136,8 +136,7 @@ class _LoopChannels:
         return reply.ok
 
     async def _submit(self, command: Command, origin: str) -> Reply:
-        stops = isinstance(command, SetMode) and command.mode != "closed"
-        if not (stops or self._may_arm):
+        if not (stops(command) or self._may_arm):
             return Reply(ok=False, message="a PV may only stop a loop; see `service.arm_from_pvs`")
         return await self._console.submit(self._name, command, origin)
 

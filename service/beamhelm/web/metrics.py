@@ -76,6 +76,8 @@ METRICS = (
                is_ticking),
     LoopMetric("mode", "gauge", "1 for the mode that the loop is in, 0 for the others.",
                lambda s: {mode: mode == s.mode for mode in get_args(Mode)}, "mode"),
+    LoopMetric("paused", "gauge", "1 while a closed loop is held, or its steps are refused.",
+               lambda s: s.mode == "closed" and s.verdict in ("held", "refused"), live=True),
     LoopMetric("warnings", "gauge", "Standing warnings, such as travel near its bound.",
                lambda s: len(s.warnings), live=True),
     LoopMetric("failing_conditions", "gauge", "Permits that fail, and holds that are active.",
