@@ -2,13 +2,13 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 import numpy as np
 
 from beamhelm.control.orbit.inverse import Inverse, rf_mask
-from beamhelm.control.orbit.learning import LearntMatrix
+from beamhelm.control.orbit.learning import Disturbances, LearntMatrix
 from beamhelm.control.orbit.outliers import Outliers
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.config.orbit import SolverConfig
@@ -18,6 +18,7 @@ from beamhelm.core.wiring import Wiring
 
 MAX_REJECTED = 0.2
 """Of a plane's BPMs. Beyond it, something else is wrong."""
+WATCHING = "leaving out a step, to tell a change of optics from a disturbance"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,17 +66,19 @@ class Observer:
             self._screen_bpms(readings, surprise, effect, usable, compared)
             weights = np.where(self._outliers.offsets == 0, weights, 0.0)
         out = self._outliers.offsets != 0
-        learnt = (
-            self._solver.learn_matrix
-            and not readings.resumed
-            and self._learnt.see(step, effect, surprise, compared & ~out & ~were_out)
+        matrix = self.matrix
+        # Across a gap the orbit's change counts as a disturbance, never as an answer.
+        asked = np.zeros_like(effect) if readings.resumed else effect
+        watch = self._solver.learn_matrix and self._learnt.see(
+            step, asked, surprise, compared & ~out & ~were_out
         )
         if readings.resumed or step.any() or (out != were_out).any():
             self._orbits.clear()
         self._orbits = [*self._orbits, orbit][-self._solver.average :]
         self._setpoints = readings.setpoints.copy()
         error = np.where(weights > 0, self._mean_orbit() - readings.target, 0.0)
-        return Observation(error, weights, self._reasons(out), self._wait(out), learnt)
+        wait = WATCHING if watch else self._wait(out)
+        return Observation(error, weights, self._reasons(out), wait, self.matrix is not matrix)
 
     def _screen_bpms(
         self, readings: Readings, surprise: Floats, effect: Floats, usable: Mask, compared: Mask
@@ -119,8 +122,7 @@ class Observer:
         learnt = self._learnt
         return {
             "matrix": None if learnt.matrix is learnt.configured else _encode(learnt.matrix),
-            "surprises_m": [list(plane) for plane in learnt.surprises_m],
-            "alarms_m": list(learnt.alarms_m),
+            "disturbances": [asdict(plane) for plane in learnt.disturbances],
             "offsets": _encode(self._outliers.offsets),
             "orbits": [_encode(orbit) for orbit in self._orbits],
             "setpoints": _encode(self._setpoints),
@@ -131,8 +133,7 @@ class Observer:
         learnt.matrix = learnt.configured
         if state["matrix"]:
             learnt.matrix = _decode(state["matrix"]).reshape(learnt.configured.shape)
-        learnt.surprises_m = [list(plane) for plane in state["surprises_m"]]
-        learnt.alarms_m = list(state["alarms_m"])
+        learnt.disturbances = [Disturbances(**plane) for plane in state["disturbances"]]
         self._outliers.offsets = _decode(state["offsets"])
         self._orbits = [_decode(orbit) for orbit in state["orbits"]]
         self._setpoints = _decode(state["setpoints"])

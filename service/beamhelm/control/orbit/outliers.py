@@ -19,6 +19,10 @@ MAX_LEVERAGE = 0.7
 """Beyond this the correctors can nearly reproduce one BPM's error, so a fit cannot expose it."""
 MATRIX_ERROR = 0.5
 """The share of our own step's effect that may come out otherwise than the matrix says."""
+CUSP = 0.6
+"""A real kick between two correctors can pass for an error of up to this share of its orbit."""
+ALIKE = 0.95
+"""Two BPMs whose errors leave residuals this well correlated cannot be told apart."""
 RETURNED = 0.25
 """A BPM is taken back when less than this share of its error is left."""
 
@@ -44,7 +48,7 @@ class Outliers:
             blur = MATRIX_ERROR * np.abs(effect[rows]).max(initial=0.0)
             if not jumps and blur > SMALLEST_JUMP_M / ALONE:
                 jumps = _beyond_the_fit(change, basis()[rows])
-                others = np.abs(np.delete(change, list(jumps))).max(initial=0.0)
+                others = _largest_other(change, jumps)
                 jumps = {
                     at: size for at, size in jumps.items() if abs(size) > ALONE * (others - blur)
                 }
@@ -56,8 +60,10 @@ class Outliers:
         """BPMs with no earlier reading are judged on the orbit itself."""
         for plane in self._planes:
             rows = plane[usable[plane] & (self.offsets[plane] == 0)]
-            for at, size in _beyond_the_fit(error[rows], basis[rows]).items():
-                if new[rows[at]]:
+            jumps = _beyond_the_fit(error[rows], basis[rows])
+            cusp = CUSP * _largest_other(error[rows], jumps)
+            for at, size in jumps.items():
+                if new[rows[at]] and abs(size) > cusp:
                     self.offsets[rows[at]] = size
 
     def take_back(self, error: Floats, usable: Mask) -> None:
@@ -68,6 +74,10 @@ class Outliers:
             peers = np.abs(error[rows[self.offsets[rows] == 0]]).max(initial=0.0)
             near = np.maximum(np.abs(error[out]), peers) < RETURNED * np.abs(self.offsets[out])
             self.offsets[out[near]] = 0.0
+
+
+def _largest_other(orbit: Floats, jumps: Jumps) -> float:
+    return float(np.abs(np.delete(orbit, list(jumps))).max(initial=0.0))
 
 
 def _standing_alone(change: Floats) -> Jumps:
@@ -83,15 +93,17 @@ def _beyond_the_fit(orbit: Floats, basis: Floats) -> Jumps:
     """The few readings that stand alone once the correctors' best fit to the rest is taken off."""
     leverage = np.einsum("ij,ij->i", basis, basis)
     spare = int(len(orbit) - leverage.sum())
-    testable = leverage < MAX_LEVERAGE
     residual = orbit - basis @ (orbit @ basis)
     left = residual
     suspects: list[int] = []
     found: Jumps = {}
-    for _ in range(min(MAX_AT_ONCE, spare // PEERS_PER_SUSPECT, int(testable.sum()))):
-        standing = np.where(testable, left**2 / np.maximum(1 - leverage, 1 - MAX_LEVERAGE), -1.0)
-        standing[suspects] = -1.0
-        suspects.append(int(standing.argmax()))
+    for _ in range(min(MAX_AT_ONCE, spare // PEERS_PER_SUSPECT)):
+        explained = left**2 / np.maximum(1 - leverage, 1e-6)
+        explained[suspects] = 0.0
+        second, first = np.argsort(explained)[-2:].tolist()
+        if leverage[first] > MAX_LEVERAGE or _are_twins(basis, leverage, first, second):
+            break
+        suspects.append(first)
         # What a unit error of each suspect leaves in the residual.
         marks = -basis @ basis[suspects].T
         marks[suspects, range(len(suspects))] += 1
@@ -100,3 +112,8 @@ def _beyond_the_fit(orbit: Floats, basis: Floats) -> Jumps:
         if np.abs(sizes).min() > max(ALONE * np.abs(left).max(), SMALLEST_JUMP_M):
             found = dict(zip(suspects, sizes.tolist(), strict=True))
     return found
+
+
+def _are_twins(basis: Floats, leverage: Floats, one: int, other: int) -> bool:
+    overlap = basis[one] @ basis[other]
+    return bool(overlap**2 > ALIKE**2 * (1 - leverage[one]) * (1 - leverage[other]))
