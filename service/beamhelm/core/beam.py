@@ -175,7 +175,8 @@ def momentum_ev(energy_ev: float) -> float:
 def window_edges(centroid: Floats | float, size: Floats | float, pixels: int) -> Floats:
     """The pixel edges of standard windows, along a new last axis."""
     steps = np.linspace(-WINDOW_SIGMAS, WINDOW_SIGMAS, pixels + 1)
-    return np.asarray(centroid)[..., None] + np.asarray(size)[..., None] * steps
+    edges: Floats = np.asarray(centroid)[..., None] + np.asarray(size)[..., None] * steps
+    return edges
 
 
 def overlap(source_edges: Floats, target_edges: Floats) -> Shapes:

@@ -84,7 +84,7 @@ class Screen:
         x_px, y_px = np.maximum(np.divide(calibration.blur_px, calibration.binning), 1e-3)
         light = cv2.GaussianBlur(light, (0, 0), sigmaX=x_px, sigmaY=y_px)
         if brightest := float(light.max()):
-            light *= self.peak / brightest
+            light = light * (self.peak / brightest)
         return self._read_out(light, rng)
 
     def _read_out(self, light: NDArray[Any], rng: np.random.Generator) -> Counts:

@@ -22,10 +22,10 @@ def read_particles(path: Path) -> Cloud:
         raise BeamhelmError(f"{path}: no such file") from error
     except (OSError, LookupError, AttributeError, TypeError, ValueError) as error:
         raise BeamhelmError(f"{path} is not an openPMD particle file: {error}") from error
-    if group.species not in ("electron", "positron"):
-        raise BeamhelmError(f"{path} holds {group.species!r}, not electrons or positrons")
     if len(group) < MIN_PARTICLES:
         raise BeamhelmError(f"{path} has only {len(group)} living particles with any charge")
+    if group.species not in ("electron", "positron"):
+        raise BeamhelmError(f"{path} holds {group.species!r}, not electrons or positrons")
     numbers = [group[key] for key in ("x", "px", "y", "py", "z", "pz", "t", "weight")]
     if not all(np.isfinite(column).all() for column in numbers) or (group.pz <= 0).any():
         raise BeamhelmError(f"{path}: a living particle is not finite, or does not move forwards")

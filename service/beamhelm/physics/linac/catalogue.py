@@ -5,11 +5,11 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beamline, Input, Name, Place
-from beamhelm.core.config.model import Strict, _beside_the_file
+from beamhelm.core.config.model import ConfigPath, Strict
 from beamhelm.core.config.toml_file import read_toml
 from beamhelm.core.errors import BeamhelmError
 
@@ -87,7 +87,7 @@ class ElementEntry(Strict):
 
 class Linac(Strict):
     name: str
-    lattice: Annotated[Path, AfterValidator(_beside_the_file)] | None = None
+    lattice: ConfigPath | None = None
     """A file written by Cheetah's `Segment.to_lattice_json`."""
     elements: Annotated[tuple[ElementEntry, ...], Field(max_length=10_000)] = ()
     beam: Source

@@ -29,7 +29,8 @@ class LineKick(ThinElement):
             return
         bins = np.clip((tau - tau.mean()) / bin_m + BINS / 2, 0, BINS - 1).astype(np.int32)
         charges = (beam.particle_charges.abs() * beam.survival_probabilities).numpy()
-        loss = self.loss_ev(np.bincount(bins, charges, BINS), bin_m) / float(beam.p0c)
+        line = np.asarray(np.bincount(bins, charges, BINS), np.float64)
+        loss = self.loss_ev(line, bin_m) / float(beam.p0c)
         particles[5] -= torch.from_numpy(loss.astype(tau.dtype).take(bins))
 
 
@@ -84,4 +85,4 @@ class Csr(LineKick):
 
 def _bin_edges(bin_m: float) -> Floats:
     """Distances from a bin's centre to the edges of those on one side: it feels half of itself."""
-    return np.maximum(np.arange(BINS + 1) - 0.5, 0) * bin_m
+    return np.asarray(np.maximum(np.arange(BINS + 1) - 0.5, 0) * bin_m, np.float64)

@@ -1,11 +1,12 @@
 """Builds a linac's Cheetah elements, and makes them ready for tracking many beams."""
 
-from collections import Counter
+import warnings
 from itertools import groupby
 from typing import Any
 
 import cheetah
 import torch
+from cheetah.utils.warnings import DirtyNameWarning, PhysicsWarning
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.linac.catalogue import ElementEntry, Linac
@@ -22,6 +23,7 @@ CHEETAH_REFUSALS = (
     AssertionError,
     AttributeError,
     LookupError,
+    PhysicsWarning,
     RuntimeError,
     TypeError,
     ValueError,
@@ -30,10 +32,14 @@ CHEETAH_REFUSALS = (
 
 def build_lattice(linac: Linac) -> list[cheetah.Element]:
     """The elements up to the last place, set to the middle of each input's range."""
-    elements = _read_lattice(linac)
-    for number, entry in enumerate(linac.elements, 1):
-        position = len(elements) if entry.after is None else _find(elements, entry.after) + 1
-        elements.insert(position, _make(entry, number))
+    with warnings.catch_warnings():
+        # Cheetah only warns of a misspelt tracking method, and then tracks by another.
+        warnings.simplefilter("error", PhysicsWarning)
+        warnings.simplefilter("ignore", DirtyNameWarning)
+        elements = _read_lattice(linac)
+        for number, entry in enumerate(linac.elements, 1):
+            position = len(elements) if entry.after is None else _find(elements, entry.after) + 1
+            elements.insert(position, _make(entry, number))
     places = [_find(elements, place.name) for place in linac.places]
     if places != sorted(places):
         raise BeamhelmError("the places must be listed in the beam's order")
@@ -85,8 +91,8 @@ def _read_lattice(linac: Linac) -> list[cheetah.Element]:
 
 def _find(elements: list[cheetah.Element], name: str) -> int:
     names = [element.name for element in elements]
-    if (count := Counter(names)[name]) != 1:
-        raise BeamhelmError(f"{count or 'no'} elements before the last place are named {name}")
+    if (count := names.count(name)) != 1:
+        raise BeamhelmError(f"{count or 'no'} elements up to the last place are named {name}")
     return names.index(name)
 
 

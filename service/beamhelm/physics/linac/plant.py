@@ -87,7 +87,7 @@ class LinacPlant:
             raise BeamhelmError(f"fewer than {MIN_SURVIVORS} particles of a bunch reach {place}")
         x, px, y, py, tau, delta, _ = particles
         speed, lorentz = float(beam.relativistic_beta), float(beam.relativistic_gamma)
-        # Anything beyond a kilometre or a thousandfold energy has long left the pipe. NaN fails too.
+        # A particle a kilometre away has long left the pipe. NaN fails this too.
         if not (np.abs(particles).max() < 1e3 and lorentz * (1 + speed * delta.min()) > 1):
             raise BeamhelmError(f"the beam is lost before {place}")
         # The longitudinal momentum over the reference's, in the paraxial limit.

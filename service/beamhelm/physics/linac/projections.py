@@ -65,7 +65,7 @@ def _bin(values: NDArray[Any], half_width: float, pixels: int) -> NDArray[np.int
     """Bins 1 to `pixels` cover the window; 0 and `pixels + 1` take what falls outside."""
     scaled = values * (pixels / (2 * half_width))
     scaled += pixels / 2 + 1
-    return np.clip(scaled, 0, pixels + 1, out=scaled).astype(np.int32)
+    return np.asarray(np.clip(scaled, 0, pixels + 1, out=scaled), np.int32)
 
 
 def _project(
