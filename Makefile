@@ -26,3 +26,7 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
 	touch $@ $(VENV)/.demo
+
+.PHONY: docs
+docs: $(VENV)/.dev
+	$(BIN)/python docs/reference/generate.py
