@@ -1,0 +1,120 @@
+"""The trained decoder: from a latent vector to the beam at every place."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from beamhelm.control.latent.columns import Columns
+from beamhelm.control.latent.shapes import ShapeHead
+from beamhelm.control.latent.tower import Tower
+from beamhelm.core.arrays import Arrays, Floats, Ints
+from beamhelm.core.beam import PAIRS, ZE, Beamline, Shapes
+
+
+class Readout:
+    """Some of the decoder's numbers, at the cost of only those."""
+
+    def __init__(self, parts: list[tuple[Tower, Ints]]) -> None:
+        """Each part is a tower, and where its outputs go."""
+        self._towers = [tower for tower, _ in parts]
+        self._order = np.argsort(np.concatenate([slots for _, slots in parts]))
+
+    def __call__(self, latent: Floats) -> Floats:
+        return self._gather(lambda tower: tower(latent))
+
+    def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
+        """The numbers, and their Jacobian [number, latent]."""
+        both = self._gather(lambda tower: tower.linearise(latent))
+        return both[0], both[1:].T
+
+    def _gather(self, run: Callable[[Tower], Floats]) -> Floats:
+        return np.concatenate([run(tower) for tower in self._towers], axis=-1)[..., self._order]
+
+
+class Decoder:
+    """The latent has zero mean and unit covariance over the training beams: that is its prior.
+
+    Its axes are ordered by how much they change what the TCAVs see.
+    """
+
+    def __init__(self, beamline: Beamline, pixels: int, network: Arrays, shapes: Arrays) -> None:
+        self.beamline, self.pixels, self.columns = beamline, pixels, Columns(beamline)
+        self._network, self._shapes = network, shapes
+        self.examples: Floats = network["examples"].astype(np.float64)
+        """The latents of a few thousand training beams."""
+        self.size = self.examples.shape[1]
+
+        def tower(name: str) -> Tower:
+            return Tower.from_arrays(network, name).fed_by(network["axes"], network["centre"])
+
+        transverse = np.tile(self.columns.transverse, self.columns.places)
+        self._towers = [
+            (tower(name).scaled(network["scale"][mine], network["offset"][mine]), mine)
+            for name, mine in (("longitudinal", ~transverse), ("transverse", transverse))
+        ]
+        self.hidden = tower("shape").hidden
+        """From a latent to what the heads take."""
+        self._everything = self.readout(np.arange(len(transverse)))
+
+    @property
+    def errors(self) -> Floats:
+        """The covariance of the numbers' errors, on a typical beam that was not trained on."""
+        return self._network["errors"]
+
+    @property
+    def margins(self) -> Floats:
+        """The error that each number stays within on nine such beams in ten."""
+        return self._network["margins"]
+
+    def readout(self, rows: Ints) -> Readout:
+        """For rows as `Columns.at` gives them."""
+        parts = []
+        for tower, mine in self._towers:
+            slots = np.flatnonzero(mine[rows])
+            if len(slots):
+                parts.append((tower.only(np.cumsum(mine)[rows[slots]] - 1), slots))
+        return Readout(parts)
+
+    def numbers(self, latent: Floats) -> Floats:
+        """[..., place, column]"""
+        return self._everything(latent).reshape(*latent.shape[:-1], self.columns.places, -1)
+
+    def moments(self, latent: Floats) -> tuple[Floats, Floats, Floats]:
+        """Centroids and sizes [..., place, coordinate], and scalars [..., place, scalar]."""
+        return self.columns.decode(self.numbers(latent))
+
+    def shapes(self, latent: Floats) -> Shapes:
+        """Every projection on its standard window, [place, pair, row, column]."""
+        hidden = self.hidden(latent)
+        return np.array([[head.image(hidden) for head in heads] for heads in self.heads])
+
+    @cached_property
+    def heads(self) -> list[list[ShapeHead]]:
+        """By place and pair."""
+        return [
+            [ShapeHead(self._shapes, f"{place}.{pair}", self.pixels) for pair in range(len(PAIRS))]
+            for place in range(self.columns.places)
+        ]
+
+    @cached_property
+    def phase_spaces(self) -> list[ShapeHead]:
+        """The (z,E) head of each place."""
+        return [heads[ZE] for heads in self.heads]
+
+    @cached_property
+    def example_numbers(self) -> Floats:
+        """[example, row]"""
+        return self._everything(self.examples)
+
+    @cached_property
+    def spread(self) -> Floats:
+        """The rms of each number over the training beams, by row."""
+        spread: Floats = self.example_numbers.std(axis=0)
+        return spread
+
+    @cached_property
+    def half_range(self) -> Floats:
+        """How far the training beams reach along each latent axis."""
+        reach: Floats = np.maximum(np.abs(self.examples).max(axis=0), 1.0)
+        return reach

@@ -1,0 +1,69 @@
+"""The `es` tracker: the paper's bounded extremum seeking on the latent vector."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from beamhelm.control.latent.costs import Cost
+from beamhelm.control.latent.decoder import Decoder
+from beamhelm.control.latent.evidence import Evidence
+from beamhelm.control.latent.observations import Observation
+from beamhelm.control.latent.tracker import Belief
+from beamhelm.control.seeking import Seeker
+from beamhelm.core.arrays import Floats
+from beamhelm.core.config.latent import SeekingConfig
+from beamhelm.core.protocols import State
+
+ALARM_OVERLAP = 0.5
+"""A pulse is not explained if the prediction misses more than this share of what is measured."""
+
+
+def first_guess(decoder: Decoder, pulse: Sequence[Observation], config: SeekingConfig) -> Floats:
+    if config.start == "mean":
+        return np.zeros(decoder.size)
+    nearest: Floats = decoder.examples[Evidence(decoder, pulse).nearest(1)[0]]
+    return nearest
+
+
+def seek(
+    cost: Callable[[Floats], float], start: Floats, half_range: Floats, config: SeekingConfig
+) -> Iterator[tuple[float, Floats]]:
+    """Each step's cost and latent, without end. The latent is `start` plus the feedback vector."""
+    seeker = Seeker(len(start), config.gain, config.amplitude, config.dither, config.decay)
+    position = start / half_range
+    while True:
+        latent = position * half_range
+        measured = cost(latent)
+        yield measured, latent
+        position = seeker.step(position, measured)
+
+
+class EsTracker:
+    """Takes a fixed number of steps for each pulse, from the best latent of the one before.
+
+    It needs only the cost. It therefore has no intervals, and wanders where the cost is flat.
+    """
+
+    def __init__(self, decoder: Decoder, config: SeekingConfig) -> None:
+        self._decoder, self._config = decoder, config
+        self._latent: Floats | None = None
+        self.costs: list[float] = []
+        """At each step of the latest pulse."""
+
+    def follow(self, pulse: Sequence[Observation], time_s: float) -> Belief:
+        decoder, config = self._decoder, self._config
+        start = first_guess(decoder, pulse, config) if self._latent is None else self._latent
+        path = seek(Cost(decoder, pulse, config.cost), start, decoder.half_range, config)
+        steps = list(islice(path, config.steps + 1))
+        self.costs = [cost for cost, _ in steps]
+        _, self._latent = min(steps, key=lambda step: step[0])
+        missed = Cost(decoder, pulse, "overlap")(self._latent)
+        alarm = f"the prediction misses {missed:.0%} of the measured beam"
+        return Belief(self._latent, alarm=alarm if missed > ALARM_OVERLAP else "")
+
+    def save(self) -> State:
+        return {"latent": None if self._latent is None else self._latent.tolist()}
+
+    def load(self, state: State) -> None:
+        self._latent = None if state["latent"] is None else np.array(state["latent"])

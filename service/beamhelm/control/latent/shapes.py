@@ -1,0 +1,79 @@
+"""The decoder's image head: each projection is a mean image plus a few learned ones."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.core.arrays import Arrays, Floats
+from beamhelm.core.beam import Shapes, overlap
+
+COARSE = 32
+"""The pixels along each side of the images that are compared on every pulse."""
+
+
+def pooling(pixels: int, fewer: int = COARSE) -> Shapes:
+    """The matrix [fewer, pixels] that rebins one side of a window."""
+    return overlap(np.linspace(0, 1, pixels + 1), np.linspace(0, 1, fewer + 1))
+
+
+class ShapeHead:
+    """One projection at one place, from the last hidden layer of the shape tower.
+
+    Only pixels that ever hold charge are stored. Components are bytes, in units of the square
+    root of the mean, which spreads the rounding as shot noise is spread.
+    """
+
+    def __init__(self, arrays: Arrays, name: str, pixels: int) -> None:
+        self._pixels = pixels
+        self._support = np.unpackbits(arrays[f"{name}.support"], count=pixels**2).astype(bool)
+        self._root = arrays[f"{name}.root"].astype(np.float32)
+        self._bytes = arrays[f"{name}.components"]
+        self._mix = arrays[f"{name}.mix"]
+
+    @cached_property
+    def _basis(self) -> Shapes:
+        basis: Shapes = np.vstack([self._root, self._bytes], dtype=np.float32) * self._root
+        return basis
+
+    @cached_property
+    def _coarse_basis(self) -> Shapes:
+        pool = pooling(self._pixels)
+        return (pool @ self._spread(self._basis) @ pool.T).reshape(-1, COARSE**2)
+
+    @cached_property
+    def _profile_basis(self) -> Shapes:
+        basis: Shapes = self._spread(self._basis).sum(axis=1)
+        return basis
+
+    @property
+    def mean(self) -> Shapes:
+        """Over the training beams."""
+        return _density(self._spread(self._root**2).ravel()).reshape(self._pixels, -1)
+
+    def image(self, hidden: Floats) -> Shapes:
+        flat = self._spread(self._weights(hidden) @ self._basis).ravel()
+        return _density(flat).reshape(self._pixels, -1)
+
+    def coarse(self, hidden: Floats) -> Shapes:
+        return _density(self._weights(hidden) @ self._coarse_basis).reshape(COARSE, COARSE)
+
+    def profile(self, hidden: Floats) -> Shapes:
+        """The distribution of the first coordinate, for one hidden vector or many."""
+        return _density(self._weights(hidden) @ self._profile_basis)
+
+    def _weights(self, hidden: Floats) -> NDArray[np.float32]:
+        weights = np.ones((*hidden.shape[:-1], 1 + len(self._bytes)), np.float32)
+        weights[..., 1:] = hidden.astype(np.float32) @ self._mix[:-1] + self._mix[-1]
+        return weights
+
+    def _spread(self, stored: Shapes) -> Shapes:
+        images = np.zeros((*stored.shape[:-1], self._pixels**2), np.float32)
+        images[..., self._support] = stored
+        return images.reshape(*stored.shape[:-1], self._pixels, self._pixels)
+
+
+def _density(values: Shapes) -> Shapes:
+    values = np.maximum(values, 0)
+    density: Shapes = values / np.maximum(values.sum(axis=-1, keepdims=True), 1e-30)
+    return density

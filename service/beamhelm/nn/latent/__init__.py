@@ -1,0 +1,1 @@
+"""The latent encoder-decoder: its network, its training and its bundle."""

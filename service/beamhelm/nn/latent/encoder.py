@@ -1,0 +1,43 @@
+"""The trained encoder: from the incoming (x,y) image and the machine's settings to a latent."""
+
+import numpy as np
+
+from beamhelm.control.latent.tower import Tower
+from beamhelm.core.arrays import Arrays, Floats
+from beamhelm.core.beam import Beamline, Shapes
+
+
+def input_features(beamline: Beamline, settings: Floats, images: Shapes, modes: Shapes) -> Floats:
+    """The known settings, the images' centroids and sizes, and their weight in each mode."""
+    known = settings[:, [not setting.in_image for setting in beamline.inputs]]
+    centres = np.linspace(-1, 1, images.shape[-1])
+    profiles = np.stack([images.sum(axis=1), images.sum(axis=2)], axis=1)
+    centroid = profiles @ centres
+    size = np.sqrt(np.maximum(profiles @ centres**2 - centroid**2, 0))
+    return np.hstack([known, centroid, size, images.reshape(len(images), -1) @ modes.T])
+
+
+class Encoder:
+    def __init__(self, beamline: Beamline, network: Arrays) -> None:
+        self._beamline = beamline
+        self._modes = network["image_modes"].astype(np.float32)
+        self._typical = network["typical_features"]
+        scale, unrotate = network["feature_scale"], np.linalg.inv(network["axes"])
+        self._offset, self._scale = network["feature_offset"], scale
+        tower = Tower.from_arrays(network, "encoder")
+        self._run = lambda features: (tower(features) - network["centre"]) @ unrotate
+
+    def __call__(self, settings: Floats, images: Shapes) -> Floats:
+        """For many beams. Settings that show only in the image are not looked at."""
+        features = input_features(self._beamline, settings, images, self._modes)
+        latents: Floats = self._run((features - self._offset) / self._scale)
+        return latents
+
+    def from_settings(self, settings: Floats) -> Floats:
+        """With the image that these settings typically give."""
+        line = self._beamline
+        latent: Floats = self._run(
+            (settings - line.nominal) / (line.high - line.low) @ self._typical[:-1]
+            + self._typical[-1]
+        )
+        return latent

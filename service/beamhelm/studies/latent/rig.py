@@ -1,0 +1,188 @@
+"""A model's beamline with simulated diagnostics, watched by the service's own loop."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import process_time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.assembly.latent import assemble_with
+from beamhelm.control.latent.observations import Observation
+from beamhelm.control.latent.policy import LatentPolicy
+from beamhelm.control.latent.tracker import Belief, Tracker
+from beamhelm.control.loop import Loop
+from beamhelm.control.memory import MemoryMachine, Sensed
+from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import Beam, Cloud, E, X, Y, Z
+from beamhelm.core.config.latent import Camera, LatentLoop, Measurement, Spectrum, Switch
+from beamhelm.core.proposal import Proposal
+from beamhelm.core.protocols import State
+from beamhelm.core.snapshot import Waveform
+from beamhelm.nn.latent.model import LatentModel
+from beamhelm.physics.camera import Screen
+from beamhelm.physics.instruments import spans
+from beamhelm.physics.spectrometer import Spectrometer
+
+Signals = Mapping[str, NDArray[Any]]
+"""What each diagnostic that is in use delivers for one pulse."""
+
+# As shares of each quantity's spread over the training beams.
+_SCALAR_NOISE = 0.1
+_CALIBRATION = ("pixel_m", "streak", "dispersion_m", "energy_ev", "reference_px", "origin_px")
+
+
+@dataclass(frozen=True)
+class Truth:
+    settings: Floats
+    beam: Beam
+    clouds: Sequence[Cloud] | None = None
+    """The particles at each place, if they are known."""
+
+
+class Rig:
+    """A camera at each TCAV, a spectrum at each spectrometer, and a toroid and BPM at the start."""
+
+    def __init__(self, model: LatentModel) -> None:
+        self.model, line = model, model.card.beamline
+        centroid, size, scalars = model.decoder.moments(model.decoder.examples)
+        span, self._names = list(spans(line, centroid, size).values()), line.place_names
+        self.cameras = {f"TCAV-{self._names[at]}": (at, span[at].screen) for at in line.tcavs}
+        self.spectra = {
+            f"spectrum-{self._names[at]}": (at, span[at].spectrometer) for at in line.spectrometers
+        }
+        spread = _scalars(centroid, scalars).std(axis=0) + 1e-3 * _scalars(size, scalars).mean(axis=0)
+        self.scalars = dict(zip(("x", "y", "charge"), _SCALAR_NOISE * spread, strict=True))
+        """Each one's noise."""
+        self._config = LatentLoop(
+            cameras={name: self._camera(name, *one) for name, one in self.cameras.items()},
+            spectra={name: self._spectrum(name, *one) for name, one in self.spectra.items()},
+            measurements={
+                name: Measurement(**self._common(name, 0), pv=name, quantity=name, noise=noise)
+                for name, noise in self.scalars.items()
+            },
+        )
+
+    def config(self, **changes: Any) -> LatentLoop:
+        return self._config.model_copy(update=changes)
+
+    def render(self, truth: Truth, names: Collection[str], site: int, rng: np.random.Generator) -> Signals:
+        """Each `site` has calibration errors of its own, as large as the configuration says."""
+        errors = iter(np.random.default_rng(site).standard_normal((len(self._config.diagnostics), 3)))
+        beam, signals = truth.beam, dict[str, NDArray[Any]]()
+        for (name, (place, screen)), error in zip(self.cameras.items(), errors, strict=False):
+            if name in names:
+                actual = _miscalibrated_screen(screen, self._config.cameras[name], error)
+                signals[name] = _shoot(actual, truth, place, rng).view(np.int16).ravel()
+        for (name, (place, monitor)), error in zip(self.spectra.items(), errors, strict=False):
+            if name in names:
+                monitor = _miscalibrated_monitor(monitor, self._config.spectra[name], error)
+                signals[name] = monitor.shoot(beam, place, rng)
+        true = _scalars(beam.centroid, beam.scalars)
+        for (name, noise), value in zip(self.scalars.items(), true, strict=True):
+            if name in names:
+                signals[name] = np.array(rng.normal(value, noise))
+        return signals
+
+    def _common(self, name: str, place: int) -> dict[str, Any]:
+        return {"place": self._names[place], "screen_in": Switch(pv=f"{name}:IN")}
+
+    def _camera(self, name: str, place: int, screen: Screen) -> Camera:
+        calibration = screen.calibration
+        return Camera(
+            **self._common(name, place),
+            **{key: getattr(calibration, key) for key in _CALIBRATION},
+            prefix=f"{name}:",
+            rows=screen.shape[0],
+            columns=screen.shape[1],
+            blur_px=calibration.blur_px,
+        )
+
+    def _spectrum(self, name: str, place: int, monitor: Spectrometer) -> Spectrum:
+        axis = {"first_ev": monitor.first_ev, "step_ev": monitor.step_ev, "blur_ev": monitor.blur_ev}
+        return Spectrum(**self._common(name, place), pv=name, **axis)
+
+
+def _scalars(centroid: Floats, scalars: Floats) -> Floats:
+    return np.stack([centroid[..., 0, X], centroid[..., 0, Y], scalars[..., 0, 0]], axis=-1)
+
+
+def _shoot(screen: Screen, truth: Truth, place: int, rng: np.random.Generator) -> NDArray[np.uint16]:
+    if truth.clouds is None:
+        return screen.shoot(truth.beam, place, rng)
+    cloud = truth.clouds[place]
+    energy_ev = cloud.coordinates[E].astype(np.float64) + cloud.energy_ev
+    return screen.shoot_particles(cloud.coordinates[Z], energy_ev, rng)
+
+
+def _miscalibrated_screen(screen: Screen, camera: Camera, error: Floats) -> Screen:
+    nominal = screen.calibration
+    actual = replace(
+        nominal,
+        streak=nominal.streak * (1 + camera.size_error * error[0]),
+        dispersion_m=nominal.dispersion_m * (1 + camera.size_error * error[1]),
+        energy_ev=nominal.energy_ev * (1 + camera.energy_error * error[2]),
+    )
+    return replace(screen, calibration=actual)
+
+
+def _miscalibrated_monitor(monitor: Spectrometer, spectrum: Spectrum, error: Floats) -> Spectrometer:
+    middle = (monitor.low_ev + monitor.high_ev) / 2 * (1 + spectrum.energy_error * error[0])
+    half = (monitor.high_ev - monitor.low_ev) / 2 * (1 + spectrum.size_error * error[1])
+    return replace(monitor, low_ev=middle - half, high_ev=middle + half)
+
+
+class Stopwatch:
+    """Stands around a tracker, and keeps its latest pulse and the processor time that it took."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker = tracker
+        self.pulse: Sequence[Observation] = ()
+        self.seconds = 0.0
+
+    def follow(self, pulse: Sequence[Observation], time_s: float) -> Belief:
+        start_s = process_time()
+        belief = self.tracker.follow(pulse, time_s)
+        self.pulse, self.seconds = pulse, process_time() - start_s
+        return belief
+
+    def save(self) -> State:
+        return self.tracker.save()
+
+    def load(self, state: State) -> None:
+        self.tracker.load(state)
+
+
+class Watch:
+    """A latent loop that has just started, on a machine in memory."""
+
+    def __init__(self, model: LatentModel, config: LatentLoop) -> None:
+        self.parts = assemble_with(config, model)
+        policy = self.parts.policy
+        assert isinstance(policy, LatentPolicy)
+        self.stopwatch = policy.tracker = Stopwatch(policy.tracker)
+        self._signals: Signals = {}
+        self._machine = MemoryMachine(self.parts.wiring, self._sense, config.period_s)
+        self._loop = Loop(self.parts, config, self._machine)
+        # Timestamps must be seen to advance before anything is believed.
+        self._loop.tick()
+        self._loop.tick()
+
+    def pulse(self, signals: Signals, later_s: float = 0.0) -> Proposal:
+        """One tick, `later_s` after its usual time, with only these diagnostics in use."""
+        self._signals = signals
+        self._machine.time_s += later_s
+        tick = self._loop.tick()
+        if tick.proposal is None:
+            raise RuntimeError(f"the loop made no proposal: {tick.reason}")
+        return tick.proposal
+
+    def _sense(self, _: Floats, time_s: float) -> Sensed:
+        wiring, signals = self.parts.wiring, self._signals
+        sensors = [
+            float(signals.get(sensor.name, 0.0) if sensor.live else sensor.name.split(":")[0] in signals)
+            for sensor in wiring.sensors
+        ]
+        waveforms = {name: Waveform(signals.get(name, np.zeros(1)), time_s) for name in wiring.waveforms}
+        return np.array(sensors), waveforms

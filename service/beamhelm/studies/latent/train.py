@@ -1,0 +1,151 @@
+"""`train latent`: the encoder-decoder from a data set, in two streamed passes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.control.latent.columns import Columns
+from beamhelm.control.latent.tower import Tower
+from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import ZE, Z, total_variation
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.nn.latent.calibration import EXAMPLES, by_visibility, error_model, whitening
+from beamhelm.nn.latent.image_head import fit_image_head
+from beamhelm.nn.latent.model import KIND, Card, LatentModel, build_model
+from beamhelm.nn.latent.network import EncoderDecoder
+from beamhelm.nn.latent.targets import Targets, pieces, standardise, summarise, true_numbers
+from beamhelm.nn.training import InMemory, Schedule, fit, seeded, to_arrays
+from beamhelm.store.beams import BeamSet
+from beamhelm.store.bundle import check_free, save_bundle
+
+TEST_BEAMS = 500
+FEWEST_BEAMS = 40
+
+
+@dataclass(frozen=True)
+class Recipe:
+    latent: int | None = None
+    """None gives one dimension for each input that varies."""
+    epochs: int = 300
+    seed: int = 0
+    samples: int | None = None
+    """None trains on all that are not held back for the test."""
+
+
+@dataclass(frozen=True)
+class Split:
+    beams: BeamSet
+    rows: range
+    test_beams: BeamSet
+    test_rows: range
+
+
+def split(data: Path, test: Path | None, samples: int | None) -> Split:
+    """Without a test set, the last tenth of the beams is held back, 500 at most."""
+    beams = BeamSet(data)
+    if len(beams) < FEWEST_BEAMS:
+        raise BeamhelmError(f"{data} has {len(beams)} beams; training needs {FEWEST_BEAMS}")
+    held = 0 if test else min(TEST_BEAMS, len(beams) // 10)
+    rows = range(len(beams) - held)[:samples]
+    if test is None:
+        return Split(beams, rows, beams, range(len(beams) - held, len(beams)))
+    test_beams = BeamSet(test)
+    if (test_beams.beamline, test_beams.pixels) != (beams.beamline, beams.pixels):
+        raise BeamhelmError(f"{test} has another beamline, or other pixels, than {data}")
+    if not len(test_beams):
+        raise BeamhelmError(f"{test} has no beams")
+    return Split(beams, rows, test_beams, range(len(test_beams))[:TEST_BEAMS])
+
+
+def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) -> Card:
+    """Train and save a bundle. Run again after an interruption, it resumes the epochs."""
+    check_free(out, replace=overwrite)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    checkpoint = out.resolve().with_name(f".{out.resolve().name}.checkpoint")
+    beams, rows = data.beams, data.rows
+    summary = summarise(beams, rows)
+    targets, scaling = standardise(beams, rows, summary)
+    network = _train_network(data, targets, recipe, checkpoint)
+    network |= scaling | {"image_modes": summary["image_modes"]}
+    network["typical_features"] = _typical_features(data, targets)
+    card = Card(
+        beamline=beams.beamline,
+        source=beams.source,
+        pixels=beams.pixels,
+        beams=len(rows),
+        epochs=recipe.epochs,
+        seed=recipe.seed,
+    )
+    latents = _organise(card, network, targets)
+    decoder = build_model(card, network, {}).decoder
+    shapes = fit_image_head(beams, rows, decoder.hidden(latents))
+    errors, card.test = _test(build_model(card, network, shapes), data)
+    trained = decoder.numbers(latents).reshape(len(rows), -1) - summary["numbers"]
+    network |= error_model(trained, errors)
+    parts = {"network": network, "shapes": shapes}
+    save_bundle(out, KIND, card.model_dump(mode="json"), parts, replace=overwrite)
+    checkpoint.unlink()
+    return card
+
+
+def _train_network(
+    data: Split, targets: Targets, recipe: Recipe, checkpoint: Path
+) -> dict[str, NDArray[Any]]:
+    columns, settings = Columns(data.beams.beamline), data.beams.settings[data.rows]
+    varied = int((np.ptp(settings, axis=0) > 0).sum())
+    latent = recipe.latent or max(varied, 1)
+    with seeded(recipe.seed):
+        transverse = np.tile(columns.transverse, columns.places)
+        network = EncoderDecoder(targets, transverse, latent, curved=latent < varied)
+    batch_size = int(np.clip(len(data.rows) // 50, 16, 128))
+    fit(
+        network,
+        network.loss,
+        InMemory([targets.features, targets.numbers, targets.outlines], batch_size),
+        Schedule(recipe.epochs, 4e-3, weight_decay=0.01, cosine=True, seed=recipe.seed),
+        checkpoint=checkpoint,
+        fingerprint=f"{latent} {len(settings)} {settings.sum()!r}",
+    )
+    return to_arrays(network)
+
+
+def _typical_features(data: Split, targets: Targets) -> Floats:
+    """The linear map, with its offset last, from scaled settings to the encoder's features."""
+    line = data.beams.beamline
+    scaled = (data.beams.settings[data.rows] - line.nominal) / (line.high - line.low)
+    design = np.hstack([scaled, np.ones((len(scaled), 1))])
+    slopes: Floats = np.linalg.lstsq(design, targets.features)[0]
+    return slopes
+
+
+def _organise(card: Card, network: dict[str, NDArray[Any]], targets: Targets) -> Floats:
+    """Whiten the latent, order its axes, and return those of the training beams."""
+    raw = Tower.from_arrays(network, "encoder")(targets.features.astype(np.float64))
+    network["centre"] = raw.mean(axis=0)
+
+    def along(axes: Floats) -> Floats:
+        latents: Floats = (raw - network["centre"]) @ np.linalg.inv(axes)
+        network.update(axes=axes, examples=latents[:EXAMPLES].astype(np.float32))
+        return latents
+
+    along(whitening(raw))
+    return along(by_visibility(build_model(card, network, {}).decoder) @ network["axes"])
+
+
+def _test(model: LatentModel, data: Split) -> tuple[Floats, dict[str, float]]:
+    """Each test beam's error in every number, and the median errors given the true inputs."""
+    beams, decoder = data.test_beams, model.decoder
+    errors, scores = [], []
+    for piece in pieces(data.test_rows, "Testing"):
+        latents = model.encoder(beams.settings[piece], beams.images(piece))
+        errors.append(decoder.numbers(latents).reshape(len(piece), -1) - true_numbers(beams, piece))
+        for row, latent in zip(piece, latents, strict=True):
+            truth, (centroid, size, _) = beams.beam(row), decoder.moments(latent)
+            error = total_variation(truth, centroid, size, decoder.shapes(latent))
+            length = abs(size[-1, Z] / truth.size[-1, Z] - 1)
+            scores.append([error.mean(), error[:, ZE].mean(), length])
+    names = ("all_projections", "phase_space", "bunch_length")
+    return np.concatenate(errors), dict(zip(names, np.median(scores, axis=0).tolist(), strict=True))
