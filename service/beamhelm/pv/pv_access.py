@@ -14,12 +14,17 @@ from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo
 from beamhelm.pv.client import Answers, Channels, Puts
 
 
+def open_context() -> Any:
+    # Unless told to, p4p's raw context ignores the EPICS_PVA_* variables and broadcasts.
+    return Context("pva", useenv=True, nt=False)
+
+
 class PvAccess:
     """p4p's thread calls the `_on` methods. An operation lives only as long as we hold it."""
 
     def __init__(self, channels: Channels) -> None:
         self._channels, self._read = channels, (*channels.scalars, *channels.arrays)
-        self._context = Context("pva", nt=False)
+        self._context = open_context()
         self._infos: dict[str, ChannelInfo] = {}
         self._described: dict[str, ChannelInfo] | None = None
         self._dropped: set[str] = set()
