@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: bench demo test lint
 
 demo: $(VENV)/.demo
 	$(BIN)/beamhelm demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q $(ARGS)
+
+# One or several: make bench ARGS="tick rate"
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -30,3 +34,7 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 .PHONY: docs
 docs: $(VENV)/.dev
 	$(BIN)/python docs/reference/generate.py
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
+	touch $@
