@@ -1,16 +1,20 @@
 """An orbit loop's configuration to its wiring and controller."""
 
 import hashlib
+from importlib.metadata import entry_points
 
 from beamhelm.control.orbit.inverse import rf_mask
 from beamhelm.control.orbit.least_squares import LeastSquares
 from beamhelm.control.orbit.svd import Svd
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.orbit import OrbitLoop
+from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts, Policy
 from beamhelm.core.wiring import Wiring
 from beamhelm.store.devices import read_devices
 from beamhelm.store.response import read_response
+
+LEARNED = ("paper-cnn", "neural", "auto")
 
 
 def assemble(config: OrbitLoop) -> Parts:
@@ -26,9 +30,13 @@ def orbit_parts(config: OrbitLoop, wiring: Wiring, response: Floats) -> Parts:
         policy = Svd(response, config.solver, rf_mask(wiring))
     elif config.controller == "least-squares":
         policy = LeastSquares(response, wiring, config.solver)
-    else:
+    elif config.controller in LEARNED:
         from beamhelm.assembly.learned import learned_policy
 
         policy, digest = learned_policy(config, wiring, response)
         model_hash += f"+{digest}"
+    else:
+        plugins = entry_points(group="beamhelm.policies").names
+        known = ", ".join(["svd", "least-squares", *LEARNED, *sorted(plugins)])
+        raise BeamhelmError(f"controller: there is no {config.controller!r}; there are {known}")
     return Parts(wiring, policy, model_hash, response)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from beamhelm.core.config.orbit import Controller, RingConfig
+from beamhelm.core.config.orbit import RingConfig
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator, Sensor, Wiring
@@ -36,6 +36,9 @@ devices = "devices.csv"
 response = "response.csv"
 permits = [{{ pv = "{prefix}CURRENT", min = 5.0 }}]  # a failure trips the loop
 holds = [{{ pv = "{prefix}INJECTING", equals = 0 }}]  # a failure only pauses it
+
+[loops.orbit.guard]
+read_timeout_s = 1.0  # for the simulator, which is slow; remove it for real IOCs
 """
 
 
@@ -63,7 +66,7 @@ def write_site(
     folder: Path,
     source: RingConfig | None = None,
     *,
-    controller: Controller = "least-squares",
+    controller: str = "least-squares",
     http_port: int = ServiceConfig.model_fields["http_port"].default,
     further_loops: Sequence[Callable[[Path], str]] = (),
 ) -> Wiring:

@@ -7,8 +7,6 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import ConfigPath, Strict
 
-Controller = Literal["svd", "least-squares", "paper-cnn", "neural", "auto"]
-
 
 class SolverConfig(Strict):
     """How `svd` and `least-squares` step. `auto` uses these for its least-squares steps."""
@@ -46,8 +44,8 @@ class OrbitLoop(LoopConfig):
     """Corrects a storage ring's closed orbit."""
 
     kind: Literal["orbit"] = "orbit"
-    controller: Controller = "least-squares"
-    """What proposes the steps."""
+    controller: str = "least-squares"
+    """`svd`, `least-squares`, `paper-cnn`, `neural`, `auto`, or a plug-in's name."""
     devices: ConfigPath
     """The device table."""
     response: ConfigPath
