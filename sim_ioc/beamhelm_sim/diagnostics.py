@@ -1,0 +1,140 @@
+"""The PVs of a latent loop's cameras, spectra and scalar measurements.
+
+Where the configuration gives a calibration as a number, the instrument is built to it. Where it
+names a PV, the simulator chooses the value and serves it.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.core.camera import Calibration
+from beamhelm.core.config.latent import Camera, Diagnostic, ScaledPv, Setting, Spectrum, Switch
+from beamhelm.physics.camera import Screen
+from beamhelm.physics.instruments import Span
+from beamhelm_sim.linac_plant import View
+from beamhelm_sim.records import Analog, Cell, Database, Image, Integer, Record
+
+OVEREXPOSURE = 3.0
+
+
+class Station:
+    """What every diagnostic has: a screen that may be out, and a pulse ID."""
+
+    def __init__(self, database: Database, config: Diagnostic) -> None:
+        self._database = database
+        self._screen_in = self._switch(config.screen_in)
+        self._pulse_id = database.cell(config.pulse_id_pv) if config.pulse_id_pv else None
+
+    @property
+    def in_use(self) -> bool:
+        return _is_on(self._screen_in)
+
+    def stamp(self, pulse: int, stamp_s: float) -> None:
+        if self._pulse_id:
+            self._pulse_id.post(pulse, stamp_s)
+
+    def _switch(self, switch: Switch | None) -> tuple[Cell, float] | None:
+        """It starts in use, and clients may put to it."""
+        if switch is None:
+            return None
+        cell = self._database.cell(switch.pv, writable=True)
+        cell.post(switch.equals, cell.record.stamp_s)
+        return cell, switch.equals
+
+    def _cell(self, setting: Setting | None) -> Cell | None:
+        if isinstance(setting, ScaledPv):
+            return self._database.cell(setting.pv, scale=setting.scale)
+        return self._database.cell(setting) if isinstance(setting, str) else None
+
+    def _settle(self, setting: Setting | None, choice: float) -> float:
+        if isinstance(setting, float | int):
+            return setting
+        if cell := self._cell(setting):
+            # Two cameras may name one PV, and must then agree.
+            choice = cell.value or choice
+            cell.post(choice, cell.record.stamp_s)
+        return choice
+
+    def _count(self, setting: Setting, choice: int) -> int:
+        if isinstance(setting, str) and not setting.endswith("]"):
+            self._database.add(setting, Integer(np.zeros(1, np.int32)))
+        return int(self._settle(setting, choice))
+
+
+def _is_on(switch: tuple[Cell, float] | None) -> bool:
+    return switch is None or switch[0].value == switch[1]
+
+
+class TcavCamera(Station):
+    def __init__(self, database: Database, config: Camera, place: int, span: Span) -> None:
+        super().__init__(database, config)
+        self._place = place
+        self._tcav_on = self._switch(config.tcav_on)
+        self._screen = self._build(config, span.screen)
+        self._streak = self._cell(config.streak)
+        pixels = np.zeros(self._screen.shape, np.int16).ravel()
+        self._image: Record = database.add(f"{config.prefix}ArrayData", Image(pixels))
+
+    def _build(self, config: Camera, usual: Screen) -> Screen:
+        along, geometry = "xy".index(config.streak_axis), usual.calibration
+        full = usual.shape if along else usual.shape[::-1]
+        sizes = (
+            config.columns or f"{config.prefix}ArraySize0_RBV",
+            config.rows or f"{config.prefix}ArraySize1_RBV",
+        )
+        binning = [max(1, self._count(setting, 1)) for setting in config.binning]
+        size = [self._count(sizes[axis], full[axis] // binning[axis]) for axis in (0, 1)]
+        origin = [self._count(config.origin_px[axis], geometry.origin_px[axis]) for axis in (0, 1)]
+        pixel_m = self._settle(config.pixel_m, geometry.pixel_m)
+        # The usual calibration fills the usual frame; these scale it to fill this one.
+        zoom = [size[i] * binning[i] * pixel_m / (full[i] * geometry.pixel_m) for i in (0, 1)]
+        middle_px = origin[1 - along] + size[1 - along] * binning[1 - along] / 2
+        calibration = Calibration(
+            pixel_m=pixel_m,
+            streak=self._settle(config.streak, geometry.streak * zoom[along]),
+            dispersion_m=self._settle(config.dispersion_m, geometry.dispersion_m * zoom[1 - along]),
+            energy_ev=self._settle(config.energy_ev, geometry.energy_ev),
+            reference_px=self._settle(config.reference_px, middle_px),
+            streak_axis=config.streak_axis,
+            origin_px=(origin[0], origin[1]),
+            binning=(binning[0], binning[1]),
+            flip=(bool(self._count(config.flip[0], 0)), bool(self._count(config.flip[1], 1))),
+            bit_depth=min(config.bit_depth, 16),
+            blur_px=config.blur_px,
+        )
+        return replace(usual, calibration=calibration, shape=(size[1], size[0]))
+
+    def view(self, *, lit: bool, saturated: bool, other_crossing: bool) -> View:
+        screen = self._screen
+        if saturated:
+            screen = replace(screen, peak=OVEREXPOSURE)
+        if other_crossing:
+            mirrored = replace(screen.calibration, streak=-screen.calibration.streak)
+            screen = replace(screen, calibration=mirrored)
+        return View(screen, self._place, lit and self.in_use, _is_on(self._tcav_on))
+
+    def show(self, view: View, counts: NDArray[Any], stamp_s: float) -> None:
+        if self._streak and isinstance(view.instrument, Screen):
+            self._streak.post(view.instrument.calibration.streak, stamp_s)
+        self._image.post(counts.view(np.int16).ravel(), stamp_s)
+
+
+class EnergySpectrum(Station):
+    def __init__(self, database: Database, config: Spectrum, place: int, span: Span) -> None:
+        super().__init__(database, config)
+        usual = span.spectrometer
+        first_ev = self._settle(config.first_ev, usual.first_ev)
+        step_ev = self._settle(config.step_ev, usual.step_ev)
+        bounds = sorted(first_ev + step_ev * end for end in (-0.5, usual.bins - 0.5))
+        self._spectrometer = replace(usual, low_ev=bounds[0], high_ev=bounds[1])
+        self._place, self._direction = place, 1 if step_ev > 0 else -1
+        self._record: Record = database.add(config.pv, Analog(np.zeros(usual.bins)))
+
+    def view(self) -> View:
+        return View(self._spectrometer, self._place, self.in_use)
+
+    def show(self, view: View, counts: NDArray[Any], stamp_s: float) -> None:
+        self._record.post(counts[:: self._direction].astype(float), stamp_s)

@@ -1,0 +1,59 @@
+"""Reads and switches a running simulator's faults, over Channel Access on loopback."""
+
+import os
+from collections.abc import Sequence
+
+from caproto import CaprotoError
+from caproto.sync import client
+
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.loopback import loopback_environment
+from beamhelm_sim.fault_names import FAULTS_PV, ON, Fault
+
+TEXT_CHARACTERS = 39
+_NO_SIMULATOR = "no simulator answers on this machine; start `beamhelm sim`, or give its --port"
+
+
+def search_loopback(ports: Sequence[int]) -> None:
+    os.environ.update(loopback_environment(*ports))
+
+
+def offered_faults(timeout_s: float = 2.0) -> list[Fault] | None:
+    """Those of the simulator's machines; None if no simulator answers."""
+    try:
+        return [Fault(name) for name in _read(FAULTS_PV, timeout_s)]
+    except BeamhelmError:
+        return None
+
+
+def fault_states() -> dict[Fault, str]:
+    return {fault: _read(fault.pv)[0] for fault in _offered()}
+
+
+def switch_fault(fault: Fault, devices: Sequence[str]) -> str:
+    """Returns the fault's new state. With no devices, it is switched on."""
+    if fault not in _offered():
+        raise BeamhelmError(f"the simulated machine has nothing that {fault} could strike")
+    wanted = ",".join(devices) or ON
+    if len(wanted) > TEXT_CHARACTERS or not wanted.isascii():
+        raise BeamhelmError(f"a fault's PV holds at most {TEXT_CHARACTERS} ASCII characters")
+    try:
+        reply = client.write(fault.pv, [wanted], notify=True, repeater=False)
+    except CaprotoError as error:
+        raise BeamhelmError(_NO_SIMULATOR) from error
+    if not reply.status.success:
+        raise BeamhelmError(f"{fault} takes {fault.strikes}, or `off`; not {wanted!r}")
+    return _read(fault.pv)[0]
+
+
+def _offered() -> list[Fault]:
+    if (offered := offered_faults()) is None:
+        raise BeamhelmError(_NO_SIMULATOR)
+    return offered
+
+
+def _read(pv: str, timeout_s: float = 2.0) -> list[str]:
+    try:
+        return [text.decode() for text in client.read(pv, timeout=timeout_s, repeater=False).data]
+    except CaprotoError as error:
+        raise BeamhelmError(_NO_SIMULATOR) from error

@@ -1,0 +1,156 @@
+"""The Channel Access server: caproto, with a short cut for the reads that a loop makes."""
+
+import asyncio
+import socket
+import struct
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from caproto import CAStatus, ChannelType, ReadNotifyRequest, SearchRequest
+from caproto._commands import bytes_needed_for_command
+from caproto._constants import EPICS2UNIX_EPOCH
+from caproto._utils import CLIENT
+from caproto.asyncio.utils import _create_udp_socket
+from caproto.server.common import DisconnectedCircuit
+
+from beamhelm.pv.hosting import Host
+from beamhelm_sim.network import SERVICE_PORT_OFFSET
+from beamhelm_sim.records import Record
+
+MONITOR_PERIOD_S = 0.05
+RELAY_TIMEOUT_S = 0.5
+LOOPBACK = "127.0.0.1"
+MAX_REQUEST_BYTES = 2**24
+
+# Command, payload size, type, count and two parameters; then a DBR_TIME_DOUBLE's status, severity,
+# seconds, nanoseconds, padding and value.
+_HEADER = struct.Struct(">HHHHII")
+_REPLY = struct.Struct(">HHHHIIhhII4xd")
+_READ = (ReadNotifyRequest.ID, 0, int(ChannelType.TIME_DOUBLE))
+_ANSWER = (
+    _READ[0],
+    _REPLY.size - _HEADER.size,
+    _READ[2],
+    1,
+    CAStatus.ECA_NORMAL.value.code_with_severity,
+)
+
+
+class _Circuit(Host.CircuitClass):
+    """Takes a client's requests strictly in order, as an IOC does.
+
+    caproto spends about 90 µs on a read, so a ring's BPMs would take most of the time that a loop
+    allows an IOC. A scalar's value and timestamp are packed here; the rest goes to caproto.
+    """
+
+    _unread = b""
+
+    async def run(self) -> None:
+        self.write_event.set()
+        self._sub_task = self.tasks.create(self.subscription_queue_loop())
+
+    async def recv(self) -> None:
+        received = b""
+        with suppress(OSError):
+            received = await self.client.recv(2**16)
+        if not received or len(self._unread) > MAX_REQUEST_BYTES:
+            await self._on_disconnect()
+            raise DisconnectedCircuit
+        requests, start, replies = bytearray(self._unread + received), 0, []
+        while start + _HEADER.size <= len(requests):
+            if reply := self._quick_reply(*_HEADER.unpack_from(requests, start)):
+                replies.append(reply)
+                start += _HEADER.size
+                continue
+            header, missing = bytes_needed_for_command(memoryview(requests)[start:], CLIENT)
+            if missing:
+                break
+            await self._flush(replies)
+            end = start + header.nbytes + header.payload_size
+            await self._hand_over(requests[start:end])
+            start = end
+        self._unread = bytes(requests[start:])
+        await self._flush(replies)
+
+    def _quick_reply(
+        self, command: int, size: int, data_type: int, count: int, sid: int, ioid: int
+    ) -> bytes | None:
+        if (command, size, data_type) != _READ or count > 1:
+            return None
+        channel = self.circuit.channels_sid.get(sid)
+        record = self.context.pvdb.get(channel.name) if channel else None
+        if not isinstance(record, Record) or record.values.size != 1:
+            return None
+        seconds, fraction = divmod(record.stamp_s, 1)
+        stamp = (int(seconds - EPICS2UNIX_EPOCH), int(fraction * 1e9))
+        return _REPLY.pack(*_ANSWER, ioid, *record.alarm_now, *stamp, record.values.item())
+
+    async def _flush(self, replies: list[bytes]) -> None:
+        if replies:
+            try:
+                await self._send_buffers(*replies)
+            except OSError as error:
+                await self._on_disconnect()
+                raise DisconnectedCircuit from error
+            replies.clear()
+
+    async def _hand_over(self, request: bytearray) -> None:
+        (command,), _ = self.circuit.recv(request)
+        try:
+            if response := await self._command_queue_iteration(command):
+                await self.send(*response)
+        except DisconnectedCircuit:
+            await self._on_disconnect()
+            raise
+
+    async def _start_write_task(self, handle_write: Callable[[], Awaitable[None]]) -> None:
+        with suppress(DisconnectedCircuit):
+            await handle_write()
+
+
+class Ioc(Host):
+    CircuitClass = _Circuit
+
+    def __init__(self, channels: Mapping[str, Any], service_prefix: str) -> None:
+        super().__init__(channels)
+        self._service_prefix = service_prefix
+
+    def claim_searches(self, wanted: int) -> tuple[int, dict[str, socket.socket]]:
+        """Share the port, as IOCs do. The service is written to leave its searches to us."""
+        sockets = {interface: _create_udp_socket() for interface in self.interfaces}
+        for interface, udp in sockets.items():
+            udp.bind((interface, wanted))
+        return wanted, sockets
+
+    async def _broadcaster_queue_iteration(self, client: tuple[str, int], commands: Any) -> None:
+        await super()._broadcaster_queue_iteration(client, commands)
+        names = (command.name for command in commands if isinstance(command, SearchRequest))
+        foreign = any(
+            name.startswith(self._service_prefix) and name not in self.pvdb for name in names
+        )
+        if foreign and LOOPBACK in self.udp_socks:
+            self.server_tasks.create(self._relay(client, b"".join(map(bytes, commands))))
+
+    async def _relay(self, client: tuple[str, int], search: bytes) -> None:
+        """A service with our settings finds the port taken and moves up. Keep it findable here."""
+        loop = asyncio.get_running_loop()
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as udp:
+            udp.setblocking(False)
+            udp.connect((LOOPBACK, self.ca_server_port + SERVICE_PORT_OFFSET))
+            udp.send(search)
+            found = await asyncio.wait_for(loop.sock_recv(udp, 2**16), RELAY_TIMEOUT_S)
+            await self.udp_socks[LOOPBACK].sendto(found, client)
+
+    async def feed_monitors(self) -> None:
+        """Send each monitor the newest value. Under load they get fewer, and reads come first."""
+        records = [record for record in self.pvdb.values() if isinstance(record, Record)]
+        while True:
+            started_s = time.monotonic()
+            for record in records:
+                if record.monitored_s not in (None, record.stamp_s):
+                    await record.update_monitors()
+                    await asyncio.sleep(0)
+            self.drop_stalled_clients()
+            await asyncio.sleep(max(MONITOR_PERIOD_S, 2 * (time.monotonic() - started_s)))

@@ -1,0 +1,148 @@
+"""The linac's PVs: its inputs as setpoints, its diagnostics, and what the beam really is."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from beamhelm.assembly.loop import assemble
+from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import Beamline
+from beamhelm.core.config.latent import LatentLoop, Measurement
+from beamhelm.core.config.seek import SeekLoop
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.wiring import Actuator
+from beamhelm.store.devices import read_knobs
+from beamhelm_sim.conditions import Conditions
+from beamhelm_sim.diagnostics import EnergySpectrum, Station, TcavCamera
+from beamhelm_sim.fault_names import PREFIX, Fault
+from beamhelm_sim.faults import switch
+from beamhelm_sim.linac_plant import Outline, Pulse, View
+from beamhelm_sim.motion import Drift, Supplies
+from beamhelm_sim.records import Analog, Cell, Database, Record
+from beamhelm_sim.remote import Remote
+
+INPUTS = f"{PREFIX}LI:"
+TRUTH = f"{PREFIX}LI:TRUE:"
+
+# Each is a fraction of an input's half range.
+DRIFT = 0.2
+JITTER = 0.02
+STEP = 0.4
+REACH = 1.3
+"""How far the inputs can go: neither a model nor the instruments are good for much more."""
+
+LinacRemote = Remote[tuple[Floats, Sequence[View]], Pulse]
+
+
+class SimulatedLinac:
+    def __init__(
+        self,
+        database: Database,
+        loops: Sequence[LatentLoop | SeekLoop],
+        outline: Outline,
+        plant: LinacRemote,
+        rng: np.random.Generator,
+    ) -> None:
+        self.period_s = max(min(loop.period_s for loop in loops), 0.02)
+        beamline = self._beamline = outline.beamline
+        self._database, self._plant, self._rng = database, plant, rng
+        self._half_range = (beamline.high - beamline.low) / 2
+        self._supplies = Supplies(database, _knobs(beamline, loops), beamline.nominal)
+        self._drift = Drift(DRIFT * self._half_range, rng)
+        self._cameras: dict[str, TcavCamera] = {}
+        self._spectra: dict[str, EnergySpectrum] = {}
+        self._measurements: dict[str, tuple[Measurement, Station, Cell]] = {}
+        for loop in loops:
+            if isinstance(loop, LatentLoop):
+                self._equip(loop, outline)
+        self._permits = Conditions(database, (c for loop in loops for c in loop.permits))
+        self._holds = Conditions(database, (c for loop in loops for c in loop.holds))
+        self._dark = switch(database, Fault.NO_BEAM, self._cameras)
+        self._saturated = switch(database, Fault.SATURATED, self._cameras)
+        self._crossing = switch(database, Fault.OTHER_CROSSING, self._cameras)
+        self._stepped = switch(database, Fault.PHASE_STEP, beamline.input_names)
+        self._settings: Record = database.add(f"{TRUTH}inputs", Analog(beamline.nominal))
+        self._truth: dict[str, Cell] = {}
+        self._pulses = 0
+
+    def _equip(self, loop: LatentLoop, outline: Outline) -> None:
+        database, places = self._database, outline.beamline.place_names
+        # This also checks the loop's places and quantities, in the service's own words.
+        quantities = assemble(loop).quantities
+        for key, pv in loop.outputs.items():
+            database.add(pv, Analog(np.zeros(quantities[key].length), writable=True, precision=6))
+        for name, camera in loop.cameras.items():
+            where = (places.index(camera.place), outline.spans[camera.place])
+            self._cameras[name] = TcavCamera(database, camera, *where)
+        for name, spectrum in loop.spectra.items():
+            where = (places.index(spectrum.place), outline.spans[spectrum.place])
+            self._spectra[name] = EnergySpectrum(database, spectrum, *where)
+        for name, one in loop.measurements.items():
+            cell = database.cell(one.pv, scale=one.scale)
+            self._measurements[name] = (one, Station(database, one), cell)
+
+    async def tick(self, time_s: float, elapsed_s: float, stamp_s: float) -> None:
+        settings = self._inputs(time_s, elapsed_s)
+        views = [
+            camera.view(
+                lit=name not in self._dark.struck,
+                saturated=name in self._saturated.struck,
+                other_crossing=name in self._crossing.struck,
+            )
+            for name, camera in self._cameras.items()
+        ]
+        views += [spectrum.view() for spectrum in self._spectra.values()]
+        pulse = await self._plant.respond((settings, views))
+        # Nothing is awaited from here on, so a client never sees half of a pulse.
+        self._pulses += 1
+        instruments = (*self._cameras.values(), *self._spectra.values())
+        for instrument, view, counts in zip(instruments, views, pulse.counts, strict=True):
+            instrument.show(view, counts, stamp_s)
+            instrument.stamp(self._pulses, stamp_s)
+        self._show_numbers(pulse.quantities, stamp_s)
+        self._settings.post(settings, stamp_s)
+        self._supplies.show(stamp_s)
+        self._permits.show(stamp_s, met=True)
+        self._holds.show(stamp_s, met=True)
+
+    def _inputs(self, time_s: float, elapsed_s: float) -> Floats:
+        beamline, half = self._beamline, self._half_range
+        stepped = np.array([name in self._stepped.struck for name in beamline.input_names])
+        settings = self._supplies.advance(elapsed_s) + self._drift.at(time_s)
+        settings += half * self._rng.normal(STEP * stepped, JITTER)
+        return settings.clip(beamline.nominal - REACH * half, beamline.nominal + REACH * half)
+
+    def _show_numbers(self, quantities: Mapping[str, float], stamp_s: float) -> None:
+        for one, station, cell in self._measurements.values():
+            value = quantities[f"{one.place}:{one.quantity}"] * station.in_use
+            cell.post(value + one.scale * self._rng.normal(0, one.noise), stamp_s)
+            station.stamp(self._pulses, stamp_s)
+        for key, value in quantities.items():
+            if key not in self._truth:
+                self._truth[key] = self._database.cell(TRUTH + key)
+            self._truth[key].post(value, stamp_s)
+
+
+def _knobs(beamline: Beamline, loops: Sequence[LatentLoop | SeekLoop]) -> list[Actuator]:
+    """Every input has a setpoint. A seek loop's knob of the same name says where it is served."""
+    knobs = {
+        one.name: Actuator(
+            one.name,
+            f"{INPUTS}{one.name}:SP",
+            one.unit,
+            readback_pv=f"{INPUTS}{one.name}:RB",
+            low=one.low,
+            high=one.high,
+            max_step=one.high - one.low,
+        )
+        for one in beamline.inputs
+    }
+    for loop in loops:
+        for knob in read_knobs(loop.knobs) if isinstance(loop, SeekLoop) else ():
+            if knob.name not in knobs:
+                raise BeamhelmError(
+                    f"{beamline.name} has no input {knob.name}; name each knob after one of "
+                    + ", ".join(knobs)
+                )
+            knobs[knob.name] = knob
+    return list(knobs.values())

@@ -1,0 +1,111 @@
+"""One pulse of the linac as its instruments see it, from a trained model or from Cheetah."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import ZE, Beamline, E, X, Y, Z, window_edges
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.nn.latent.model import load_model
+from beamhelm.nn.latent.plant import Shot, load_plant
+from beamhelm.physics.camera import Screen
+from beamhelm.physics.instruments import FACET2_SPANS, Span, spans
+from beamhelm.physics.spectrometer import Spectrometer
+from beamhelm_sim.options import PlantKind
+
+PARTICLES = 32_768
+"""About as many as one core can track ten times a second."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    plant: str
+    beamline: Beamline
+    spans: Mapping[str, Span]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """One instrument on one pulse."""
+
+    instrument: Screen | Spectrometer
+    place: int
+    lit: bool = True
+    streaked: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Pulse:
+    counts: list[NDArray[Any]]
+    """For each view."""
+    quantities: dict[str, float]
+    """Without noise, by `PLACE:name`, as a latent loop publishes them."""
+
+
+class InstrumentedLinac:
+    def __init__(self, model: Path | None, kind: PlantKind | None, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+        if kind is PlantKind.PHYSICS:
+            plant, (beamline, self._fire) = "in Cheetah", _physics(model, seed)
+        else:
+            learned = load_plant(model)
+            plant, beamline, self._fire = "as a trained model", learned.beamline, learned.respond
+        known = FACET2_SPANS if model is None else self._survey(beamline)
+        self.about = Outline(f"{beamline.name} {plant}", beamline, known)
+
+    def respond(self, request: tuple[Floats, Sequence[View]]) -> Pulse:
+        settings, views = request
+        shot = self._fire(settings)
+        return Pulse([self._see(shot, view) for view in views], self._quantities(shot))
+
+    def _survey(self, beamline: Beamline) -> dict[str, Span]:
+        """Size the instruments to beams from the corners of the inputs' ranges."""
+        corners = np.random.default_rng(0).random((12, len(beamline.inputs))) < 0.5
+        shots = [
+            self._fire(np.where(up, beamline.high, beamline.low)) for up in (*corners, *~corners)
+        ]
+        return spans(
+            beamline, np.array([s.centroid for s in shots]), np.array([s.size for s in shots])
+        )
+
+    def _see(self, shot: Shot, view: View) -> NDArray[Any]:
+        instrument, rng = view.instrument, self._rng
+        density = shot.phase_spaces[view.place] * view.lit
+        edges = window_edges(shot.centroid[view.place], shot.size[view.place], len(density))
+        if isinstance(instrument, Screen):
+            return instrument.shoot_density(
+                density, edges[Z], edges[E], rng, streaked=view.streaked
+            )
+        return instrument.shoot_density(density.sum(axis=1), edges[E], rng)
+
+    def _quantities(self, shot: Shot) -> dict[str, float]:
+        beamline = self.about.beamline
+        scalars = ("bunch_spacing" if name == "spacing" else name for name in beamline.scalars)
+        names = ["x", "y", "energy", "size_x", "size_y", *scalars]
+        rows = np.hstack([shot.centroid[:, [X, Y, E]], shot.size[:, [X, Y]], shot.scalars]).tolist()
+        return {
+            f"{place}:{name}": value
+            for place, row in zip(beamline.place_names, rows, strict=True)
+            for name, value in zip(names, row, strict=True)
+        }
+
+
+def _physics(model: Path | None, seed: int) -> tuple[Beamline, Callable[[Floats], Shot]]:
+    from beamhelm.physics.linac.catalogue import load_linac
+    from beamhelm.physics.linac.plant import LinacPlant
+
+    source = load_model(model).card.source if model else "facet2"
+    if source is None:
+        raise BeamhelmError(f"{model} was trained on imported beams, so there is no physics to run")
+    plant = LinacPlant(load_linac(source), PARTICLES, seed=seed)
+
+    def fire(settings: Floats) -> Shot:
+        beam = plant.respond(settings)
+        return Shot(beam.centroid, beam.size, beam.scalars, beam.shapes[:, ZE])
+
+    return plant.beamline, fire
