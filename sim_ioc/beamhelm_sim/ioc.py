@@ -1,6 +1,7 @@
 """The Channel Access server: caproto, with a short cut for the reads that a loop makes."""
 
 import asyncio
+import ctypes
 import socket
 import struct
 import time
@@ -68,7 +69,7 @@ class _Circuit(Host.CircuitClass):
             if missing:
                 break
             await self._flush(replies)
-            end = start + header.nbytes + header.payload_size
+            end = start + ctypes.sizeof(header) + header.payload_size
             await self._hand_over(requests[start:end])
             start = end
         self._unread = bytes(requests[start:])
