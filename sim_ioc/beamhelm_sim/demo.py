@@ -27,8 +27,9 @@ from beamhelm_sim.network import SERVING
 from beamhelm_sim.options import PlantKind
 
 START_S = 120.0
-PHASE_STEP_S = 20.0
+SEEK_S, PHASE_STEP_S = 3.0, 15.0
 SPACING = "IP:bunch_spacing"
+_CLOSE = SetMode(mode="closed", confirm=True, why="the demo")
 _COLUMNS = "{:>6}  {:>14}  {:>14}  {:>15}  {:>14}"
 _HEADINGS = ("time s", "orbit x rms um", "orbit y rms um", "latent residual", "spacing um")
 
@@ -44,9 +45,8 @@ class Running:
 
     def close(self, loop: str) -> None:
         """A loop refuses until it has seen its PVs update, so this keeps asking for a while."""
-        command = SetMode(mode="closed", confirm=True, why="the demo")
         deadline_s = time.monotonic() + 10
-        while not (reply := self.client.submit(loop, command)).ok:
+        while not (reply := self.client.submit(loop, _CLOSE)).ok:
             if time.monotonic() > deadline_s:
                 raise BeamhelmError(f"the {loop} loop did not close: {reply.message}")
             time.sleep(0.2)
@@ -150,28 +150,38 @@ def _introduce(demo: Running, config: Path) -> None:
 
 
 def _narrate(demo: Running, seconds: float) -> None:
-    _print_row("shadow", demo.client.statuses())
-    for loop in ("orbit", "latent", "spacing"):
-        demo.close(loop)
-    print(f"The loops are closed. The spacing's target is {1e6 * example.SPACING_M:g} um.")
+    _wait(lambda: bool(demo.client.status("orbit").rms_m), demo.children)
+    _print_row("open", demo.client.statuses())
+    demo.close("latent")
+    demo.close("orbit")
     search_loopback([demo.simulator_port])
-    start_s, stepped = time.monotonic(), False
-    modes = dict.fromkeys(demo.client.statuses(), "closed")
+    start_s, modes = time.monotonic(), {"orbit": "closed", "latent": "closed"}
+    script = [(SEEK_S, _start_seeking), (PHASE_STEP_S, _step_the_phase)]
     while True:
         for child in demo.children:
             child.check()
         elapsed_s, statuses = time.monotonic() - start_s, demo.client.statuses()
         _print_row(f"{elapsed_s:.1f}", statuses)
         for name, status in statuses.items():
-            if status.mode != modes[name]:
+            if status.mode != modes.setdefault(name, status.mode):
                 modes[name] = status.mode
                 print(f"The {name} loop is now {status.mode}: {status.reason}", flush=True)
         if elapsed_s >= seconds:
             return
-        if elapsed_s >= PHASE_STEP_S and not stepped:
-            stepped = bool(switch_fault(Fault.PHASE_STEP, [example.KNOB]))
-            print(f"{example.KNOB} has jumped; the seek loop must bring the spacing back.")
-        time.sleep(min(0.5 if elapsed_s < 4 else 2.0, seconds - elapsed_s))
+        if script and elapsed_s >= script[0][0]:
+            script.pop(0)[1](demo)
+        time.sleep(min(0.25 if elapsed_s < SEEK_S else 2.0, seconds - elapsed_s))
+
+
+def _start_seeking(demo: Running) -> None:
+    reply = demo.client.submit("spacing", _CLOSE)
+    holding = f"{example.KNOB} now dithers, to hold the spacing at {1e6 * example.SPACING_M:g} um."
+    print(holding if reply.ok else f"The spacing loop did not close: {reply.message}", flush=True)
+
+
+def _step_the_phase(demo: Running) -> None:
+    switch_fault(Fault.PHASE_STEP, [example.KNOB])
+    print(f"{example.KNOB} has jumped; the spacing loop is not told.", flush=True)
 
 
 def _print_row(when: str, statuses: Mapping[str, LoopStatus]) -> None:
@@ -181,7 +191,8 @@ def _print_row(when: str, statuses: Mapping[str, LoopStatus]) -> None:
     cells = (
         _number(rms_m.get("x"), 1e6, 1),
         _number(rms_m.get("y"), 1e6, 1),
-        _number(tracked.get("residual"), 1, 3),
+        f"{_number(tracked.get('untuned_residual'), 1, 3)} -> "
+        + _number(tracked.get("residual"), 1, 3),
         _number(tracked.get(SPACING), 1e6, 1),
     )
     print(_COLUMNS.format(when, *cells), flush=True)

@@ -43,6 +43,7 @@ gain = 1e5
 amplitude = 0.1
 average = 2
 permits = [{{ pv = "SIM:LI:BEAM_ON", equals = 1 }}]
+guard.max_masked_fraction = 1.0  # with no valid cost, as in a tracker's alarm, wait and do not trip
 """
 
 _KNOBS = f"""\

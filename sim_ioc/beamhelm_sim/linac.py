@@ -25,7 +25,7 @@ INPUTS = f"{PREFIX}LI:"
 TRUTH = f"{PREFIX}LI:TRUE:"
 
 # Each is a fraction of an input's half range.
-DRIFT = 0.2
+DRIFT = 0.06
 JITTER = 0.02
 STEP = 0.4
 REACH = 1.3

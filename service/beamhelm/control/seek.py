@@ -97,8 +97,11 @@ class Seek:
             self._seeker.restart()
         if readings.resumed or readings.setpoints.tolist() != self._at:
             self._costs, self._at = [], readings.setpoints.tolist()
-        if math.isfinite(cost := self._cost(readings)):
-            self._costs.append(cost)
+        # The guard waits for fresh readings only from the sensors that are in use.
+        cost = self._cost(readings) if readings.weights.all() else math.nan
+        if not math.isfinite(cost):
+            return Proposal(actor="seek", why="waiting for a valid cost")
+        self._costs.append(cost)
         if len(self._costs) < self._average:
             return Proposal(actor="seek", why=f"averaging {self._average} shots")
         mean, self._costs = sum(self._costs) / len(self._costs), []
