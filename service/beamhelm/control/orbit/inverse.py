@@ -72,10 +72,12 @@ class Factors:
             bupper=most[self.free] / unit,
             blower=least[self.free] / unit,
         )
-        solution, _, status, _ = self._program.solve()
+        solution, _, status, info = self._program.solve()
         if status < 1:
             del self._program
             return np.full_like(step, np.nan)
+        # Whatever rests on a limit goes exactly there, not to within rounding.
+        solution = np.where(info["lam"], np.copysign(np.inf, info["lam"]), solution)
         return np.minimum(np.maximum(self._in_si(solution * size), least), most)
 
     @cached_property
