@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
@@ -21,6 +20,7 @@ from beamhelm.physics.ring.optics import Optics, positions
 # A ramp is checked for stability whenever the orbit has moved this far (rms).
 _RAMP_STEP_M = 250e-6
 _MAX_RAMP_STEPS = 40
+_MAX_HALVINGS = 3
 _MAX_DRAWS = 200
 _FLOOR_TOLERANCE_M = 0.2e-6
 _MAX_FLOOR_STEPS = 60
@@ -76,11 +76,22 @@ class RingPlant:
             return None
         steps = min(max(math.ceil(distance / _RAMP_STEP_M), 1), _MAX_RAMP_STEPS)
         for kicks in np.linspace(before.kicks, settings, steps + 1)[1:]:
-            due = self._distance_m(kicks - self.beam.checked_kicks) > _RAMP_STEP_M / 2
-            if self.closed_orbit(kicks) is None or (due and not self.check_stability()):
+            if not self._reach(kicks, _MAX_HALVINGS):
                 self.beam = before
                 return None
         return self.orbit
+
+    def _reach(self, kicks: Floats, halvings: int) -> bool:
+        if self.closed_orbit(kicks) is not None:
+            recent = self._distance_m(kicks - self.beam.checked_kicks) < _RAMP_STEP_M / 2
+            return recent or self.check_stability()
+        # The search may only have started too far away, which loses no real beam.
+        return (
+            halvings > 0
+            and self.check_stability()
+            and self._reach((self.beam.kicks + kicks) / 2, halvings - 1)
+            and self._reach(kicks, halvings - 1)
+        )
 
     def closed_orbit(self, kicks: Floats) -> Floats | None:
         """Jump to these kicks. Like pyAT and ELEGANT, this does not ask if the orbit is stable."""
@@ -92,6 +103,14 @@ class RingPlant:
         self.beam = Beam(kicks.copy(), points, beam.optics, beam.checked_kicks)
         return self.orbit
 
+    def move_magnets(self, magnets: MagnetErrors) -> Floats | None:
+        """The orbit with these errors instead. None, and nothing changes, if it is not stable."""
+        before, beam, self.magnets = self.magnets, self.beam, magnets
+        if self.closed_orbit(beam.kicks) is not None and self.check_stability():
+            return self.orbit
+        self.magnets, self.beam = before, beam
+        return None
+
     def check_stability(self) -> bool:
         kicks, points = self.beam.kicks, self.beam.points
         true_kicks = self.instruments.corrector_gain * kicks
@@ -101,27 +120,24 @@ class RingPlant:
         self.beam = Beam(kicks, points, optics, kicks)
         return True
 
-    def floor(self, limit_rad: float = math.inf) -> Floor:
-        """By Gauss-Newton on the true machine, with every kick within ±`limit_rad`."""
+    def floor(self) -> Floor:
+        """By Gauss-Newton on the true machine."""
         before = self.beam
         try:
             for _ in range(_MAX_FLOOR_STEPS):
-                if not self._descend(limit_rad):
+                if not self._descend():
                     break
             return Floor(self.beam.kicks, self.orbit)
         finally:
             self.beam = before
 
-    def _descend(self, limit_rad: float) -> bool:
+    def _descend(self) -> bool:
         """One step towards the floor, halved until it helps. False once there is none to take."""
         self.check_stability()
         beam, orbit, gains = self.beam, self.orbit, self.instruments
         response = gains.bpm_gain[:, None] * beam.optics.response * gains.corrector_gain
-        damping = _FLOOR_DAMPING * np.abs(response).max() * np.eye(len(beam.kicks))
-        matrix, wanted = np.vstack([response, damping]), np.pad(-orbit, (0, len(damping)))
-        # The solver's tolerances are absolute, so it works in µm and µrad.
-        bounds = (1e6 * (-limit_rad - beam.kicks), 1e6 * (limit_rad - beam.kicks))
-        step = 1e-6 * lsq_linear(matrix, 1e6 * wanted, bounds, method="bvls").x
+        damping = (_FLOOR_DAMPING * np.abs(response).max()) ** 2 * np.eye(len(beam.kicks))
+        step = -np.linalg.solve(response.T @ response + damping, response.T @ orbit)
         while rms(response @ step) > _FLOOR_TOLERANCE_M:
             moved = self.closed_orbit(beam.kicks + step)
             if moved is not None and rms(moved) < rms(orbit):
@@ -141,7 +157,7 @@ def draw_plant(
     for _ in range(_MAX_DRAWS):
         magnets = draw_magnet_errors(rng, ring.tracker.magnets.dipoles, scale)
         plant = RingPlant(ring, magnets, draw_instrument_errors(rng, *ring.response.shape))
-        if plant.closed_orbit(plant.beam.kicks) is not None and plant.check_stability():
+        if plant.move_magnets(magnets) is not None:
             return plant
     raise BeamhelmError(f"{ring.name}: no machine stores beam with errors scaled by {scale:g}")
 

@@ -2,17 +2,16 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from beamhelm.core.arrays import Arrays
+from beamhelm.core.arrays import Arrays, Floats
 from beamhelm.nn.orbit.model import KIND, OrbitModel
 from beamhelm.store.bundle import check_free, save_bundle
 from beamhelm.store.dataset import Dataset
 from beamhelm.studies.orbit.ensembles import Ensembles
-from beamhelm.studies.orbit.train_neural import first_step_misses, fit_familiarity, fit_feed_down
+from beamhelm.studies.orbit.train_neural import fit_familiarity, fit_feed_down, score_feed_down
 
 _SIMULATED_MACHINES = 16
 
@@ -33,9 +32,8 @@ def train(
         "neural": network.to_arrays(),
         "familiarity": fit_familiarity(training, validation).to_arrays(),
     }
-    miss_m = float(np.median(first_step_misses(network, test, response)))
-    scores: dict[str, Any] = {"neural": {"median_miss_m": miss_m}}
-    meta = {**dataset.settings, "machines": len(dataset), "scores": scores}
+    meta = {**dataset.settings, "machines": len(dataset)}
+    meta["first_step_miss_m"] = score_feed_down(network, test, response)
     checkpoints = data / f"checkpoints-{dataset.fingerprint}-{epochs}-{seed}"
     if not neural_only:
         from beamhelm.studies.orbit.train_paper import PaperTraining
@@ -47,15 +45,14 @@ def train(
         with threadpool_limits(1):
             weights, errors = paper.run()
         parts |= weights
-        scores |= errors
-        meta |= {"epochs": epochs, "training_seed": seed}
+        meta |= {"errors": errors, "epochs": epochs, "training_seed": seed}
     bundle = save_bundle(out, KIND, meta, parts, replace=overwrite)
     if not neural_only:
         shutil.rmtree(checkpoints)
     return OrbitModel(bundle)
 
 
-def _typical(machines: Ensembles) -> np.ndarray[Any, Any]:
+def _typical(machines: Ensembles) -> Floats:
     """The uncorrected orbits of most typical size, for the simulator."""
     orbits = machines.orbits[:, 0]
     sizes = orbits.std(axis=1)

@@ -50,11 +50,22 @@ def fit_familiarity(training: Ensembles, validation: Ensembles) -> Familiarity:
     return replace(gaussian, max_surprise=_MARGIN * float(gaussian.surprise(unseen).max()))
 
 
-def first_step_misses(network: FeedDown, machines: Ensembles, response: Floats) -> Floats:
-    """For each machine, the rms orbit between the network's kicks and those that SVD ended on."""
-    kicks, orbits = _changes(network, machines, response, [0])
+def score_feed_down(network: FeedDown, test: Ensembles, response: Floats) -> dict[str, float]:
+    """Medians of the rms orbit between a first step's kicks and those that SVD ended on.
+
+    An oracle that is told where the beam is in each sextupole shows how much is left to win.
+    """
+    kicks, orbits = _changes(network, test, response, [0])
+    guesses = {"matrix alone": np.zeros_like(kicks), "neural": kicks}
+    if test.sextupole_orbits is not None:
+        first, last = (_alternate(_rows(test.sextupole_orbits[:, state])) for state in (0, 1))
+        guesses["oracle"] = sextupole_kicks(first) - sextupole_kicks(last)
+    return {name: float(np.median(_misses(network, one, orbits))) for name, one in guesses.items()}
+
+
+def _misses(network: FeedDown, kicks: Floats, orbits: Floats) -> Floats:
     squares = np.sum((orbits - kicks @ network.readout) ** 2, axis=1)
-    return np.asarray(np.sqrt(squares / len(response)))
+    return np.asarray(np.sqrt(squares / network.basis.shape[1]))
 
 
 def _refit_readout(
@@ -69,7 +80,8 @@ def _refit_readout(
     projected = vectors.T @ (inputs.T @ misses)
     changes = (vectors / (values + ridge * values.mean()) @ projected for ridge in _RIDGES)
     networks = (replace(network, readout=network.readout + change) for change in changes)
-    return min(networks, key=lambda one: first_step_misses(one, validation, response).mean())
+    unseen = _changes(network, validation, response, [0])
+    return min(networks, key=lambda one: _misses(one, *unseen).mean())
 
 
 def _changes(

@@ -1,0 +1,110 @@
+"""The `auto` controller: learned steps while they pay, and least squares otherwise."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from beamhelm.control.orbit.least_squares import LeastSquares
+from beamhelm.control.remembering import Remembering
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.proposal import Proposal
+from beamhelm.core.protocols import State
+from beamhelm.core.snapshot import Readings
+from beamhelm.nn.orbit.policies import Lineariser, explained
+
+LARGE_M = 100e-6
+"""Below this rms of correctable orbit the sextupoles hardly matter, and the network is not called."""
+DONE_M = 5e-6
+"""Once called, it goes on until its step is this small."""
+HELPFUL = 0.25
+"""The share of its promised improvement that a learned step must deliver."""
+
+_SMALL = "the orbit is small"
+_UNHELPFUL = "a learned step did not help"
+
+
+class _Turn(Remembering):
+    """Whose turn it is, and what the last learned step promised."""
+
+    remembered = ("dismissed", "resting_m", "before_m", "promised_m", "setpoints", "step", "kept")
+
+    def __init__(self, sensors: int, actuators: int) -> None:
+        self.dismissed = _SMALL
+        """Why the network is not acting; empty while it is."""
+        self.resting_m = 0.0
+        """The least correctable orbit since then. At a limit it never gets to zero."""
+        self.before_m = self.promised_m = 0.0
+        self.setpoints, self.step = np.zeros(actuators), np.zeros(actuators)
+        self.kept: Mask = np.ones(sensors, dtype=bool)
+        """The BPMs that least squares has not rejected."""
+
+    def review(self, readings: Readings, correctable_m: float) -> None:
+        if self.dismissed:
+            self.resting_m = min(self.resting_m, correctable_m)
+            if correctable_m > self.resting_m + LARGE_M:
+                self.dismissed = ""
+            elif correctable_m < LARGE_M:
+                self.dismissed = _SMALL
+        elif not readings.resumed and self.step.any():
+            # The guard may have taken any fraction of the step, or in shadow none.
+            taken = (readings.setpoints - self.setpoints) @ self.step / (self.step @ self.step)
+            due_m = taken * (self.before_m - self.promised_m)
+            if due_m > DONE_M and self.before_m - correctable_m < HELPFUL * due_m:
+                self.dismiss(_UNHELPFUL, correctable_m)
+
+    def dismiss(self, why: str, correctable_m: float) -> None:
+        self.dismissed, self.resting_m = why, correctable_m
+        self.step = np.zeros_like(self.step)
+
+
+class Auto:
+    def __init__(self, lineariser: Lineariser, solver: LeastSquares) -> None:
+        self._lineariser, self._solver = lineariser, solver
+        self._turn = _Turn(*solver.matrix.shape)
+
+    def propose(self, readings: Readings) -> Proposal:
+        turn, usable = self._turn, readings.weights > 0
+        known = usable & turn.kept
+        error = self._lineariser.error(readings, known)
+        correctable_m = self._lineariser.correctable_m(error)
+        turn.review(readings, correctable_m)
+        objection = turn.dismissed or self._lineariser.familiarity.objection(error)
+        # Least squares watches the linearised orbit, or it would learn the sextupoles as optics.
+        given = readings if objection else self._lineariser.linearise(readings, error)
+        seen = self._solver.observe(given)
+        turn.kept = ~usable | (seen.weights > 0)
+        if not objection and (known & ~turn.kept).any():
+            objection = "a BPM has just been rejected"
+        if objection:
+            turn.step = np.zeros_like(turn.step)
+            return explained(self._solver.correct(given, seen), objection)
+        proposal = self._solver.correct(given, seen, gain=1.0)
+        proposal = self._lineariser.credit(proposal, readings, known)
+        self._promise(readings, proposal, known, correctable_m)
+        why = "the orbit is large and like those that the network was trained on"
+        return explained(proposal, why)
+
+    def _promise(self, readings: Readings, proposal: Proposal, known: Mask, now_m: float) -> None:
+        if proposal.setpoints is None or proposal.predicted is None:
+            return
+        turn, after = self._turn, replace(readings, sensors=proposal.predicted)
+        turn.setpoints, turn.step = (
+            readings.setpoints.copy(),
+            proposal.setpoints - readings.setpoints,
+        )
+        turn.before_m = now_m
+        turn.promised_m = self._lineariser.correctable_m(self._lineariser.error(after, known))
+        if _rms(self._solver.matrix @ turn.step) < DONE_M:
+            turn.dismiss("the learned steps have done all they can", now_m)
+
+    def save(self) -> State:
+        return {"turn": self._turn.save(), "solver": self._solver.save()}
+
+    def load(self, state: State) -> None:
+        self._turn.load(state["turn"])
+        self._solver.load(state["solver"])
+
+
+def _rms(orbit: Floats) -> float:
+    return math.sqrt(orbit @ orbit / len(orbit))

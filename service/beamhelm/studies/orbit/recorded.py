@@ -1,0 +1,84 @@
+"""Finds the corrections in a recording: each from a disturbed orbit until it stops shrinking."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from beamhelm.control.tuning import Tuning
+from beamhelm.core.arrays import Floats
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.snapshot import INVALID
+from beamhelm.core.wiring import Signal, Wiring
+from beamhelm.store.flight.recording import Recording, Stretch
+from beamhelm.studies.orbit.ensembles import STEPS
+
+_DISTURBED = 1.5
+"""How many times larger the first orbit must be than the last."""
+_SETTLED, _SETTLED_STEPS = 0.01, 5
+_MAX_MISSING = 0.1
+
+
+class _State(NamedTuple):
+    error: Floats
+    kicks: Floats
+    rms_m: float
+
+
+def recorded_corrections(path: Path, wiring: Wiring) -> Iterator[tuple[Floats, Floats]]:
+    """Twelve states of each, with orbits less their target and kicks less the first ones."""
+    run: list[_State] = []
+    for state in _states(path, wiring):
+        if run and (state is None or state.rms_m > _DISTURBED * run[-1].rms_m):
+            run = []
+        if state is None:
+            continue
+        run.append(state)
+        recent = [one.rms_m for one in run[-_SETTLED_STEPS:]]
+        if len(run) > STEPS and max(recent) - min(recent) < _SETTLED * state.rms_m:
+            if run[0].rms_m > _DISTURBED * state.rms_m:
+                chosen = [run[at] for at in np.linspace(0, len(run) - 1, STEPS + 1, dtype=int)]
+                kicks = np.array([one.kicks for one in chosen])
+                yield np.array([one.error for one in chosen]), kicks - kicks[0]
+            run = [state]
+        # A long quiet stretch is no correction, and must not fill the memory.
+        elif len(run) > STEPS and run[0].rms_m < (1 + _SETTLED) * state.rms_m:
+            del run[0]
+
+
+def _states(path: Path, wiring: Wiring) -> Iterator[_State | None]:
+    """The readings that a closed loop stepped on, and None wherever it was interrupted."""
+    tuning = Tuning(wiring)
+    planes = [np.flatnonzero([one.plane == plane for one in wiring.sensors]) for plane in "xy"]
+    for stretch in Recording(path).stretches():
+        sensors = _places(stretch, "sensors", wiring.sensors)
+        setpoints = _places(stretch, "setpoints", wiring.actuators)
+        tuning.load(stretch.state["loop"]["tuning"])
+        for record in stretch.records():
+            if record.mode != "closed" or record.verdict in ("held", "refused"):
+                yield None
+            elif record.sent and (proposal := record.proposal):
+                values = record.arrays["values"]
+                error = values[sensors] - tuning.target
+                good = np.isfinite(error) & (record.arrays["severities"][sensors] < INVALID)
+                good &= ~tuning.sensors_named([*record.detail["masked"], *proposal.rejected])
+                good &= tuning.sensors_on
+                if 1 - good.mean() > _MAX_MISSING:
+                    yield None
+                    continue
+                # Every ring has a few dead BPMs, and the networks need a value for each.
+                for rows in planes if not good.all() else ():
+                    places, known = np.arange(len(rows)), good[rows]
+                    error[rows] = np.interp(places, places[known], error[rows][known])
+                rms_m = float(np.sqrt(np.mean(error**2)))
+                yield _State(error, np.nan_to_num(values[setpoints]), rms_m)
+
+
+def _places(stretch: Stretch, part: str, devices: Sequence[Signal]) -> list[int]:
+    places = {name: at for at, name in enumerate(stretch.names[part], stretch.rows[part].start)}
+    if absent := [one.name for one in devices if one.name not in places]:
+        raise BeamhelmError(
+            f"{stretch.segment} does not record {absent[0]}; give the --config that it ran with"
+        )
+    return [places[one.name] for one in devices]

@@ -1,0 +1,177 @@
+"""One machine on pyAT, corrected by each entrant in turn through the service's own tick."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from beamhelm.assembly.learned import model_policy
+from beamhelm.assembly.orbit import orbit_parts
+from beamhelm.control.loop import Loop
+from beamhelm.control.memory import MemoryMachine, Sensed
+from beamhelm.core.arrays import Floats
+from beamhelm.core.commands import SetMode
+from beamhelm.core.config.guard import Condition, GuardConfig
+from beamhelm.core.config.orbit import OrbitLoop, SolverConfig
+from beamhelm.core.protocols import Parts
+from beamhelm.core.wiring import Wiring
+from beamhelm.nn.orbit.model import OrbitModel
+from beamhelm.physics.ring.errors import BPM_NOISE_M
+from beamhelm.physics.ring.lattice import Ring
+from beamhelm.physics.ring.plant import RingPlant, rms
+from beamhelm.studies.orbit.cases import FAULT_M, MASKED_FRACTION, Case, Entrant
+from beamhelm.studies.site import ring_wiring
+
+AT_THE_FLOOR = 1.01
+_TICKS_PER_STEP = 3
+_TICKS_BEFORE_A_FAULT = 10
+_NO_LIMIT_RAD = 0.1
+_BEAM = Condition(pv="CURRENT", min=0.5)
+
+
+@dataclass
+class Run:
+    """Orbits are as the BPMs read them, without noise or faults."""
+
+    rms_m: list[float]
+    excess_m: list[float]
+    """At the start and after each step."""
+    floor_m: float
+    lost: bool = False
+    tripped: bool = False
+    right_bpms: bool = True
+    """At the end, the controller rejects the faulty BPM if there is one, and no other."""
+    orbits: tuple[Floats, ...] = ()
+    """The first and the last."""
+
+    def excess_after(self, steps: int | None = None) -> float:
+        """That of the last step, if it made fewer or no number is given."""
+        return self.excess_m[: None if steps is None else steps + 1][-1]
+
+    @property
+    def at_the_floor(self) -> bool:
+        return not (self.lost or self.tripped) and self.rms_m[-1] <= AT_THE_FLOOR * self.floor_m
+
+    @property
+    def steps_to_the_floor(self) -> float:
+        """After which it stayed there; infinite if it never did."""
+        above = np.flatnonzero(np.array(self.rms_m) > AT_THE_FLOOR * self.floor_m)
+        return float(above.max(initial=-1) + 1) if self.at_the_floor else math.inf
+
+
+@dataclass(frozen=True)
+class Arena:
+    """The loops of one case. They know the nominal ring, whatever the machine is like."""
+
+    case: Case
+    ring: Ring
+    model: OrbitModel
+    wiring: Wiring
+
+    @classmethod
+    def of(cls, case: Case, ring: Ring, model: OrbitModel) -> "Arena":
+        wiring = ring_wiring(ring)
+        actuators = wiring.actuators
+        if limit := _NO_LIMIT_RAD if case.lifted else case.limit_rad:
+            actuators = tuple(replace(one, low=-limit, high=limit) for one in actuators)
+        if case.lifted:
+            actuators = tuple(replace(one, max_step=_NO_LIMIT_RAD / 10) for one in actuators)
+        return cls(case, ring, model, replace(wiring, actuators=actuators, permits=(_BEAM,)))
+
+    def closed_loop(self, entrant: Entrant, machine: MemoryMachine) -> Loop:
+        solver, response = SolverConfig(gain=entrant.gain, cut=entrant.cut), self.ring.response
+        guard = GuardConfig(soft_start=not self.case.lifted)
+        config = OrbitLoop(devices=Path(), response=Path(), solver=solver, guard=guard)
+        if entrant.controller in ("svd", "least-squares"):
+            config = config.model_copy(update={"controller": entrant.controller})
+            parts = orbit_parts(config, self.wiring, response)
+        else:
+            policy = model_policy(self.model, entrant.controller, self.wiring, response, solver)
+            parts = Parts(self.wiring, policy, self.model.hash, response)
+        loop = Loop(parts, config, machine)
+        # The guard believes a BPM only once it has seen it update.
+        loop.tick()
+        loop.tick()
+        loop.command(SetMode(mode="closed", confirm=True))
+        return loop
+
+
+class Trial:
+    def __init__(self, arena: Arena, plant: RingPlant, rng: np.random.Generator) -> None:
+        self._arena, self._plant, self._seed = arena, plant, rng.integers(2**63)
+        self._floor = plant.floor()
+        self._fault = np.zeros(len(plant.orbit))
+        """What is added to the readings: a jump, or NaN for a masked BPM."""
+        self._magnets = (plant.magnets, plant.magnets)
+        """Before the fault and after it."""
+        match arena.case.twist:
+            case "masked":
+                masked = int(MASKED_FRACTION * len(self._fault))
+                self._fault[rng.permutation(len(self._fault))[:masked]] = np.nan
+                plant.respond(rng.normal(0, self._floor.kicks.std() / 2, len(self._floor.kicks)))
+            case "jump":
+                plant.respond(self._floor.kicks)
+                self._fault[rng.integers(len(self._fault))] = rng.choice([-FAULT_M, FAULT_M])
+            case "distortion":
+                plant.respond(self._floor.kicks)
+                self._move_a_magnet(rng)
+        self._beam = plant.beam
+
+    def _move_a_magnet(self, rng: np.random.Generator) -> None:
+        """A random strong magnet, in a random plane, by as much as gives the fault's size."""
+        plant, beam, before = self._plant, self._plant.beam, self._plant.magnets
+        orbit, probe_m = plant.orbit, 10e-6
+        for place in rng.permutation(before.shift_m.size):
+            shift = np.zeros_like(before.shift_m)
+            shift.flat[place] = probe_m
+            probed = plant.move_magnets(replace(before, shift_m=before.shift_m + shift))
+            gain = 0.0 if probed is None else np.abs(probed - orbit).max() / probe_m
+            if gain > 1:
+                after = replace(before, shift_m=before.shift_m + shift * FAULT_M / gain / probe_m)
+                if plant.move_magnets(after) is not None:
+                    self._floor, self._magnets = plant.floor(), (before, after)
+                    break
+        plant.magnets, plant.beam = before, beam
+
+    def run(self, entrant: Entrant) -> Run:
+        case, plant, noise = self._arena.case, self._plant, np.random.default_rng(self._seed)
+        plant.magnets, plant.beam = self._magnets[0], self._beam
+        sudden = case.twist in ("jump", "distortion")
+        fault = np.zeros_like(self._fault) if sudden else self._fault
+
+        def sense(setpoints: Floats, time_s: float) -> Sensed:
+            return plant.orbit + fault + BPM_NOISE_M * noise.standard_normal(len(fault)), {}
+
+        machine = MemoryMachine(self._arena.wiring, sense)
+        machine.setpoints = plant.beam.kicks.copy()
+        loop = self._arena.closed_loop(entrant, machine)
+        if sudden:
+            for _ in range(_TICKS_BEFORE_A_FAULT):
+                loop.tick()
+                plant.respond(machine.setpoints)
+            fault += self._fault
+            if plant.move_magnets(self._magnets[1]) is None:
+                return Run([math.inf], [math.inf], rms(self._floor.orbit), lost=True)
+        return self._follow(loop, machine, entrant.steps or case.steps)
+
+    def _follow(self, loop: Loop, machine: MemoryMachine, steps: int) -> Run:
+        plant, floor = self._plant, self._floor.orbit
+        first = plant.orbit
+        run = Run([rms(first)], [rms(first - floor)], rms(floor))
+        sensors = self._arena.wiring.sensors
+        faulty = {sensors[row].name for row in np.flatnonzero(np.nan_to_num(self._fault))}
+        for _ in range(_TICKS_PER_STEP * steps):
+            tick = loop.tick()
+            if tick.proposal:
+                run.right_bpms = tick.proposal.rejected.keys() == faulty
+            if tick.sent:
+                run.lost = plant.respond(machine.setpoints) is None
+                run.rms_m.append(math.inf if run.lost else rms(plant.orbit))
+                run.excess_m.append(math.inf if run.lost else rms(plant.orbit - floor))
+            run.tripped = loop.mode == "tripped"
+            done = len(run.rms_m) > steps or (self._arena.case.stop_early and run.at_the_floor)
+            if run.lost or run.tripped or done:
+                break
+        run.orbits = (first, plant.orbit)
+        return run
