@@ -38,3 +38,8 @@ docs: $(VENV)/.dev
 $(VENV)/.bench: $(VENV)/.dev
 	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
 	touch $@
+
+.PHONY: models-orbit
+models-orbit: $(VENV)/.demo
+	$(BIN)/beamhelm generate orbit work/orbit --seed 1
+	$(BIN)/beamhelm train orbit work/orbit service/beamhelm/models/orbit --overwrite
