@@ -68,20 +68,14 @@ def import_orbit(
     ],
     folder: Annotated[Path, typer.Argument(help="A new folder for the data set.")],
     config: Annotated[
-        Path | None, typer.Option(help="Gives the devices and the matrix. Unset, Elettra 2.0's.")
+        Path | None,
+        typer.Option(help="Gives devices and matrix. Unset, a recording's own, or Elettra's."),
     ] = None,
 ) -> None:
     """Take corrected machines from ELEGANT's SDDS output, or from a recording."""
-    from beamhelm.physics.ring.lattice import load_ring
-    from beamhelm.store.devices import read_devices
-    from beamhelm.store.response import read_response
     from beamhelm.studies.orbit.importing import import_corrections
-    from beamhelm.studies.site import ring_wiring
 
-    loop = _loop(config)
-    wiring = read_devices(loop.devices) if loop else ring_wiring(load_ring())
-    response = read_response(loop.response, wiring) if loop else load_ring().response
-    typer.echo(f"{folder}: {len(import_corrections(source, folder, wiring, response))} machines")
+    typer.echo(f"{folder}: {len(import_corrections(source, folder, _loop(config)))} machines")
 
 
 @train.command("orbit")

@@ -14,7 +14,7 @@ from beamhelm.core.snapshot import Readings
 from beamhelm.nn.orbit.policies import Lineariser, explained
 
 LARGE_M = 100e-6
-"""Below this rms of correctable orbit the sextupoles hardly matter, and the network is not called."""
+"""Below this rms of correctable orbit the sextupoles hardly matter, so no network is called."""
 DONE_M = 5e-6
 """Once called, it goes on until its step is this small."""
 HELPFUL = 0.25

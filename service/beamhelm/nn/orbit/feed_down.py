@@ -76,7 +76,7 @@ class Familiarity:
         return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
 
     def complete(self, orbit: Floats, known: Mask) -> Floats:
-        """The likeliest orbit through the known BPMs. Only the networks see it, never the solver."""
+        """The likeliest orbit through the known BPMs. The networks see it, never the solver."""
         if known.all():
             return orbit
         whole, rows = np.where(known, orbit, 0.0), self.precision[~known]

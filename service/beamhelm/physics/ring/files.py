@@ -1,4 +1,4 @@
-"""Reads a lattice file with pyAT. `.m`, `.lte` and `.seq` files are programs, and reading runs them."""
+"""Reads a lattice file with pyAT. `.m`, `.lte` and `.seq` files are programs, which this runs."""
 
 import contextlib
 import io

@@ -38,7 +38,7 @@ class Optics:
     @cached_property
     def start_response(self) -> Floats:
         """How the correctors move the closed orbit at the ring's start."""
-        return self.newton @ self.maps[-1] @ self._launch(self.correctors)
+        return np.asarray(self.newton @ self.maps[-1] @ self._launch(self.correctors))
 
     def response_to(self, kickers: Ints) -> Floats:
         """The closed orbit at the BPMs for thin kicks at these points, in m/rad."""
@@ -50,7 +50,8 @@ class Optics:
 
     def _launch(self, kickers: Ints) -> Floats:
         """Each unit kick, carried back to the ring's start."""
-        return np.linalg.inv(self.maps[kickers])[:, :, _ANGLES].transpose(1, 2, 0).reshape(4, -1)
+        backwards = np.linalg.inv(self.maps[kickers]).astype(np.float64)
+        return backwards[:, :, _ANGLES].transpose(1, 2, 0).reshape(4, -1)
 
 
 def positions(points: Floats) -> Floats:

@@ -33,16 +33,16 @@ class Tracker:
         self._line = [at.Marker("SIGNATURE", T1=[0, 0, 0, 0, 0, self._signature])]
         self._kicks = np.zeros((len(correctors), 2))
         kickers = dict(zip(correctors.tolist(), self._kicks, strict=True))
-        entrances, middles = [], {}
+        entrances, middles = [], []
         magnets: list[list[at.Element]] = [[]]
         for index, element in enumerate(lattice):
             entrances.append(len(self._line))
             parts = _halves(element) if index in kickers else [element.copy()]
             self._line.append(parts[0])
             if index in kickers:
-                middles[index] = len(self._line)
+                middles.append(len(self._line))
                 self._line += [at.Corrector("KICK", 0.0, [0, 0]), *parts[1:]]
-                vars(self._line[middles[index]])["KickAngle"] = kickers[index]
+                vars(self._line[middles[-1]])["KickAngle"] = kickers[index]
             if isinstance(element, at.ThinMultipole):
                 magnets[-1] += parts
             elif element.Length:
@@ -50,7 +50,7 @@ class Tracker:
         self.magnets = _MagnetTable([magnet for magnet in magnets if magnet])
         sextupoles = np.array([i for i, element in enumerate(lattice) if _sextupole(element)], int)
         ends = np.array([*entrances, len(self._line)])
-        observed = [ends[bpms], list(middles.values()), ends[sextupoles], ends[sextupoles + 1]]
+        observed = [ends[bpms], np.array(middles), ends[sextupoles], ends[sextupoles + 1]]
         self._refpts = np.unique(np.concatenate([[1], *observed, ends[-1:]])).astype(np.uint32)
         self.bpms, self.correctors, *faces = (np.searchsorted(self._refpts, i) for i in observed)
         self.sextupole_faces = np.array(faces)
@@ -92,7 +92,7 @@ class Tracker:
                 step = newton @ miss
                 size = np.abs(step).max()
                 if size < _TOLERANCE_M:
-                    return points + (near.maps.reshape(-1, 4) @ step).reshape(-1, 4)
+                    return np.asarray(points + (near.maps.reshape(-1, 4) @ step).reshape(-1, 4))
                 if not np.isfinite(size):
                     break
                 start = start + step

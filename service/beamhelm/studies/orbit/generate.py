@@ -55,7 +55,7 @@ def correct(
 
 
 def _machines(ring: Ring, seed: int, error_scale: float, indices: range) -> Rows:
-    inverse = np.linalg.pinv(ring.response, SVD_CUT)
+    inverse = np.linalg.pinv(ring.response, SVD_CUT).astype(float)
     rows = [
         _machine(ring, inverse, sample_rng(seed, index, hard), error_scale, hard)
         for index in indices

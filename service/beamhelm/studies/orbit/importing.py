@@ -3,31 +3,43 @@
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from beamhelm.assembly.checkpoint import recorded_config
 from beamhelm.control.orbit.inverse import rf_mask
 from beamhelm.core.arrays import Floats, Ints
+from beamhelm.core.config.orbit import OrbitLoop
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.nn.orbit.model import KIND
+from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.store.atomic import is_vacant, staged_folder
 from beamhelm.store.dataset import Dataset, pack
+from beamhelm.store.devices import read_devices
+from beamhelm.store.flight.recording import Recording
+from beamhelm.store.response import read_response
 from beamhelm.studies.orbit.elegant import elegant_corrections, orbit_files
 from beamhelm.studies.orbit.ensembles import create_dataset
 from beamhelm.studies.orbit.recorded import recorded_corrections
+from beamhelm.studies.site import ring_wiring
 
 _PER_SHARD = 500
 
 
-def import_corrections(source: Path, folder: Path, wiring: Wiring, response: Floats) -> Dataset:
-    """The wiring and matrix say which ring the source describes."""
+def import_corrections(source: Path, folder: Path, loop: OrbitLoop | None) -> Dataset:
+    """`loop` gives the devices and the matrix. Without it, a recording's own or Elettra's."""
     if not is_vacant(folder):
         raise BeamhelmError(f"{folder} is not empty; name a new folder")
     corrections: Iterator[tuple[Floats, Floats]]
     if files := orbit_files(source):
+        wiring, response = (
+            _devices(loop) if loop else (ring_wiring(load_ring()), load_ring().response)
+        )
         corrections = (one for file in files for one in elegant_corrections(file, wiring))
     else:
+        wiring, response = _devices(loop) if loop else _recorded_devices(source)
         corrections = recorded_corrections(source, wiring)
     rf = rf_mask(wiring)
     rows = _by_plane(dict(enumerate(wiring.sensors)), "BPMs")
@@ -47,6 +59,20 @@ def import_corrections(source: Path, folder: Path, wiring: Wiring, response: Flo
         if not len(dataset):
             raise BeamhelmError(f"{source} holds no complete correction of a disturbed orbit")
     return Dataset.open(folder, KIND)
+
+
+def _devices(loop: OrbitLoop) -> tuple[Wiring, Floats]:
+    wiring = read_devices(loop.devices)
+    return wiring, read_response(loop.response, wiring)
+
+
+def _recorded_devices(source: Path) -> tuple[Wiring, Floats]:
+    stretch = next(Recording(source).stretches(), None)
+    with TemporaryDirectory() as folder:
+        loop = stretch and recorded_config(stretch, Path(folder))
+        if not isinstance(loop, OrbitLoop):
+            raise BeamhelmError(f"{source} records no tick of an orbit loop")
+        return _devices(loop)
 
 
 def _by_plane(devices: dict[int, Signal], noun: str) -> Ints:

@@ -46,7 +46,7 @@ def fit_familiarity(training: Ensembles, validation: Ensembles) -> Familiarity:
     # A few machines leave directions with no variance at all.
     covariance += np.eye(len(covariance)) * np.mean(orbits**2) / len(orbits) ** 1.5
     largest_m = float(np.sqrt(np.mean(orbits**2, axis=1)).max())
-    gaussian = Familiarity(np.linalg.inv(covariance), np.inf, _MARGIN * largest_m)
+    gaussian = Familiarity(np.linalg.inv(covariance).astype(float), np.inf, _MARGIN * largest_m)
     return replace(gaussian, max_surprise=_MARGIN * float(gaussian.surprise(unseen).max()))
 
 
@@ -71,7 +71,7 @@ def _misses(network: FeedDown, kicks: Floats, orbits: Floats) -> Floats:
 def _refit_readout(
     network: FeedDown, training: Ensembles, validation: Ensembles, response: Floats
 ) -> FeedDown:
-    """Move the last layer from the lattice's values towards the data, as far as validation likes."""
+    """Move the last layer from the lattice's values towards the data, while validation gains."""
     states = [state for state in training.distinct if state != training.last]
     kicks, orbits = _changes(network, training, response, states)
     weights = _weights(_rows(training.orbits[:, states])) ** 2

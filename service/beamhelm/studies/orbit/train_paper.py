@@ -42,7 +42,8 @@ class PaperTraining:
             network.bpms.cover(self.training.orbits)
             network.kicks.cover(self.training.kicks)
         self._fit_system(system)
-        weights, scores = {"system": to_arrays(system)}, self._score_system(system)
+        weights: dict[str, Arrays] = {"system": to_arrays(system)}
+        scores = self._score_system(system)
         stages: list[tuple[str, Controller, Callable[[str, Controller], None]]] = [
             ("paper-cnn-untuned", cnn, self._imitate),
             ("paper-cnn", cnn, lambda name, start: self._tune(name, ClosedLoop(start, system))),
