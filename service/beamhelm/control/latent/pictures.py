@@ -17,7 +17,7 @@ def projections(decoder: Decoder, latent: Floats, place: int) -> list[Picture]:
     centroid, size, _ = decoder.moments(latent)
     hidden, name = decoder.hidden(latent), decoder.beamline.place_names[place]
     return [
-        _picture(
+        picture(
             f"({COORDINATES[pair[0]]}, {COORDINATES[pair[1]]}) at {name}",
             head.image(hidden).astype(np.float64),
             pair,
@@ -40,12 +40,12 @@ def comparisons(decoder: Decoder, frames: Iterable[tuple[View, Floats]]) -> list
         across = pool @ as_seen(view.z, pixels, size[Z])
         predicted = up @ decoder.phase_spaces[view.place].image(decoder.hidden(latent)) @ across.T
         window = np.array([0.0, view.energy_ev]), np.array([view.z.rms, view.energy.rms])
-        pictures.append(_picture(f"{view.name} measured", view.shape, (Z, E), *window))
-        pictures.append(_picture(f"{view.name} predicted", predicted, (Z, E), *window))
+        pictures.append(picture(f"{view.name} measured", view.shape, (Z, E), *window))
+        pictures.append(picture(f"{view.name} predicted", predicted, (Z, E), *window))
     return pictures
 
 
-def _picture(
+def picture(
     title: str, pixels: Floats, pair: tuple[int, ...], centroid: Floats, size: Floats
 ) -> Picture:
     x_label, y_label = (f"{COORDINATES[axis]} ({UNITS[axis]})" for axis in pair)

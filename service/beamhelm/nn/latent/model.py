@@ -21,7 +21,11 @@ class Card(BaseModel):
     beamline: Beamline
     source: str | None
     """The linac that simulates it; None for imported beams."""
+    varied: list[str]
+    """The inputs that varied in training."""
     pixels: PositiveInt
+    data: str = ""
+    """The fingerprint of the training set."""
     beams: int
     epochs: int
     seed: int

@@ -30,6 +30,7 @@ Signals = Mapping[str, NDArray[Any]]
 
 # As shares of each quantity's spread over the training beams.
 _SCALAR_NOISE = 0.1
+_BLUR_ERROR = 0.1
 _CALIBRATION = ("pixel_m", "streak", "dispersion_m", "energy_ev", "reference_px", "origin_px")
 
 
@@ -52,7 +53,9 @@ class Rig:
         self.spectra = {
             f"spectrum-{self._names[at]}": (at, span[at].spectrometer) for at in line.spectrometers
         }
-        spread = _scalars(centroid, scalars).std(axis=0) + 1e-3 * _scalars(size, scalars).mean(axis=0)
+        spread = _scalars(centroid, scalars).std(axis=0) + 1e-3 * _scalars(size, scalars).mean(
+            axis=0
+        )
         self.scalars = dict(zip(("x", "y", "charge"), _SCALAR_NOISE * spread, strict=True))
         """Each one's noise."""
         self._config = LatentLoop(
@@ -67,9 +70,13 @@ class Rig:
     def config(self, **changes: Any) -> LatentLoop:
         return self._config.model_copy(update=changes)
 
-    def render(self, truth: Truth, names: Collection[str], site: int, rng: np.random.Generator) -> Signals:
+    def render(
+        self, truth: Truth, names: Collection[str], site: int, rng: np.random.Generator
+    ) -> Signals:
         """Each `site` has calibration errors of its own, as large as the configuration says."""
-        errors = iter(np.random.default_rng(site).standard_normal((len(self._config.diagnostics), 3)))
+        errors = iter(
+            np.random.default_rng(site).standard_normal((len(self._config.diagnostics), 5))
+        )
         beam, signals = truth.beam, dict[str, NDArray[Any]]()
         for (name, (place, screen)), error in zip(self.cameras.items(), errors, strict=False):
             if name in names:
@@ -100,7 +107,11 @@ class Rig:
         )
 
     def _spectrum(self, name: str, place: int, monitor: Spectrometer) -> Spectrum:
-        axis = {"first_ev": monitor.first_ev, "step_ev": monitor.step_ev, "blur_ev": monitor.blur_ev}
+        axis = {
+            "first_ev": monitor.first_ev,
+            "step_ev": monitor.step_ev,
+            "blur_ev": monitor.blur_ev,
+        }
         return Spectrum(**self._common(name, place), pv=name, **axis)
 
 
@@ -108,7 +119,9 @@ def _scalars(centroid: Floats, scalars: Floats) -> Floats:
     return np.stack([centroid[..., 0, X], centroid[..., 0, Y], scalars[..., 0, 0]], axis=-1)
 
 
-def _shoot(screen: Screen, truth: Truth, place: int, rng: np.random.Generator) -> NDArray[np.uint16]:
+def _shoot(
+    screen: Screen, truth: Truth, place: int, rng: np.random.Generator
+) -> NDArray[np.uint16]:
     if truth.clouds is None:
         return screen.shoot(truth.beam, place, rng)
     cloud = truth.clouds[place]
@@ -123,11 +136,14 @@ def _miscalibrated_screen(screen: Screen, camera: Camera, error: Floats) -> Scre
         streak=nominal.streak * (1 + camera.size_error * error[0]),
         dispersion_m=nominal.dispersion_m * (1 + camera.size_error * error[1]),
         energy_ev=nominal.energy_ev * (1 + camera.energy_error * error[2]),
+        blur_px=tuple(nominal.blur_px * np.exp(_BLUR_ERROR * error[3:])),
     )
     return replace(screen, calibration=actual)
 
 
-def _miscalibrated_monitor(monitor: Spectrometer, spectrum: Spectrum, error: Floats) -> Spectrometer:
+def _miscalibrated_monitor(
+    monitor: Spectrometer, spectrum: Spectrum, error: Floats
+) -> Spectrometer:
     middle = (monitor.low_ev + monitor.high_ev) / 2 * (1 + spectrum.energy_error * error[0])
     half = (monitor.high_ev - monitor.low_ev) / 2 * (1 + spectrum.size_error * error[1])
     return replace(monitor, low_ev=middle - half, high_ev=middle + half)
@@ -181,8 +197,14 @@ class Watch:
     def _sense(self, _: Floats, time_s: float) -> Sensed:
         wiring, signals = self.parts.wiring, self._signals
         sensors = [
-            float(signals.get(sensor.name, 0.0) if sensor.live else sensor.name.split(":")[0] in signals)
+            float(
+                signals.get(sensor.name, 0.0)
+                if sensor.live
+                else sensor.name.split(":")[0] in signals
+            )
             for sensor in wiring.sensors
         ]
-        waveforms = {name: Waveform(signals.get(name, np.zeros(1)), time_s) for name in wiring.waveforms}
+        waveforms = {
+            name: Waveform(signals.get(name, np.zeros(1)), time_s) for name in wiring.waveforms
+        }
         return np.array(sensors), waveforms

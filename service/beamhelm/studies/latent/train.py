@@ -29,10 +29,8 @@ FEWEST_BEAMS = 40
 class Recipe:
     latent: int | None = None
     """None gives one dimension for each input that varies."""
-    epochs: int = 300
+    epochs: int = 150
     seed: int = 0
-    samples: int | None = None
-    """None trains on all that are not held back for the test."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,13 @@ class Split:
     rows: range
     test_beams: BeamSet
     test_rows: range
+
+    @property
+    def varied(self) -> list[str]:
+        spans = np.ptp(self.beams.settings[self.rows], axis=0)
+        return [
+            name for name, span in zip(self.beams.beamline.input_names, spans, strict=True) if span
+        ]
 
 
 def split(data: Path, test: Path | None, samples: int | None) -> Split:
@@ -74,7 +79,9 @@ def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) ->
     card = Card(
         beamline=beams.beamline,
         source=beams.source,
+        varied=data.varied,
         pixels=beams.pixels,
+        data=beams.fingerprint,
         beams=len(rows),
         epochs=recipe.epochs,
         seed=recipe.seed,
@@ -95,7 +102,7 @@ def _train_network(
     data: Split, targets: Targets, recipe: Recipe, checkpoint: Path
 ) -> dict[str, NDArray[Any]]:
     columns, settings = Columns(data.beams.beamline), data.beams.settings[data.rows]
-    varied = int((np.ptp(settings, axis=0) > 0).sum())
+    varied = len(data.varied)
     latent = recipe.latent or max(varied, 1)
     with seeded(recipe.seed):
         transverse = np.tile(columns.transverse, columns.places)

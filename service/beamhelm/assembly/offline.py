@@ -1,0 +1,33 @@
+"""The latent loop's tracker, for one camera's frames that are handed to it."""
+
+import math
+
+from beamhelm.assembly.latent import make_instruments
+from beamhelm.control.latent.policy import make_tracker
+from beamhelm.control.latent.quantities import Publisher
+from beamhelm.core.camera import BadFrame, Frame
+from beamhelm.core.config.latent import LatentLoop
+from beamhelm.core.proposal import Estimate
+from beamhelm.nn.latent.model import LatentModel
+
+
+class FrameTracker:
+    """No PV is read, so a calibration that names one has no value, and its frames are refused."""
+
+    def __init__(self, model: LatentModel, config: LatentLoop, camera: str) -> None:
+        instruments = make_instruments(config, model.decoder)
+        (self._instrument,) = (one for one in instruments if one.name == camera)
+        self._values = self._instrument.constants | dict.fromkeys(
+            self._instrument.sensors, math.nan
+        )
+        self._tracker, self._publisher = (
+            make_tracker(model.decoder, config),
+            Publisher(model.decoder),
+        )
+
+    def track(self, frame: Frame, time_s: float = 0.0) -> Estimate | BadFrame:
+        seen = self._instrument.observe(frame, self._values)
+        if isinstance(seen, BadFrame):
+            return seen
+        belief = self._tracker.follow([seen], time_s)
+        return Estimate(self._publisher.quantities(belief, [seen]), time_s, alarm=belief.alarm)

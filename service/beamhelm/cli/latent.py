@@ -1,0 +1,103 @@
+"""`train latent`, `evaluate latent` and `track`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from beamhelm.cli.app import AsJson, Overwrite, Scheduler, Seed, WorkerCount, app, evaluate, train
+
+Model = Annotated[Path | None, typer.Option(help="A trained bundle. Unset, the shipped one.")]
+Beams = Annotated[int, typer.Option("--samples", min=1, max=100_000, help="Fresh beams to score.")]
+Epochs = Annotated[int, typer.Option(min=1, max=100_000, help="Passes over the training beams.")]
+HeldOut = Annotated[
+    Path | None,
+    typer.Option("--data", help="Score on this held-out data set, not on fresh physics."),
+]
+
+
+@train.command("latent")
+def train_latent(
+    data: Annotated[Path, typer.Argument(help="A data set from `generate` or `import latent`.")],
+    out: Annotated[Path, typer.Argument(help="The new bundle's folder.")],
+    latent: Annotated[
+        int | None,
+        typer.Option(min=1, max=256, help="Dimensions. Unset, one for each input that varies."),
+    ] = None,
+    epochs: Epochs = 150,
+    samples: Annotated[
+        int | None, typer.Option(min=20, help="Train on only the first so many beams.")
+    ] = None,
+    test: Annotated[
+        Path | None, typer.Option(help="Test beams. Unset, the last 500 or tenth are held back.")
+    ] = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train the encoder-decoder. Run again after an interruption, it resumes."""
+    from beamhelm.studies.latent.train import Recipe, split
+    from beamhelm.studies.latent.train import train as run
+
+    card = run(split(data, test, samples), out, Recipe(latent, epochs, seed), overwrite=overwrite)
+    typer.echo(
+        f"{out}: trained on {card.beams} beams. Median errors of test beams, given their inputs: "
+        f"{card.test['all_projections']:.3f} over all projections, "
+        f"{card.test['phase_space']:.3f} in (z,E), {card.test['bunch_length']:.2%} in bunch length"
+    )
+
+
+@evaluate.command("latent")
+def evaluate_latent(
+    model: Model = None,
+    samples: Beams = 60,
+    seed: Seed = 0,
+    full: Annotated[
+        bool, typer.Option("--full", help="Add the other cases, and sweep the baseline's gains.")
+    ] = False,
+    data: HeldOut = None,
+    as_json: AsJson = False,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Score the trackers on fresh beams, seen through noisy cameras by the service's own loop."""
+    from beamhelm.studies.executor import Workers
+    from beamhelm.studies.latent.beams import Supply
+    from beamhelm.studies.latent.evaluate import as_text
+    from beamhelm.studies.latent.evaluate import evaluate as run
+
+    supply = Supply(model and model.resolve(), seed, data and data.resolve())
+    report = run(supply, samples, full, Workers(workers, scheduler))
+    typer.echo(json.dumps(report) if as_json else as_text(report))
+
+
+@app.command()
+def track(
+    file: Annotated[Path, typer.Argument(help="A NumPy, HDF5, MATLAB, TIFF or PNG file.")],
+    as_json: AsJson = False,
+    config: Annotated[
+        Path | None, typer.Option(help="Take the model and the camera from this configuration.")
+    ] = None,
+    camera: Annotated[str | None, typer.Option(help="Which camera, if it has several.")] = None,
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A camera's key, such as streak=-1.9."),
+    ] = None,
+    model: Model = None,
+    name: Annotated[str | None, typer.Option(help="Which image, if there are several.")] = None,
+) -> None:
+    """Track the beam through saved TCAV frames. Without a calibration, only pixels are given."""
+    from beamhelm.store.frames import open_frames
+    from beamhelm.studies.latent.track import Tracking
+
+    with open_frames(file, name) as shots:
+        tracking = Tracking(config, camera, keys or [], model)
+        for index, report in enumerate(tracking.reports(shots)):
+            # One JSON list, written as it grows: a stack may be larger than memory.
+            print(
+                ("," if index else "[") + json.dumps(report)
+                if as_json
+                else tracking.as_text(report)
+            )
+        if as_json:
+            print("]" if len(shots) else "[]")

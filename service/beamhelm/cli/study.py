@@ -1,0 +1,109 @@
+"""`study`: the latent-tuning paper's studies."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from beamhelm.cli.app import Overwrite, Seed, WorkerCount, group
+from beamhelm.cli.latent import Beams, Epochs, HeldOut, Model
+
+if TYPE_CHECKING:
+    from beamhelm.studies.latent.paper.workbench import Workbench
+
+study = group("study", "Repeat a study of the latent-tuning paper, and plot it.")
+
+Folder = Annotated[
+    Path, typer.Argument(help="Takes the plot. Beams and models left there are used again.")
+]
+Data = Annotated[
+    Path | None, typer.Option(help="Beams to train on. Unset, a small FACET-II set is generated.")
+]
+_EPOCHS = 120
+
+
+@study.command()
+def sizes(
+    folder: Folder,
+    latent: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=256, help="Repeat for each size. Unset, 2, 3, 7, 9 and 100."),
+    ] = None,
+    data: Data = None,
+    epochs: Epochs = _EPOCHS,
+    workers: WorkerCount = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The model's error against the size of its latent."""
+    from beamhelm.studies.latent.paper.sizes import study as run
+
+    bench = _open(folder, "sizes", overwrite, workers, data, epochs)
+    typer.echo(bench.save(*run(bench, latent or (2, 3, 7, 9, 100))))
+
+
+@study.command()
+def landscape(
+    folder: Folder,
+    samples: Beams = 20,
+    seed: Seed = 0,
+    data: Data = None,
+    epochs: Epochs = _EPOCHS,
+    workers: WorkerCount = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The cost over a 2D latent, and a walk across it."""
+    from beamhelm.studies.latent.paper.landscape import study as run
+
+    bench = _open(folder, "landscape", overwrite, workers, data, epochs)
+    typer.echo(bench.save(*run(bench, samples, seed)))
+
+
+@study.command()
+def convergence(
+    folder: Folder,
+    samples: Beams = 40,
+    seed: Seed = 0,
+    data: Data = None,
+    epochs: Epochs = _EPOCHS,
+    workers: WorkerCount = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The steps that extremum seeking takes in 2, 3 and 7 dimensions."""
+    from beamhelm.studies.latent.paper.convergence import study as run
+
+    bench = _open(folder, "convergence", overwrite, workers, data, epochs)
+    typer.echo(bench.save(*run(bench, samples, seed)))
+
+
+@study.command()
+def diagnostics(
+    folder: Folder,
+    model: Model = None,
+    samples: Beams = 30,
+    seed: Seed = 0,
+    data: HeldOut = None,
+    workers: WorkerCount = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Rank a model's TCAVs and spectra by what they reveal."""
+    from beamhelm.studies.latent.beams import Supply
+    from beamhelm.studies.latent.paper.diagnostics import study as run
+
+    bench = _open(folder, "diagnostics", overwrite, workers)
+    typer.echo(bench.save(*run(Supply(model, seed, data), samples, bench.workers)))
+
+
+def _open(
+    folder: Path,
+    name: str,
+    overwrite: bool,
+    workers: int | None,
+    data: Path | None = None,
+    epochs: int = _EPOCHS,
+) -> "Workbench":
+    from beamhelm.studies.executor import Workers
+    from beamhelm.studies.latent.paper.workbench import Workbench
+
+    bench = Workbench(folder, name, data, epochs, Workers(workers))
+    bench.prepare(overwrite)
+    return bench

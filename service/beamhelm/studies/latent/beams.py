@@ -1,0 +1,106 @@
+"""Where a study's true beams come from: fresh physics, or a data set that was held back."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.config.latent import LatentLoop
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.nn.latent.model import Card, load_model
+from beamhelm.physics.linac.catalogue import load_linac
+from beamhelm.physics.linac.projections import observe
+from beamhelm.store.beams import BeamSet
+from beamhelm.studies.executor import sample_rng
+from beamhelm.studies.latent.rig import Rig, Truth
+
+if TYPE_CHECKING:
+    from beamhelm.physics.linac.plant import LinacPlant
+
+# Data sets draw from lower streams, so no seed can give a beam that a model has seen.
+_STREAM = 7
+
+
+@dataclass(frozen=True)
+class Supply:
+    """A model and its test beams. It pickles; each worker loads the rest once."""
+
+    model: Path | None = None
+    seed: int = 0
+    data: Path | None = None
+    """Unset, the model's own linac is simulated."""
+    particles: int = 100_000
+
+    @property
+    def rig(self) -> Rig:
+        return _rig(self.model)
+
+    def check(self, samples: int) -> None:
+        card = self.rig.model.card
+        if not card.beamline.tcavs:
+            raise BeamhelmError("the model's beamline has no TCAV to track from")
+        if self.data is None and card.source is None:
+            raise BeamhelmError("this model was trained on imported beams; name others with --data")
+        source = _beam_set(self.data) if self.data else load_linac(str(card.source))
+        if source.beamline != card.beamline:
+            raise BeamhelmError(f"{self.data or card.source} is not the model's beamline")
+        if isinstance(source, BeamSet) and len(source) < samples:
+            raise BeamhelmError(f"{self.data} has only {len(source)} beams; lower --samples")
+
+    def rng(self, index: int, case: int = 0) -> np.random.Generator:
+        return sample_rng(self.seed, index, _STREAM, case)
+
+    def truth(self, index: int, wake_scale: float = 1.0) -> Truth:
+        if self.data:
+            beams = _beam_set(self.data)
+            return Truth(beams.settings[index], beams.beam(index))
+        rng, card = self.rng(index), self.rig.model.card
+        line = card.beamline
+        settings = np.where(_varied(card), rng.uniform(line.low, line.high), line.nominal)
+        return self.simulate(settings, rng, wake_scale)
+
+    def simulate(
+        self, settings: Floats, rng: np.random.Generator, wake_scale: float = 1.0
+    ) -> Truth:
+        card = self.rig.model.card
+        plant = _plant(str(card.source), self.particles, wake_scale)
+        incoming, *clouds = plant.track(settings, rng)
+        beam = observe(incoming, clouds, card.beamline.image_half_width_m, card.pixels)
+        return Truth(settings, beam, clouds)
+
+    def drifted(
+        self, settings: Floats, elapsed_s: float, config: LatentLoop, rng: np.random.Generator
+    ) -> Floats:
+        """The settings after they have drifted and jittered as the configuration says they do."""
+        card = self.rig.model.card
+        line = card.beamline
+        correlation = (1 - config.jitter**2 / 2) * np.exp(-elapsed_s / config.drift_time_s)
+        normal = ndtri((settings - line.low) / (line.high - line.low))
+        normal = rng.normal(correlation * normal, np.sqrt(1 - correlation**2))
+        return np.where(_varied(card), line.low + (line.high - line.low) * ndtr(normal), settings)
+
+
+def _varied(card: Card) -> list[bool]:
+    return [name in card.varied for name in card.beamline.input_names]
+
+
+@cache
+def _rig(model: Path | None) -> Rig:
+    return Rig(load_model(model))
+
+
+@cache
+def _beam_set(path: Path) -> BeamSet:
+    return BeamSet(path)
+
+
+@cache
+def _plant(source: str, particles: int, wake_scale: float) -> "LinacPlant":
+    # Cheetah is an extra, and a data set does without it.
+    from beamhelm.physics.linac.plant import LinacPlant
+
+    return LinacPlant(load_linac(source), particles, wake_scale=wake_scale)

@@ -1,0 +1,105 @@
+"""`evaluate latent`: scores the trackers on beams that the model has never seen."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from beamhelm.core.beam import COORDINATES, PAIRS
+from beamhelm.studies.executor import Workers, ordered_map
+from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.gains import STORED, sweep
+from beamhelm.studies.latent.scoring import Score, unseen
+from beamhelm.studies.latent.trials import Run, Trial, trial
+
+Report = dict[str, Any]
+_LENGTH_TOLERANCE = 0.05
+
+
+def evaluate(supply: Supply, samples: int, full: bool, workers: Workers) -> Report:
+    """Errors and times are medians over the beams."""
+    supply.check(samples)
+    seekers = {"es": STORED["es"]}
+    if full:
+        seekers = {name: sweep(supply, config, workers) for name, config in STORED.items()}
+    work = partial(trial, supply, seekers, full)
+    trials = list(ordered_map(work, range(samples), workers, "Tracking"))
+    decoder = supply.rig.model.decoder
+    report: Report = {
+        "beams": samples,
+        "model": supply.rig.model.digest,
+        "mean_image_error": _median(unseen(decoder, one.mean_image_errors) for one in trials),
+        "identifiable_error": _median(one.identifiable_error for one in trials),
+        "trackers": {name: _runs([one.runs[name] for one in trials]) for name in trials[0].runs},
+    }
+    for name, config in seekers.items():
+        report["trackers"][name]["gains"] = config.model_dump()
+    if full:
+        report["cases"] = {n: _scores([one.cases[n] for one in trials]) for n in trials[0].cases}
+    return report | {"projections": _projections(decoder.beamline.place_names, trials)}
+
+
+def _projections(places: Sequence[str], trials: Sequence[Trial]) -> Report:
+    """Each projection's error, for the mean image and for `auto`."""
+    plain = np.array([one.mean_image_errors for one in trials])
+    scores = (one.runs["auto"].score for one in trials)
+    auto = np.array([np.ones_like(plain[0]) if s.errors is None else s.errors for s in scores])
+    return {
+        f"{place}:{COORDINATES[first]},{COORDINATES[second]}": {
+            "mean_image": _median(plain[:, row, pair]),
+            "auto": _median(auto[:, row, pair]),
+        }
+        for row, place in enumerate(places)
+        for pair, (first, second) in enumerate(PAIRS)
+    }
+
+
+def _runs(runs: Sequence[Run]) -> Report:
+    timing = {"seconds": _median(run.seconds for run in runs), "stuck": sum(r.stuck for r in runs)}
+    return _scores([run.score for run in runs]) | timing
+
+
+def _scores(scores: Sequence[Score]) -> Report:
+    wrong = (one.bunch_length_error > _LENGTH_TOLERANCE and not one.alarm for one in scores)
+    report: Report = {
+        "unseen_error": _median(one.unseen_error for one in scores),
+        "bunch_length_error": _median(one.bunch_length_error for one in scores),
+        "alarms": sum(one.alarm for one in scores),
+        "wrong_without_alarm": sum(wrong),
+        "refused_readings": sum(one.refused for one in scores),
+    }
+    by_key, by_label = defaultdict(list), defaultdict(list)
+    for key, label, held in (interval for one in scores for interval in one.intervals):
+        by_key[key].append(held)
+        by_label[label].append(held)
+    if by_key:
+        shares = {key: round(float(np.mean(held)), 3) for key, held in by_key.items()}
+        report["coverage"] = round(float(np.mean(list(by_key.values()))), 3)
+        report["coverage_by_label"] = {k: round(float(np.mean(v)), 3) for k, v in by_label.items()}
+        report["coverage_by_quantity"] = shares
+    return report
+
+
+def _median(values: Iterable[float]) -> float:
+    return float(f"{np.median(list(values)):.4g}")
+
+
+def as_text(report: Report) -> str:
+    lines = [
+        f"{report['beams']} beams; medians. Error is the total variation of unseen projections.",
+        f"mean image {report['mean_image_error']:.3f}, "
+        f"identifiable limit {report['identifiable_error']:.3f}",
+        "",
+        f"{'':22}error  bunch length  90% cover  alarms  ms to fit  stuck",
+    ]
+    cases = {
+        f"auto, {name.replace('_', ' ')}": one for name, one in report.get("cases", {}).items()
+    }
+    for name, row in (report["trackers"] | cases).items():
+        cover = f"{row['coverage']:.1%}" if "coverage" in row else "-"
+        timing = f"{1e3 * row['seconds']:11.1f}{row['stuck']:7}" if "seconds" in row else ""
+        errors = f"{row['unseen_error']:5.3f}{row['bunch_length_error']:14.2%}"
+        lines.append(f"{name:22}{errors}{cover:>11}{row['alarms']:8}{timing}")
+    return "\n".join(lines)

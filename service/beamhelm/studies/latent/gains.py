@@ -1,0 +1,71 @@
+"""Finds the gains at which extremum seeking does best, so that it is a fair baseline."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice, product
+
+import numpy as np
+
+from beamhelm.control.latent.costs import Cost
+from beamhelm.control.latent.es import first_guess, seek
+from beamhelm.control.latent.observations import Observation
+from beamhelm.core.config.latent import SeekingConfig
+from beamhelm.studies.executor import Workers, ordered_map
+from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.rig import Truth, Watch
+from beamhelm.studies.latent.trials import FITTED, render
+
+STORED = {
+    "es": SeekingConfig(gain=8.0, amplitude=0.05, decay=0.999, steps=2000, start="mean"),
+    "es-warm": SeekingConfig(gain=8.0, amplitude=0.02, decay=0.999, steps=2000, start="nearest"),
+}
+"""The best of `sweep` for the shipped model. `es` starts from the mean, as in the paper."""
+# These beams are never among those that are scored.
+_FIRST_TUNING_BEAM, _TUNING_BEAMS = 10**6, 6
+
+
+def observed(
+    supply: Supply, truth: Truth, index: int, names: Sequence[str]
+) -> Sequence[Observation]:
+    """What a loop makes of these diagnostics' readings."""
+    watch = Watch(supply.rig.model, supply.rig.config())
+    watch.pulse(render(supply, truth, index, names))
+    return watch.stopwatch.pulse
+
+
+def neighbours(config: SeekingConfig) -> list[SeekingConfig]:
+    """The gains around `config`, and then its other cost and dither."""
+    changes: list[dict[str, object]] = [
+        {"gain": config.gain * gain, "amplitude": min(config.amplitude * amplitude, 1.0)}
+        for gain, amplitude in product((1, 0.5, 2), repeat=2)
+    ]
+    changes += [{"decay": config.decay**power} for power in (0.5, 2)]
+    changes.append({"cost": "overlap" if config.cost == "shape" else "shape"})
+    changes.append({"dither": "square" if config.dither == "cosine" else "cosine"})
+    return [config.model_copy(update=change) for change in changes]
+
+
+def sweep(supply: Supply, config: SeekingConfig, workers: Workers) -> SeekingConfig:
+    """The neighbour that fits in the fewest steps. Being stuck counts as twice the limit."""
+    first = 0 if supply.data else _FIRST_TUNING_BEAM
+    candidates = neighbours(config)
+    work = partial(steps_to_fit, supply, candidates)
+    beams = range(first, first + _TUNING_BEAMS)
+    steps = list(ordered_map(work, beams, workers, "Sweeping the gains"))
+    return candidates[int(np.argmin(np.mean(steps, axis=0)))]
+
+
+def steps_to_fit(supply: Supply, candidates: Sequence[SeekingConfig], index: int) -> list[int]:
+    model, truth = supply.rig.model, supply.truth(index)
+    decoder, pulse = model.decoder, observed(supply, truth, index, list(supply.rig.cameras))
+    true = model.encoder(truth.settings[None], truth.beam.image[None])[0]
+    counts = []
+    for config in candidates:
+        count = 2 * config.steps
+        if pulse:
+            cost = Cost(decoder, pulse, config.cost)
+            path = seek(cost, first_guess(decoder, pulse, config), decoder.half_range, config)
+            goal, steps = FITTED * cost(true), enumerate(islice(path, config.steps))
+            count = next((step for step, (reached, _) in steps if reached <= goal), count)
+        counts.append(count)
+    return counts

@@ -1,0 +1,110 @@
+"""The cost over a 2D latent, and a walk across it (the paper's figs. 4 and 8)."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from matplotlib.figure import Figure, SubFigure
+from scipy.ndimage import minimum_filter
+
+from beamhelm.control.latent.costs import Cost
+from beamhelm.control.latent.decoder import Decoder
+from beamhelm.control.latent.es import seek
+from beamhelm.control.latent.pictures import projections
+from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import PAIRS, YP, ZE, X, Y
+from beamhelm.core.config.latent import SeekingConfig
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.studies.executor import ordered_map
+from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.gains import observed
+from beamhelm.studies.latent.paper.workbench import Results, Workbench, show
+
+_GRID, _WALK = 25, 7
+_SEEKING = SeekingConfig(gain=6.0, amplitude=0.15, decay=0.997, steps=400)
+
+
+@dataclass(frozen=True)
+class Landscape:
+    costs: Floats
+    """[second axis, first axis]"""
+    path: Floats
+    """Of extremum seeking, from the training beam furthest from the minimum."""
+    minima: int
+    arrived: bool
+
+
+def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
+    supply = bench.supply(2, seed)
+    supply.check(samples)
+    surveys = ordered_map(partial(_survey, supply), range(samples), bench.workers, "Surveying")
+    beams = [survey for survey in surveys if survey]
+    if not beams:
+        raise BeamhelmError("no beam gave a usable frame at every TCAV")
+    decoder = supply.rig.model.decoder
+    figure = Figure(figsize=(16, 11), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=(2, 3))
+    right, up = decoder.half_range
+    for axes, (name, one) in zip(top.subplots(1, len(beams[0])), beams[0].items(), strict=True):
+        shown = axes.imshow(
+            one.costs, origin="lower", extent=(-right, right, -up, up), aspect="auto"
+        )
+        axes.plot(*one.path.T, "w", linewidth=0.7)
+        axes.plot(*one.path[0], "ro", *one.path[-1], "w*", markersize=10)
+        axes.set(title=name, xlabel="latent 1", ylabel="latent 2")
+        top.colorbar(shown, label="cost")
+    path = next(iter(beams[0].values())).path
+    _draw_walk(bottom, decoder, np.linspace(path[0], path[-1], _WALK))
+    return figure, {
+        name: {
+            "local_minima": round(float(np.mean([beam[name].minima for beam in beams])), 1),
+            "arrived": sum(beam[name].arrived for beam in beams),
+            "beams": len(beams),
+        }
+        for name in beams[0]
+    }
+
+
+def _survey(supply: Supply, index: int) -> dict[str, Landscape]:
+    decoder, cameras = supply.rig.model.decoder, list(supply.rig.cameras)
+    pulse = observed(supply, supply.truth(index), index, cameras)
+    if len(pulse) < len(cameras):
+        return {}
+    first = [view for view in pulse if view.name == cameras[0]]
+    return {
+        "first TCAV, eq. 4.4": _landscape(decoder, Cost(decoder, first, "overlap")),
+        "all TCAVs, eq. 4.4": _landscape(decoder, Cost(decoder, pulse, "overlap")),
+        "all TCAVs, moments and shapes": _landscape(decoder, Cost(decoder, pulse, "shape")),
+    }
+
+
+def _landscape(decoder: Decoder, cost: Cost) -> Landscape:
+    line = np.linspace(-1, 1, _GRID)
+    points = np.stack(np.meshgrid(line, line), axis=-1) * decoder.half_range
+    costs = np.apply_along_axis(cost, -1, points)
+    lowest = points.reshape(-1, 2)[costs.argmin()]
+    start = decoder.examples[np.linalg.norm(decoder.examples - lowest, axis=1).argmax()]
+    steps = list(islice(seek(cost, start, decoder.half_range, _SEEKING), _SEEKING.steps))
+    goal = costs.min() + 0.1 * (np.median(costs) - costs.min())
+    around = minimum_filter(
+        costs, footprint=[[1, 1, 1], [1, 0, 1], [1, 1, 1]], mode="constant", cval=np.inf
+    )
+    path = np.array([latent for _, latent in steps])
+    return Landscape(
+        costs, path, int((costs < around - 1e-3).sum()), bool(min(c for c, _ in steps) <= goal)
+    )
+
+
+def _draw_walk(figure: SubFigure, decoder: Decoder, latents: Floats) -> None:
+    figure.suptitle("A straight walk, from the start to the end of the first path above")
+    shown = ((0, PAIRS.index((X, Y))), (0, PAIRS.index((X, YP))), (-1, ZE))
+    for row, (place, pair) in zip(figure.subplots(3, len(latents)), shown, strict=True):
+        pictures = [projections(decoder, latent, place)[pair] for latent in latents]
+        edges = np.array([one.extent for one in pictures])
+        for axes, one in zip(row, pictures, strict=True):
+            show(axes, one, one.title)
+            axes.set(
+                xlim=(edges[:, 0].min(), edges[:, 1].max()),
+                ylim=(edges[:, 2].min(), edges[:, 3].max()),
+            )

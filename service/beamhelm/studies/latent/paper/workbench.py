@@ -1,0 +1,78 @@
+"""The folder that the studies share: a small data set, its models, and their figures."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.proposal import Picture
+from beamhelm.store.atomic import is_vacant, write_atomically
+from beamhelm.studies.executor import Workers
+from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.train import Recipe, Split, split, train
+
+BEAMS, PARTICLES, PIXELS = 3000, 16_384, 48
+Results = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Workbench:
+    folder: Path
+    study: str
+    data: Path | None
+    """Unset, a small FACET-II set is generated in the folder."""
+    epochs: int
+    workers: Workers
+
+    def prepare(self, overwrite: bool) -> None:
+        for path in self._outputs:
+            if path.exists() and not overwrite:
+                raise BeamhelmError(f"{path} exists; name another folder or give --overwrite")
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    @cached_property
+    def split(self) -> Split:
+        if self.data:
+            return split(self.data, None, None)
+        from beamhelm.studies.latent.generate import generate
+
+        path = self.folder / "beams"
+        generate(path, samples=BEAMS, particles=PARTICLES, pixels=PIXELS, workers=self.workers)
+        return split(path, None, None)
+
+    def supply(self, latent: int, seed: int = 0) -> Supply:
+        """A model with this many dimensions, trained unless an earlier study left the same."""
+        path, data = self.folder / f"latent-{latent}", self.split
+        if is_vacant(path):
+            train(data, path, Recipe(latent, self.epochs))
+        supply = Supply(path, seed)
+        card = supply.rig.model.card
+        if (card.data, card.epochs) != (data.beams.fingerprint, self.epochs):
+            raise BeamhelmError(f"{path} was trained on other beams or epochs; name another folder")
+        return supply
+
+    def save(self, figure: Figure, results: Results) -> str:
+        """Returns the results as text."""
+        picture, numbers = self._outputs
+        figure.savefig(png := BytesIO(), dpi=100)
+        write_atomically(picture, png.getvalue())
+        write_atomically(numbers, json.dumps(results, indent=1).encode())
+        rows = [f"{name}: {json.dumps(row)}" for name, row in results.items()]
+        return "\n".join([*rows, f"wrote {picture} and {numbers}"])
+
+    @property
+    def _outputs(self) -> tuple[Path, Path]:
+        return self.folder / f"{self.study}.png", self.folder / f"{self.study}.json"
+
+
+def show(axes: Axes, picture: Picture, title: str = "") -> None:
+    axes.imshow(picture.pixels, origin="lower", extent=picture.extent, aspect="auto", cmap="magma")
+    axes.set(title=title, xlabel=picture.x_label, ylabel=picture.y_label, facecolor="black")
+    axes.ticklabel_format(scilimits=(-2, 3))
+    axes.locator_params(nbins=3)

@@ -1,0 +1,94 @@
+"""Compares an estimate with the true beam."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from beamhelm.control.latent.decoder import Decoder
+from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import PAIRS, ZE, Beam, Shapes, Z, overlap, total_variation, window_edges
+from beamhelm.core.proposal import Proposal
+from beamhelm.nn.latent.model import LatentModel
+from beamhelm.studies.latent.rig import Truth
+
+_BEAMS_IN_THE_MEAN = 200
+
+
+@dataclass(frozen=True)
+class Score:
+    """One tracker on one beam. With no estimate, everything is as wrong as it can be."""
+
+    unseen_error: float = 1.0
+    bunch_length_error: float = 1.0
+    alarm: bool = False
+    refused: int = 0
+    intervals: tuple[tuple[str, str, bool], ...] = ()
+    """Each scalar quantity's key and label, and whether its interval held the truth."""
+    errors: Floats | None = None
+    """[place, pair]"""
+
+
+def unseen(decoder: Decoder, errors: Floats) -> float:
+    """The mean over the projections that no TCAV sees: 72 of FACET-II's 75."""
+    hidden = np.ones(errors.shape, bool)
+    hidden[decoder.beamline.tcavs, ZE] = False
+    return float(errors[hidden].mean())
+
+
+def latent_errors(decoder: Decoder, truth: Beam, latent: Floats) -> Floats:
+    """Total variations, [place, pair]."""
+    centroid, size, _ = decoder.moments(latent)
+    return total_variation(truth, centroid, size, decoder.shapes(latent))
+
+
+def identifiable_error(model: LatentModel, truth: Truth) -> float:
+    """Of the model given the true longitudinal inputs, and the nominal transverse ones."""
+    line = model.card.beamline
+    settings = np.where([one.transverse for one in line.inputs], line.nominal, truth.settings)
+    latent = model.encoder.from_settings(settings)
+    return unseen(model.decoder, latent_errors(model.decoder, truth.beam, latent))
+
+
+@cache
+def mean_image(decoder: Decoder) -> tuple[Floats, Floats, Shapes]:
+    """The average of training beams on physical axes: its centroids, sizes and shapes."""
+    latents, pixels = decoder.examples[:_BEAMS_IN_THE_MEAN], decoder.pixels
+    centroids, sizes, _ = decoder.moments(latents)
+    centroid, size = (
+        centroids.mean(axis=0),
+        np.sqrt(centroids.var(axis=0) + np.mean(sizes**2, axis=0)),
+    )
+    across, up = np.transpose(PAIRS)
+    total = np.zeros((len(centroid), len(PAIRS), pixels, pixels), np.float32)
+    for latent, *window in zip(latents, centroids, sizes, strict=True):
+        rebin = overlap(
+            window_edges(window[0], window[1], pixels), window_edges(centroid, size, pixels)
+        )
+        total += rebin[:, up] @ decoder.shapes(latent) @ rebin[:, across].swapaxes(-1, -2)
+    return centroid, size, total / len(latents)
+
+
+def score(decoder: Decoder, truth: Beam, proposal: Proposal) -> Score:
+    estimate, refused = proposal.estimate, proposal.counts["refused"]
+    if estimate is None or estimate.stale:
+        return Score(refused=refused)
+    columns, places = decoder.columns, decoder.beamline.place_names
+    true = np.hstack([truth.centroid, truth.size, truth.scalars])
+    intervals = []
+    for index, place in enumerate(places):
+        for name, (column, _) in columns.quantities.items():
+            quantity = estimate.quantities[f"{place}:{name}"]
+            if quantity.low is not None and quantity.high is not None:
+                held = bool(quantity.low <= true[index, column] <= quantity.high)
+                intervals.append((f"{place}:{name}", quantity.label, held))
+    length = estimate.quantities[f"{places[-1]}:bunch_length"].value
+    errors = latent_errors(decoder, truth, np.asarray(estimate.quantities["latent"].value))
+    return Score(
+        unseen(decoder, errors),
+        float(abs(length / truth.size[-1, Z] - 1)),
+        bool(estimate.alarm),
+        refused,
+        tuple(intervals),
+        errors,
+    )
