@@ -1,8 +1,8 @@
 """A small linear ring made of calc records. It shares no code with the simulator.
 
-Orbits are in mm and kicks in mrad, so the matrix is in m/rad. For each corrector, `:LOG` keeps every
-value that its setpoint received, and `:GAIN` scales its effect. For each BPM, `:ERR` is its reading
-with no kicks.
+Orbits are in mm and kicks in mrad, so the matrix is in m/rad. A corrector's `:LOG` keeps every
+value that its setpoint received, and `:GAIN` scales its effect. A BPM's `:ERR` is its reading with
+no kicks.
 """
 
 import numpy as np

@@ -1,3 +1,4 @@
+import fcntl
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -19,7 +20,7 @@ holds = [{{ pv = "{prefix}SR:INJECTION", equals = "Idle" }}]
 [loops.orbit.guard]
 {guard}
 """
-# A loaded test machine may stall an IOC for longer than a period. Waits are cut to keep tests short.
+# A loaded test machine may stall an IOC for longer than a period. Other waits are cut short.
 GUARD = {"read_timeout_s": 2, "max_age_s": 1.5, "settle_timeout_s": 2, "resume_delay_s": 0.5}
 
 
@@ -30,7 +31,7 @@ def stack():
 
 
 @pytest.fixture
-def site(tmp_path, stack):
+def site(tmp_path, tmp_path_factory, stack):
     """Starts a real IOC with a toy ring, and a service in shadow on it."""
 
     def start(
@@ -49,6 +50,10 @@ def site(tmp_path, stack):
         **tables,
     ):
         ring = ring or ToyRing()
+        if pva:
+            # pvAccess does not name its server, so parallel tests would claim each other's PVs.
+            turn = stack.enter_context((tmp_path_factory.getbasetemp().parent / "pva").open("w"))
+            fcntl.flock(turn, fcntl.LOCK_EX)
         ioc = stack.enter_context(Ioc(tmp_path, (database or ring.database()) + extra, pva, access))
         prefix = "pva://" if pva else ""
         ring.write_tables(tmp_path, prefix, **tables)

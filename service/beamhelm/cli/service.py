@@ -108,13 +108,14 @@ def _summary(status: "LoopStatus") -> list[str]:
             else ""
         )
         lines.append(
-            f"candidate {other.controller}: proposals differ by {other.step_difference or 0:.3g} rms{orbit}"
+            f"candidate {other.controller}: differs by {other.step_difference or 0:.3g} rms{orbit}"
         )
     lines += _first([f"not connected: {pv}" for pv in status.unconnected])
     lines += _first([f"left out: {name} ({why})" for name, why in status.masked.items()])
     lines += [f"warning: {warning}" for warning in status.warnings]
     lines += [
-        f"changed: {c.what} is {c.value}, configured {c.configured} ({when(c.wall_s)}, {c.origin}) {c.why}".rstrip()
+        f"changed: {c.what} is {c.value}, configured {c.configured} "
+        f"({when(c.wall_s)}, {c.origin}) {c.why}".rstrip()
         for c in status.changes
     ]
     if status.last_trip and status.mode != "tripped":

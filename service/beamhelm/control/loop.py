@@ -33,7 +33,7 @@ class Loop(Cycle):
         return Reply(message=reply) if isinstance(reply, str) else reply
 
     def swap(self, parts: Parts) -> None:
-        """Go on with another controller or matrix for the same wiring; it must prove itself anew."""
+        """Go on with another controller or matrix, which must prove itself anew."""
         self.parts, self.last_step = parts, None
         self.guard.distrust(self.task)
 
@@ -49,7 +49,7 @@ class Loop(Cycle):
         self.reason = f"set to {mode} by {origin or 'a program'}" + f": {command.why}" * bool(
             command.why
         )
-        return f"{mode}: {message}" if message else mode
+        return f"now {mode}; {message}" if message else f"now {mode}"
 
     def _close(self, confirmed: bool) -> str:
         self._check("closed")
@@ -119,7 +119,8 @@ class Loop(Cycle):
             details = (f"{self.parts.wiring.actuators[i].name} {how}" for i, how in outside.items())
             raise RefusedError(f"the saved setpoints cannot be reached: {some(details)}")
         age = timedelta(seconds=round(snapshot.wall_s - self.saved["wall_s"]))
-        message = f"the setpoints were saved {age} ago; {moves.describe(self.guard, self.parts.response, move)}"
+        effect = moves.describe(self.guard, self.parts.response, move)
+        message = f"the setpoints were saved {age} ago; {effect}"
         if not command.confirm:
             moves.require_confirmation(self.guard, move, message)
         self.reason = f"restored by {origin or 'a program'}"
@@ -176,7 +177,7 @@ class Loop(Cycle):
         ):
             raise RefusedError("that would leave no sensor in use")
         self.tuning.load(trial.save())
-        return some(f"{key} = {str(value).lower()}" for key, value in values.items())
+        return some((f"{key} = {str(value).lower()}" for key, value in values.items()), most=20)
 
     def _golden(self, command: commands.SetGolden, origin: str) -> str:
         self._response("a golden orbit")

@@ -1,5 +1,7 @@
 """Describes a move before it is made, so that an operator can judge it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from beamhelm.control.guard.guard import Guard
@@ -7,14 +9,10 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import UnconfirmedError
 
 
-def rms_by_plane(
-    guard: Guard, orbit: Floats, left_out: frozenset[str] = frozenset()
-) -> dict[str, float]:
+def rms_by_plane(guard: Guard, orbit: Floats, left_out: Iterable[str] = ()) -> dict[str, float]:
     """The distance from the target, over the BPMs in use."""
     error = orbit - guard.tuning.target
-    used = np.isfinite(error) & guard.tuning.sensors_on
-    for name in left_out & guard.tuning.sensor_index.keys():
-        used[guard.tuning.sensor_index[name]] = False
+    used = np.isfinite(error) & guard.tuning.sensors_on & ~guard.tuning.sensors_named(left_out)
     return {
         plane: float(np.sqrt(np.mean(error[used & members] ** 2)))
         for plane, members in guard.sensors.planes.items()

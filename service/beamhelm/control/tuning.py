@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from beamhelm.core.arrays import Mask
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.protocols import State
 from beamhelm.core.status import Change, Event
@@ -22,7 +23,7 @@ class Tuning:
         self.load({})
 
     def save(self) -> State:
-        """By `enabled NAME`, `weight NAME`, `bump NAME` or `golden orbit`: a value and its event."""
+        """A value and its event, by `enabled NAME`, `weight NAME`, `bump NAME`, `golden orbit`."""
         return dict(self._changes)
 
     def load(self, state: State) -> None:
@@ -45,6 +46,12 @@ class Tuning:
 
     def _value(self, key: str, configured: object) -> Any:
         return self._changes[key]["value"] if key in self._changes else configured
+
+    def sensors_named(self, names: Iterable[str]) -> Mask:
+        named = np.zeros(len(self.sensor_index), dtype=bool)
+        for name in self.sensor_index.keys() & names:
+            named[self.sensor_index[name]] = True
+        return named
 
     def require_sensors(self, names: Iterable[str]) -> None:
         for name in names:

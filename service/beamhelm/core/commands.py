@@ -18,11 +18,22 @@ class Command(Strict):
     why: Annotated[str, Field(max_length=200)] = ""
     """The operator's note, kept on record."""
 
+    def __str__(self) -> str:
+        """As the event log shows it. The reply names any devices."""
+        given = self.model_dump(mode="json", exclude_defaults=True, exclude={"why", "confirm"})
+        words = [
+            key if value is True else str(value) if key in ("mode", "name") else f"{key} {value}"
+            for key, value in given.items()
+            if not isinstance(value, dict)
+        ]
+        return " ".join([self.action, *words, *[f"({self.why})"] * bool(self.why)])
+
 
 class Move(Command):
     """A command that may move hardware."""
 
     confirm: bool = False
+    """Go ahead even if the move is large."""
 
 
 class SetMode(Move):
@@ -30,6 +41,7 @@ class SetMode(Move):
 
     action = "mode"
     mode: Literal["off", "shadow", "closed"]
+    """A tripped loop must be reset first."""
 
 
 class Step(Move):
@@ -69,6 +81,7 @@ class MeasureResponse(Command):
     kick_fraction: Annotated[float, Field(gt=0, le=1)] = 0.2
     """Of each actuator's `max_step`, applied in both directions."""
     average: Annotated[int, Field(ge=1, le=1000)] = 3
+    """Readings to average at each setting."""
 
 
 class Abort(Command):
@@ -82,7 +95,9 @@ class Adjust(Command):
 
     action = "adjust"
     enabled: dict[str, bool] = Field(default_factory=dict)
+    """False masks a sensor or an actuator."""
     weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(default_factory=dict)
+    """Each multiplies a BPM's error."""
 
 
 class SetGolden(Move):
@@ -90,6 +105,7 @@ class SetGolden(Move):
 
     action = "golden"
     orbit_m: dict[str, float] | None = None
+    """BPMs that are not named keep their value."""
 
 
 class SetBump(Move):
@@ -97,7 +113,9 @@ class SetBump(Move):
 
     action = "bump"
     name: Annotated[str, Field(min_length=1, max_length=60)]
+    """A bump of the same name is replaced."""
     offsets_m: dict[str, float] = Field(default_factory=dict)
+    """By BPM name."""
 
 
 class Revert(Command):
@@ -114,9 +132,13 @@ class Load(Command):
 
     action = "load"
     controller: str | None = None
+    """For a latent loop, the tracker."""
     response: Path | None = None
+    """A response matrix."""
     model: Path | None = None
+    """A trained bundle."""
     candidate: bool = False
+    """Only compare it with the active one."""
 
 
 class ShowPictures(Command):
@@ -124,6 +146,7 @@ class ShowPictures(Command):
 
     action = "pictures"
     place: str = ""
+    """One of the layout's places."""
 
 
 COMMANDS: Mapping[str, type[Command]] = {

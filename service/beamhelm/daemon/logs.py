@@ -1,12 +1,24 @@
 """Structured logs on standard error: readable on a terminal, JSON anywhere else."""
 
+import os
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 import structlog
 
 REPEAT_S = 60.0
+
+
+class _StandardError:
+    """One unbuffered write a line. A full disk loses the line, and must not end the process."""
+
+    def write(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(sys.stderr.fileno(), f"{line}\n".encode(errors="replace"))
+
+    info = warning = error = write
 
 
 def configure() -> Any:
@@ -21,7 +33,7 @@ def configure() -> Any:
             structlog.processors.TimeStamper(fmt="iso"),
             renderer,
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=_StandardError,
     )
     return structlog.get_logger()
 

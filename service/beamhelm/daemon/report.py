@@ -141,7 +141,7 @@ class Report:
                 **tick.masked,
                 **{devices[i].name: "masked" for i in off},
             },
-            "rms_m": rms_by_plane(guard, guard.sensors.values, frozenset(self._proposal.rejected)),
+            "rms_m": rms_by_plane(guard, guard.sensors.values, self._proposal.rejected),
             "sensors": _listed(guard.sensors.values),
             "target": tuning.target.tolist(),
             "predicted": [] if predicted is None else _listed(predicted),

@@ -84,10 +84,8 @@ class Station:
             unconfirmed = isinstance(error, UnconfirmedError)
             reply = Reply(ok=False, message=str(error), needs_confirmation=unconfirmed)
         if not isinstance(command, commands.ShowPictures | commands.Preview):
-            given = command.model_dump_json(exclude_defaults=True, exclude={"orbit_m"})
             result = reply.message if reply.ok else f"refused: {reply.message}"
-            asked = f"{command.action} {given[:300]}".removesuffix(" {}")
-            self.loop.note("info" if reply.ok else "warning", f"{asked}: {result}", origin)
+            self.loop.note("info" if reply.ok else "warning", f"{command}: {result}", origin)
             if reply.ok:
                 self._recorder.checkpoint()
                 self._changes = self.loop.tuning.differences()
@@ -98,7 +96,7 @@ class Station:
     def _apply(self, command: Command, origin: str) -> Reply:
         if isinstance(command, commands.Load):
             return Reply(message=self._load(command, origin))
-        if arms(command):
+        if arms(command) and self.loop.mode != "tripped":
             if self._recorder.problem:
                 raise RefusedError(self._recorder.problem)
             wiring, on = self.loop.parts.wiring, self.loop.tuning.actuators_on

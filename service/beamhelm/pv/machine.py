@@ -123,7 +123,7 @@ class EpicsMachine:
                 if index is None:
                     puts[channel] = values[i]
                     continue
-                # A put replaces the whole waveform, so the other elements go back as they were read.
+                # A put replaces the whole waveform, so the other elements go back as read.
                 if channel not in arrays and isinstance(read := self._arrays[channel], Waveform):
                     arrays[channel] = read.data.astype(float)
                 arrays[channel][index] = values[i]

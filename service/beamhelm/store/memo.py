@@ -33,8 +33,8 @@ def read_memo(path: Path) -> Memo:
         return Memo.model_validate_json(path.read_bytes()) if path.exists() else Memo()
     except ValidationError as error:
         raise BeamhelmError(
-            f"{path} is damaged or from a newer Beamhelm ({explain(error)}); it holds the operators' "
-            "masks, golden orbit and saved setpoints, so mend it, or delete it to start without them"
+            f"{path} is damaged or from a newer Beamhelm ({explain(error)}); mend it, or delete "
+            "it to start without the operators' masks, golden orbit and saved setpoints"
         ) from error
 
 

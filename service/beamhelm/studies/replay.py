@@ -99,8 +99,8 @@ def replay(
             same = config == recorded
             if same and parts.model_hash != state["model_hash"]:
                 raise BeamhelmError(
-                    f"{stretch.segment}: the model or matrix had hash {state['model_hash']} and now has "
-                    f"{parts.model_hash}; name the model to replay with --model"
+                    f"{stretch.segment}: this was recorded with model {state['model_hash']}, not "
+                    f"{parts.model_hash}; name the one to replay with --model"
                 )
         if same or (
             config.model_dump(exclude={"model"}) == recorded.model_dump(exclude={"model"})
@@ -128,7 +128,7 @@ def _rerun(stretch: Stretch, parts: Parts, config: AnyLoop) -> Iterator[tuple[Re
 
 def _compare(wiring: Wiring, record: Record, tick: Tick, proposal: Proposal | None) -> str:
     if record.verdict != tick.verdict:
-        return f"the verdict was {record.verdict} ({record.reason}) and is {tick.verdict} ({tick.reason})"
+        return f"it was {record.verdict} ({record.reason}) and is {tick.verdict} ({tick.reason})"
     approved = tick.approved.setpoints if tick.approved else None
     then, now = record.proposal or Proposal(), proposal or Proposal()
     return (
@@ -152,7 +152,8 @@ def _setpoints(wiring: Wiring, which: str, then: Floats | None, now: Floats | No
     if gaps[worst] <= SAME_STEP:
         return ""
     actuator = wiring.actuators[worst]
-    return f"{actuator.name} was {which} at {actuator.show(then[worst])}, and now at {actuator.show(now[worst])}"
+    before, after = actuator.show(then[worst]), actuator.show(now[worst])
+    return f"{actuator.name} was {which} at {before}, and now at {after}"
 
 
 def _estimates(then: Proposal, now: Proposal) -> str:

@@ -29,10 +29,19 @@ def _rms(values: Floats) -> float:
     return math.sqrt(float(values @ values) / len(values))
 
 
+def _diagnosis(expected_m: float, along_m: float, worse_m: float, noise_m: float) -> str:
+    """What a harmful step points to; empty for a harmless one."""
+    if along_m < -noise_m or (along_m < 0 and worse_m > noise_m):
+        return "it moves the wrong way; check the matrix's sign and the correctors' polarity"
+    if along_m > TOO_STRONG * expected_m + noise_m:
+        return f"it moves {along_m / expected_m:.0f} times too far; check the matrix's unit"
+    return "check that the matrix fits the present optics" if worse_m > noise_m else ""
+
+
 class Effect(Remembering):
     remembered = (
         *("before", "predicted", "jitters_m", "drift_m", "fraction", "watch"),
-        *("harmful", "idle", "calm", "first_error_m"),
+        *("harmful", "idle", "calm", "first_error_m", "unproven"),
     )
 
     def __init__(self) -> None:
@@ -47,9 +56,10 @@ class Effect(Remembering):
     def restart(self, soft: bool) -> None:
         self.fraction = FIRST_FRACTION if soft else 1.0
         """How much of a step may be taken."""
+        self.unproven = soft
         self.watch = soft and not self.jitters_m
-        self.harmful = self.idle = self.calm = 0
-        self.first_error_m = 0.0
+        self.idle = self.calm = 0
+        self.harmful = self.first_error_m = 0.0
 
     def judge(self, readings: Readings, trusted: Mask) -> Stop | None:
         """Compare these readings with the last; a stop means no step this tick."""
@@ -80,40 +90,31 @@ class Effect(Remembering):
         along_m = float(change @ predicted) / len(change) / expected_m if expected_m else 0.0
         # A policy may give up orbit on purpose, as when a limit closes in.
         worse_m = after_m - max(error_m, _rms(error + predicted))
-        if along_m < -noise_m:
-            return self._harm(
-                "it moves against the prediction; check the matrix's sign and the correctors' polarity",
-                error_m,
-                after_m,
-            )
-        if along_m > TOO_STRONG * expected_m + noise_m:
-            return self._harm(
-                f"it moves {along_m / expected_m:.0f} times as far as predicted; check the matrix's unit",
-                error_m,
-                after_m,
-            )
-        if worse_m > noise_m:
-            return self._harm("check that the matrix fits the present optics", error_m, after_m)
+        if advice := _diagnosis(expected_m, along_m, worse_m, noise_m):
+            return self._harm(advice, abs(along_m) > _rms(change) / 2, error_m, after_m)
         if expected_m > noise_m and along_m < TOO_WEAK * expected_m:
             return self._no_effect()
         self.calm += 1
         confirmed = expected_m > noise_m
         if confirmed or self.calm >= FORGET_AFTER:
             self.harmful = self.idle = 0
+        self.unproven = self.unproven and not confirmed and self.fraction < 1
         if not confirmed:
             self.jitters_m = [*self.jitters_m[-8:], _rms(change - predicted)]
-        self.fraction = 1.0 if confirmed else min(1.0, self.fraction * GROWTH)
+        # What is only a hint now must not have doubled the orbit by the time it is certain.
+        hint = _diagnosis(expected_m, along_m, 0.0, noise_m / 4)
+        self.fraction = 1.0 if confirmed else min(1.0, self.fraction * (2 if hint else GROWTH))
         return None
 
-    def _harm(self, advice: str, error_m: float, after_m: float) -> Stop | None:
+    def _harm(self, advice: str, aligned: bool, error_m: float, after_m: float) -> Stop | None:
         if not self.harmful:
             self.first_error_m = error_m
-        self.harmful += 1
+        # A change that does not look like our step was more likely a disturbance.
+        self.harmful += 1 if aligned else 0.5
         self.calm, self.watch = 0, True
         self.fraction = min(self.fraction, 0.25)
-        if self.harmful >= HARMFUL_STEPS or (
-            self.harmful > 1 and after_m > 1.3 * self.first_error_m
-        ):
+        urgent = self.unproven or after_m > 1.3 * self.first_error_m
+        if self.harmful >= HARMFUL_STEPS - urgent:
             return Stop("tripped", f"our steps make the orbit worse: {advice}")
         return None
 
@@ -125,6 +126,6 @@ class Effect(Remembering):
         if self.idle >= IDLE_STEPS:
             return Stop(
                 "tripped",
-                f"{IDLE_STEPS} steps had no effect on the orbit: check the matrix's unit, the supplies and the BPMs",
+                "our steps have no effect on the orbit: check the matrix's unit and the supplies",
             )
         return None

@@ -107,6 +107,7 @@ class Guard:
     def approve(
         self, readings: Readings, proposal: Proposal, task: Task, response: Floats | None
     ) -> Approved | Stop:
+        """`response` is given for an orbit, whose answer to each step is checked."""
         self._predicted = None
         outputs = self._outputs(proposal.estimate)
         if isinstance(outputs, Stop):
@@ -115,9 +116,7 @@ class Guard:
         if wanted is not None and (malformed := self._malformed(wanted, readings.setpoints)):
             return malformed
         if response is not None and task.sensors:
-            trusted = readings.weights > 0
-            for name in proposal.rejected.keys() & self.tuning.sensor_index.keys():
-                trusted[self.tuning.sensor_index[name]] = False
+            trusted = (readings.weights > 0) & ~self.tuning.sensors_named(proposal.rejected)
             if stop := self.effect.judge(readings, trusted):
                 return stop
         if wanted is None:
@@ -130,13 +129,12 @@ class Guard:
         step, scale = fitted
         if response is not None and proposal.predicted is not None:
             scale *= self.effect.fraction if task.soft_start else 1.0
-            self._predicted = scale * (proposal.predicted - readings.sensors)
-            if (dropped := np.flatnonzero(step != asked)).size:
-                self._predicted -= scale * response[:, dropped] @ asked[dropped]
-        setpoints = readings.setpoints + scale * step
+            dropped = np.flatnonzero(step != asked)
+            change = proposal.predicted - readings.sensors - response[:, dropped] @ asked[dropped]
+            self._predicted = scale * change
         if not (moved := tuple(np.flatnonzero(step).tolist())):
             return Stop("idle", "")
-        return Approved(setpoints, moved, outputs, scale)
+        return Approved(readings.setpoints + scale * step, moved, outputs, scale)
 
     def sent(self, snapshot: Snapshot, approved: Approved) -> None:
         if approved.setpoints is not None:
@@ -152,7 +150,7 @@ class Guard:
         if np.shape(wanted) != setpoints.shape:
             return Stop(
                 "tripped",
-                f"the controller proposed {np.size(wanted)} setpoints for {len(setpoints)} actuators",
+                f"the controller proposed {np.size(wanted)} setpoints, not {len(setpoints)}",
             )
         if np.isfinite(wanted).all():
             return None

@@ -31,6 +31,7 @@ class Recorder:
         self._db: sqlite3.Connection | None = None
         self.problem = "the flight recorder has not started"
         """Why nothing can be recorded; empty while all is well."""
+        self._fold_at = min(LOG_BYTES, budget_bytes / SEGMENTS / 2)
         self._tried_s = -RETRY_S
         self._committed = self._logged = self._size = self._limit = 0
         self._stamps_s: dict[str, float] = {}
@@ -97,9 +98,8 @@ class Recorder:
             if self._db is None and now_s - self._tried_s >= RETRY_S:
                 self._tried_s = now_s
                 self._start_segment()
-            elif self._db and self._logged > min(LOG_BYTES, self._budget / SEGMENTS):
-                if self._fold(self._db) > self._limit:
-                    self._start_segment()
+            elif self._db and self._logged > self._fold_at and self._fold(self._db) > self._limit:
+                self._start_segment()
         except (sqlite3.Error, OSError) as error:
             self._fail(error)
 
@@ -122,8 +122,8 @@ class Recorder:
         try:
             db = self._db = sqlite3.connect(path)
             db.executescript(
-                "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;"
-                f"BEGIN; {layout.SCHEMA} COMMIT;"
+                "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;"
+                f"PRAGMA wal_autocheckpoint = 0; BEGIN; {layout.SCHEMA} COMMIT;"
             )
             self._stamps_s, self.problem = {}, ""
             self.checkpoint()

@@ -51,7 +51,8 @@ class Stretch:
         after = self.state["loop"]["number"]
         query = (
             "SELECT number, detail, arrays, mode, verdict, reason, sent, timings_s FROM ticks "
-            "LEFT JOIN outcomes USING (number) WHERE number > ? AND number <= ? ORDER BY number LIMIT ?"
+            "LEFT JOIN outcomes USING (number) WHERE number > ? AND number <= ? "
+            "ORDER BY number LIMIT ?"
         )
         with _reading(self.segment) as db:
             while rows := db.execute(query, (after, self.until, BATCH)).fetchall():

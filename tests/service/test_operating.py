@@ -1,0 +1,145 @@
+"""What operators change and ask for while the service runs."""
+
+import csv
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+from beamhelm.store.devices import read_devices
+from beamhelm.store.flight.recording import Recording
+from beamhelm.store.response import read_response
+from rig.toy_ring import ToyRing
+from rig.waiting import until
+
+
+def corrected(status):
+    return status.mode == "closed" and max(status.rms_m.values()) < 2e-6
+
+
+def succeed(s, *arguments):
+    result = s.service.cli(*arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_changes_and_the_last_trip_survive_a_restart_with_their_history(site):
+    s = site()
+    succeed(s, "mask", "orbit", "BPM002X", "COR004Y", "--why", "cable swapped")
+    succeed(s, "weight", "orbit", "BPM003X=4")
+    succeed(s, "golden", "orbit")
+    succeed(s, "bump", "orbit", "ID1", "BPM006X=0.05")
+    assert "no device named 'BPM9'" in s.service.cli("mask", "orbit", "BPM9").stderr
+    s.service.close_loop()
+    until(lambda: abs(s.ioc.get("SR:BPM006:X") - s.ring.error_mm[5] - 0.05) < 0.002)
+    assert s.ring.received(s.ioc)["COR004Y"] == []
+    assert "open the loop first" in s.service.cli("unmask", "orbit", "COR004Y").stderr
+    s.ioc.put("SR:CURRENT", 0)
+    target = s.service.wait(lambda status: status.mode == "tripped").target
+
+    s.service.kill()
+    status = s.service.start().status()
+    assert (status.mode, status.target) == ("shadow", target)
+    shown = succeed(s, "status")
+    assert "changed: enabled BPM002X is false, configured true" in shown
+    assert "http 127.0.0.1) cable swapped" in shown
+    assert "last tripped: permit SR:CURRENT reads 0" in shown
+    succeed(s, "restore", "orbit")
+    assert np.abs(s.ring.setpoints(s.ioc)).max() < 1e-9
+    succeed(s, "revert", "orbit")
+    assert s.service.status().changes == []
+
+
+def test_a_bad_matrix_leaves_the_old_one_and_a_candidate_never_writes(site):
+    s = site()
+    s.service.close_loop()
+    before = s.service.wait(corrected)
+    (s.folder / "bad.csv").write_text("bpm,COR001X\nBPM001X,1\n")
+    refused = s.service.cli("load", "orbit", "--response", s.folder / "bad.csv")
+    assert refused.returncode == 1
+    assert "bad.csv" in refused.stderr
+    assert s.service.status().model_hash == before.model_hash
+
+    s.ring.write_response(s.folder / "reversed.csv", -1)
+    succeed(s, "load", "orbit", "--response", s.folder / "reversed.csv", "--candidate")
+    status = s.service.wait(lambda status: status.candidate.ticks > 5)
+    assert corrected(status)
+    assert status.candidate.step_difference > 0
+
+    s.ring.write_response(s.folder / "new.csv", 1.1)
+    succeed(s, "load", "orbit", "--response", s.folder / "new.csv", "--controller", "svd")
+    status = s.service.wait(lambda status: status.actor == "svd")
+    assert (status.mode, status.trips) == ("closed", 0)
+    assert status.model_hash != before.model_hash
+    assert {change.what for change in status.changes} == {"controller", "response"}
+    assert " 0 ticks differ" in succeed(s, "replay", "orbit")
+
+
+def test_the_response_is_measured_and_every_corrector_put_back(site):
+    s = site(ToyRing(correctors=2), factor=0.5)
+    s.ioc.put("SR:COR001:X:SP", 0.995)
+    start = s.ring.setpoints(s.ioc)
+    s.ioc.put("SR:INJECTION", "Top-up")
+    assert "hold SR:INJECTION" in s.service.cli("response", "measure", "orbit").stderr
+    s.ioc.put("SR:INJECTION", "Idle")
+
+    out = s.folder / "measured.csv"
+    succeed(s, "response", "measure", "orbit", "--out", out, "--average", 1, "--kick", 1)
+    measured = read_response(out, read_devices(s.folder / "devices.csv"))
+    np.testing.assert_allclose(measured, s.ring.response, atol=0.06)
+    np.testing.assert_allclose(s.ring.setpoints(s.ioc), start, atol=1e-9)
+    for values in s.ring.received(s.ioc).values():
+        assert np.abs(np.diff(values)).max() <= 0.05
+        assert max(values) <= 1
+
+    for interrupt in (lambda: s.service.order("abort"), s.service.stop):
+        s.service.order("measure", average=1000)
+        until(lambda: s.ring.setpoints(s.ioc) != pytest.approx(start, abs=1e-9))
+        interrupt()
+        until(lambda: s.ring.setpoints(s.ioc) == pytest.approx(start, abs=1e-9))
+        if s.service.process:
+            assert "aborted" in s.service.wait(lambda status: status.outcome).outcome.message
+    assert " 0 ticks differ" in succeed(s, "replay")
+
+
+def test_a_recording_is_bounded_keeps_its_trip_replays_alone_and_exports(site):
+    s = site(period_s=0.003, service="recording_mb = 1.5")
+    s.service.order("mode", mode="closed", why="=HYPERLINK(1)")
+    s.service.wait(corrected)
+    s.ioc.put("SR:CURRENT", 0)
+    s.service.wait(lambda status: status.mode == "tripped")
+    folder = s.folder / "state" / "orbit" / "recording"
+    s.service.order("reset")
+    s.ioc.put("SR:CURRENT", 200)
+    until(lambda: s.service.submit("mode", mode="closed").ok)
+    sizes, first = [], int(Recording(folder).segments[-1].stem)
+
+    def rolled_over():
+        sizes.append(sum(entry.stat().st_size for entry in folder.iterdir() if entry.exists()))
+        return int(Recording(folder).segments[-1].stem) > first + 20
+
+    until(rolled_over, timeout_s=60)
+    s.service.stop()
+    assert max(sizes) < 1.5e6
+    recording = Recording(folder)
+    assert [record.reason for record in recording.records() if record.verdict == "tripped"]
+    assert any(event.origin == "the service's shutdown" for event in recording.events())
+
+    alone = shutil.copy(recording.segments[-2], s.folder / "alone.sqlite")
+    (s.folder / "devices.csv").unlink()
+    (s.folder / "response.csv").unlink()
+    assert " 0 ticks differ" in succeed(s, "replay", alone)
+    s.ring.write_response(s.folder / "other.csv", 2)
+    assert "was proposed at" in succeed(s, "replay", "orbit", "--response", s.folder / "other.csv")
+
+    succeed(s, "export", "orbit", s.folder / "out.csv")
+    succeed(s, "export", "orbit", s.folder / "out.h5")
+    assert "exists already" in s.service.cli("export", "orbit", s.folder / "out.h5").stderr
+    with (s.folder / "out.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["sent"] == "yes"]
+    with h5py.File(s.folder / "out.h5") as file:
+        written = file["written"][:][file["sent"].asstr()[:] == "yes"]
+        assert len(file["tick"]) == len(recording)
+    assert [float(row["written:COR001X"]) for row in rows] == written[:, 0].tolist()
+    assert 1e3 * written[-1] == pytest.approx(s.ring.setpoints(s.ioc))
