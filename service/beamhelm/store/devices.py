@@ -70,7 +70,7 @@ def _check_identities(table: Table) -> None:
     for row in table.rows:
         name = row.text("name")
         if not 0 < len(name) <= 100 or not name.isprintable():
-            raise row.error("name must be 1 to 100 printable characters")
+            raise row.error(f"{name!r:.60} is not a device name" if name else "name is missing")
         if (first := names.setdefault(name.casefold(), row.line)) != row.line:
             raise row.error(f"the name {name} is already used in row {first}")
         for pv in (row.text("pv"), *filter(None, [row.text("readback_pv")])):

@@ -95,6 +95,8 @@ def _csv_block(path: Path, bpms: _Directory, correctors: _Directory) -> Block:
     lead = max(others, key=lambda at: bpms.count([row.text_at(at) for row in table.rows]))
     rows = [row for row in table.rows if bpms.find(row.text_at(lead)) is not None]
     values = np.array([row.numbers_at(places) for row in rows])
+    # Rows and table refer to each other, so millions of cells would wait for the collector.
+    table.rows.clear()
     return Block([row.text_at(lead) for row in rows], [table.headings[at] for at in places], values)
 
 

@@ -25,6 +25,8 @@ _FLAGS |= dict.fromkeys(("0", "0.0", "false", "no", "n", "off"), False)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 """1,234 and 1.234 are a thousand apart in different countries."""
 _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
+"""A spreadsheet's errors, such as #REF!, must not make a row vanish."""
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -156,7 +158,7 @@ def _read_rows(path: Path, lines: list[str], skipped: int, separator: str) -> Ta
     records = []
     for cells in reader:
         line, content = skipped + reader.line_num, "".join(cells).strip()
-        if not content or content.startswith("#") or cells == headings:
+        if not content or _COMMENT.match(content) or cells == headings:
             continue
         if "".join(cells[width:]).strip():
             raise BeamhelmError(f"{path}, row {line}: there are more cells than headings")

@@ -32,7 +32,7 @@ def local_bump(response: Floats, wiring: Wiring, offsets_m: Mapping[str, float])
         raise RefusedError(
             f"the correctors cannot give {', '.join(offsets_m)} these offsets with a local bump"
         )
-    return bump * size
+    return bump * float(size)
 
 
 def _sparsest(basis: Floats, rows: list[int], offsets: Floats) -> Floats:

@@ -84,11 +84,12 @@ class Factors:
     def basis(self) -> Floats:
         """Orthonormal columns that span the weighted orbits which the actuators can make."""
         basis: Floats = self._columns @ self._modes[:, self._kept]
-        return basis / np.sqrt(self._squares[self._kept])
+        basis /= np.sqrt(self._squares[self._kept])
+        return basis
 
     @cached_property
     def _hessian(self) -> Floats:
-        return (self._modes * self._curvatures) @ self._modes.T
+        return np.asarray((self._modes * self._curvatures) @ self._modes.T)
 
     @cached_property
     def _program(self) -> daqp.Model:
@@ -107,16 +108,19 @@ class Factors:
 
 
 class Inverse:
-    """Keeps the factors until the matrix object, a weight or the free actuators change."""
+    """Keeps the last few factorisations of a matrix object, so a flickering BPM costs nothing."""
 
     def __init__(self, solver: SolverConfig, rf: Mask | None = None) -> None:
         self._solver, self._rf = solver, rf
-        self._factors: Factors | None = None
+        self._kept: list[Factors] = []
 
     def of(self, matrix: Floats, weights: Floats, free: Mask) -> Factors:
-        if self._factors is None or not self._factors.fits(matrix, weights, free):
-            self._factors = Factors(matrix, weights, free, self._solver, self._rf)
-        return self._factors
+        for factors in self._kept:
+            if factors.fits(matrix, weights, free):
+                return factors
+        older = [factors for factors in self._kept[:2] if factors.matrix is matrix]
+        self._kept = [Factors(matrix, weights, free, self._solver, self._rf), *older]
+        return self._kept[0]
 
 
 def _column_scales(gram: Floats, rf: Mask | None) -> Floats:
