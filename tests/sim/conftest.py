@@ -1,0 +1,75 @@
+import os
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+from caproto.sync import client
+
+from beamhelm.core.loopback import free_port, loopback_environment
+from beamhelm_sim.fault_client import fault_states, switch_fault
+from rig.service import BEAMHELM
+from rig.waiting import until
+
+
+class Simulator:
+    """`beamhelm sim` in its own process, seen through caproto's client."""
+
+    def __init__(self, config, *options):
+        self.config, self.port = config, free_port()
+        self.environment = os.environ | loopback_environment(self.port)
+        self._log = config.parent / f"sim{self.port}.log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*BEAMHELM, "sim", "--config", config, *options],
+                env=self.environment,
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def read(self, pv, data_type="time"):
+        return client.read(pv, data_type=data_type, timeout=10, repeater=False)
+
+    def get(self, pv):
+        return self.read(pv).data[0]
+
+    def put(self, pv, value):
+        return client.write(pv, value, notify=True, timeout=10, repeater=False).status.success
+
+    def next(self, pv):
+        """A reading that was begun after this call; one may be under way already."""
+        for _ in range(2):
+            before = self.read(pv).metadata.timestamp
+            until(lambda before=before: self.read(pv).metadata.timestamp > before)
+        return self.read(pv)
+
+
+@pytest.fixture(scope="session")
+def simulate():
+    @contextmanager
+    def start(config, *options):
+        sim = Simulator(config, *options)
+        try:
+            until(lambda: "serving" in sim.log or sim.process.poll() is not None, 90)
+            assert sim.process.poll() is None, sim.log
+            yield sim
+        finally:
+            sim.process.terminate()
+            sim.process.wait(20)
+
+    return start
+
+
+@pytest.fixture
+def sim(simulator, monkeypatch):
+    """The module's simulator, with its faults cleared afterwards."""
+    for name, value in loopback_environment(simulator.port).items():
+        monkeypatch.setenv(name, value)
+    yield simulator
+    for fault, state in fault_states().items():
+        if state != "off":
+            switch_fault(fault, ["off"])
+    assert "Traceback" not in simulator.log

@@ -1,0 +1,46 @@
+import os
+import signal
+import socket
+import subprocess
+
+import psutil
+
+from beamhelm.core.loopback import free_port
+from beamhelm.web.client import Client
+from rig.service import BEAMHELM
+from rig.waiting import until
+
+
+def test_both_loops_write_and_ctrl_c_leaves_nothing(tmp_path):
+    port = free_port()
+    client = Client(f"http://127.0.0.1:{port}")
+    with subprocess.Popen(
+        [*BEAMHELM, "demo", "--port", str(port)],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as demo:
+        try:
+            until(lambda: client.ready() or demo.poll() is not None, 90)
+            until(lambda: client.status("latent").writes > 3, what=client.statuses)
+            until(lambda: client.status("orbit").writes > 3, what=client.statuses)
+            until(lambda: max(client.status("orbit").rms_m.values()) < 70e-6)
+            family = psutil.Process(demo.pid).children(recursive=True)
+        finally:
+            os.killpg(demo.pid, signal.SIGINT)
+            output = demo.communicate(timeout=30)[0]
+    assert demo.returncode == 0, output
+    assert client.url in output
+    assert output.endswith("Stopped.\n")
+    assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    assert not list(tmp_path.glob("beamhelm-demo-*"))
+
+
+def test_a_taken_port_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        result = subprocess.run([*BEAMHELM, "demo", "--port", port], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"error: HTTP port {port}: Address already in use")

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from beamhelm.control.frames.measure import measure
+from beamhelm.control.frames.raw import as_frame
+from beamhelm.core.camera import Calibration
+from beamhelm_sim import example
+from beamhelm_sim.fault_client import switch_fault
+from beamhelm_sim.fault_names import Fault
+from rig.waiting import until
+
+EXTRAS = """
+[loops.latent.spectra.BC14]
+place = "BC14"
+pv = "SIM:SPECTRUM"
+first_ev = 4.9e9
+step_ev = -3.5e6
+
+[loops.latent.measurements.toroid]
+place = "IP"
+pv = "SIM:TOROID"
+quantity = "charge"
+scale = 1e-9
+noise = 0.001
+"""
+
+
+@pytest.fixture(scope="module")
+def simulator(simulate, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("linac")
+    loops = example.latent_loop(folder) + EXTRAS + example.seek_loop(folder)
+    (folder / "beamhelm.toml").write_text(loops)
+    with simulate(folder / "beamhelm.toml") as started:
+        yield started
+
+
+def shoot(sim):
+    """The last camera's next frame, calibrated from its PVs alone."""
+    data = sim.next("SIM:CAM3:image1:ArrayData").data
+
+    def pair(name):
+        return tuple(int(sim.get(f"SIM:CAM3:cam1:{name}{axis}_RBV")) for axis in "XY")
+
+    calibration = Calibration(
+        10e-6,
+        sim.get("SIM:TCAV3:STREAK"),
+        *(sim.get(f"SIM:CAM3:{name}") for name in ("DISPERSION", "ENERGY", "REFERENCE_PX")),
+        origin_px=pair("Min"),
+        binning=pair("Bin"),
+        flip=pair("Reverse"),
+        blur_px=(0.8, 0.8),
+    )
+    sizes = (sim.get(f"SIM:CAM3:image1:ArraySize{axis}_RBV") for axis in (0, 1))
+    return measure(as_frame(data.astype(np.int16), *sizes), calibration, 32)
+
+
+def test_frames_arrive_signed_and_show_the_true_beam(sim):
+    data = sim.read("SIM:CAM3:image1:ArrayData").data
+    assert (data.itemsize, data.min() < -20_000) == (2, True)
+    shot = shoot(sim)
+    assert shot.z_rms_m == pytest.approx(sim.get("SIM:LI:TRUE:IP:bunch_length"), rel=0.15)
+    assert shot.energy_ev == pytest.approx(sim.get("SIM:LI:TRUE:IP:energy"), rel=2e-3)
+
+
+def test_the_other_zero_crossing_shows_the_same_beam(sim):
+    streak, first = sim.get("SIM:TCAV3:STREAK"), shoot(sim).shape
+    switch_fault(Fault.OTHER_CROSSING, ["TCAV3"])
+    other = shoot(sim).shape
+    assert sim.get("SIM:TCAV3:STREAK") == -streak
+    assert np.abs(other - first).sum() < np.abs(other[:, ::-1] - first).sum() / 2
+
+
+@pytest.mark.parametrize(
+    ("pv", "on", "off", "fault"),
+    [
+        ("SIM:FAULT:NO_BEAM", "TCAV3", "off", "no beam"),
+        ("SIM:FAULT:SATURATED", "TCAV3", "off", "saturated"),
+        ("SIM:CAM3:SCREEN_IN", 0.0, 1.0, "no beam"),
+        ("SIM:TCAV3:ON", 0.0, 1.0, "TCAV off"),
+    ],
+)
+def test_camera_faults(sim, pv, on, off, fault):
+    assert sim.put(pv, on)
+    assert shoot(sim).fault == fault
+    assert sim.put(pv, off)
+
+
+def test_spectra_and_scalars_follow_the_configuration(sim):
+    counts = sim.read("SIM:SPECTRUM").data - 100
+    mean_ev = np.average(4.9e9 - 3.5e6 * np.arange(counts.size), weights=counts)
+    assert mean_ev == pytest.approx(sim.get("SIM:LI:TRUE:BC14:energy"), rel=3e-3)
+    assert sim.get("SIM:TOROID") == pytest.approx(1.6, rel=0.03)
+
+
+def test_the_knob_undoes_a_phase_step(sim):
+    def spacing_um():
+        return np.mean([sim.next(example.MONITOR_PV).data[0] for _ in range(3)]) * 1e6
+
+    before = spacing_um()
+    switch_fault(Fault.PHASE_STEP, [example.KNOB])
+    assert spacing_um() < before - 25
+    assert sim.put("SIM:LI:L2_phase:SP", -38.65)
+    until(lambda: sim.get("SIM:LI:L2_phase:RB") < -38.64)
+    assert spacing_um() == pytest.approx(before, abs=20)

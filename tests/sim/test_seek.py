@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+
+from beamhelm.assembly.loop import assemble
+from beamhelm.control.loop import Loop
+from beamhelm.control.memory import MemoryMachine
+from beamhelm.core.commands import SetMode
+from beamhelm.core.config.file import load_config
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.snapshot import Waveform
+
+KNOBS = "name,pv,unit,min,max,max_step\nphase,T:PHASE,deg,-2,2,0.2\nvolts,T:VOLTS,MV,90,110,1\n"
+VALUE = 'cost = { pv = "T:COST" }\ngain = 8.0'
+IMAGE = (
+    'image = { prefix = "BH:l:IP:", file = "target.npy", pixel_z_m = 1e-6, pixel_energy_ev = 1e5 }\n'
+    "gain = 20.0"
+)
+
+
+def configure(folder, keys):
+    (folder / "knobs.csv").write_text(KNOBS)
+    (folder / "beamhelm.toml").write_text(
+        '[loops.s]\nkind = "seek"\nknobs = "knobs.csv"\n'
+        f'permits = [{{ pv = "T:ON", min = 0.5 }}]\n{keys}\n'
+    )
+    return load_config(folder / "beamhelm.toml").loop("s")
+
+
+def closed(folder, keys, sense):
+    config = configure(folder, keys)
+    parts = assemble(config)
+    machine = MemoryMachine(parts.wiring, sense)
+    machine.setpoints = np.array([0.0, 100.0])
+    loop = Loop(parts, config, machine)
+    run(loop, 3)
+    loop.command(SetMode(mode="closed", confirm=True))
+    return loop, machine
+
+
+def run(loop, ticks):
+    return [loop.tick() for _ in range(ticks)]
+
+
+def bowl(noise=0.0):
+    rng = np.random.default_rng(0)
+
+    def sense(setpoints, _):
+        distance = (setpoints - (0.8, 97.0)) / (2, 10)
+        return np.array([5 * distance @ distance + rng.normal(0, noise)]), {}
+
+    return sense
+
+
+def test_it_finds_a_noisy_minimum_and_rests_at_the_centre(tmp_path):
+    loop, machine = closed(tmp_path, VALUE, bowl(noise=0.01))
+    run(loop, 900)
+    path = [tick.snapshot.values[:2] for tick in run(loop, 54)]
+    assert loop.mode == "closed"
+    loop.command(SetMode(mode="shadow"))
+    run(loop, 10)
+    assert machine.setpoints == pytest.approx(np.mean(path, axis=0), abs=0.02)
+    assert (np.abs(machine.setpoints - (0.8, 97.0)) < (0.06, 0.3)).all()
+    assert not any(tick.sent for tick in run(loop, 10))
+
+
+def test_a_step_waits_for_its_shots_and_counts_no_invalid_one(tmp_path):
+    readings = iter([1.0] * 10 + [1.0, np.nan, 2.0, np.nan, np.nan, 6.0] * 5)
+    keys = VALUE + "\nguard.max_masked_fraction = 1.0"
+    loop, _ = closed(tmp_path, keys, lambda *_: (np.array([next(readings)]), {}))
+    costs = [t.proposal.estimate.quantities["cost"].value for t in run(loop, 37) if t.sent]
+    assert costs[-4:] == [3.0] * 4
+
+
+def test_a_target_value_is_regained_after_a_step(tmp_path):
+    keys = 'cost = { pv = "T:SPACING", target = 150.0 }\ngain = 0.1'
+    loop, machine = closed(
+        tmp_path, keys, lambda s, t: (np.array([150 + 100 * s[0] + 50 * (t > 9)]), {})
+    )
+    run(loop, 400)
+    assert loop.parts.rest()[0] == pytest.approx(-0.5, abs=0.03)
+
+
+def ellipse(tilt, sizes_px, side):
+    z, energy = np.meshgrid(*((np.arange(side) + 0.5 - side / 2) / size for size in sizes_px))
+    density = np.exp(-(z**2 - 2 * tilt * z * energy + energy**2) / (2 * (1 - tilt**2)))
+    return density / density.sum()
+
+
+def test_a_target_image_sets_the_length_and_the_chirp(tmp_path):
+    np.save(tmp_path / "target.npy", ellipse(-0.3, (12, 8), 120))
+
+    def sense(setpoints, time_s):
+        shape = ellipse((setpoints[1] - 100) / 10, (4, 4), 32)
+        sizes = np.array([10e-6 + 4e-6 * setpoints[0], 8e5])
+        return sizes, {"phase_space": Waveform(shape.ravel(), time_s)}
+
+    loop, _ = closed(tmp_path, IMAGE + "\naverage = 1", sense)
+    run(loop, 1500)
+    assert (np.abs(loop.parts.rest() - (0.5, 97.0)) < (0.1, 0.5)).all()
+
+
+def test_a_saved_policy_makes_the_same_proposals(tmp_path):
+    loop, _ = closed(tmp_path, VALUE, bowl(noise=0.01))
+    run(loop, 21)
+    twin = assemble(loop.config).policy
+    twin.load(json.loads(json.dumps(loop.parts.policy.save())))
+    for tick in run(loop, 12):
+        np.testing.assert_equal(twin.propose(tick.readings).setpoints, tick.proposal.setpoints)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("gain = 1.0", "one of cost and image"),
+        (VALUE + "\namplitude = 0.25", r"max_step of volts; lower `amplitude` to 0\.15"),
+        (IMAGE, "zero away from the beam"),
+    ],
+)
+def test_refusals(tmp_path, keys, message):
+    np.save(tmp_path / "target.npy", 1000 * ellipse(0, (5, 5), 64) + 1)
+    with pytest.raises(BeamhelmError, match=message):
+        assemble(configure(tmp_path, keys))
