@@ -2,17 +2,21 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: bench demo test lint
+.PHONY: bench demo lint soak test
 
 demo: $(VENV)/.demo
 	$(BIN)/beamhelm demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
 
 # One or several: make bench ARGS="tick rate"
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Twenty minutes of random faults against a real IOC.
+soak: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -81,6 +81,6 @@ def test_run_reports_a_bad_table_in_one_line(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys; from beamhelm.cli.main import command_tree; command_tree(); print(*sys.modules)"
+    code = "import sys, beamhelm.cli.main as cli; cli.command_tree(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "numpy", "fastapi", "at", "cheetah", "caproto"} & set(loaded)

@@ -25,7 +25,7 @@ def whole_correction(guard: Guard, response: Floats, change: Floats) -> Floats:
     rows = np.isfinite(change) & guard.tuning.sensors_on
     weights = guard.tuning.weights[rows]
     # In units of `max_step`, kicks and the RF frequency are comparable.
-    unit = guard.limits.max_step * guard.tuning.actuators_on
+    unit: Floats = guard.limits.max_step * guard.tuning.actuators_on
     matrix = weights[:, None] * response[rows] * unit
     return unit * np.linalg.lstsq(matrix, weights * change[rows], rcond=1e-3)[0]
 

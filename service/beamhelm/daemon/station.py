@@ -150,10 +150,8 @@ class Station:
         message = f"every corrector is back; the matrix is in {path}"
         if gaps.any():
             on = loop.tuning.actuators_on
-            names = [
-                s.name for s, gap in zip(wiring.sensors, gaps[:, on].any(1), strict=True) if gap
-            ]
-            names += [a.name for a, gap in zip(wiring.actuators, gaps.all(0), strict=True) if gap]
+            names = [wiring.sensors[i].name for i in np.flatnonzero(gaps[:, on].any(axis=1))]
+            names += [wiring.actuators[i].name for i in np.flatnonzero(gaps.all(axis=0))]
             message += f"; not measured, and copied from the present matrix: {some(names)}"
         try:
             write_response(path, wiring, np.where(gaps, loop.parts.response, measured))

@@ -111,7 +111,8 @@ class _Post:
                 ok=False, message=f"{MOST_WAITING} commands are already waiting for this loop"
             )
         request = Request(next(self._numbers), command, origin, time.monotonic() + EXPIRY_S)
-        answer = self._waiting[request.number] = self._events.create_future()
+        answer: asyncio.Future[Reply] = self._events.create_future()
+        self._waiting[request.number] = answer
         try:
             async with asyncio.timeout(ANSWER_S if self.status.alive else EXPIRY_S):
                 async with self._sending:

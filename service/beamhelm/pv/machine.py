@@ -71,7 +71,8 @@ class EpicsMachine:
 
     def read(self) -> Snapshot:
         time_s, wall_s = time.monotonic(), time.time()
-        pending, failed = [], {}
+        pending: list[str] = []
+        failed: dict[str, str] = {}
         for prefix, client in self._clients.items():
             # Taken before the gets, so a put that shows as complete precedes what they read.
             names, failures = client.puts.take()

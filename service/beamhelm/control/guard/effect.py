@@ -94,20 +94,27 @@ class Effect(Remembering):
             return self._harm(advice, abs(along_m) > _rms(change) / 2, error_m, after_m)
         if expected_m > noise_m and along_m < TOO_WEAK * expected_m:
             return self._no_effect()
-        self.calm += 1
-        confirmed = expected_m > noise_m
-        if confirmed or self.calm >= FORGET_AFTER:
+        if self.unproven and _diagnosis(expected_m, along_m, 0.0, noise_m / 4):
+            # What is only a hint now must not have doubled the orbit by the time it is certain.
+            self.harmful = max(self.harmful, min(self.harmful + 0.5, 1.0))
+            self._grow(2)
+        elif expected_m > noise_m:
             self.harmful = self.idle = 0
-        self.unproven = self.unproven and not confirmed and self.fraction < 1
-        if not confirmed:
+            self._grow(math.inf)
+        else:
             self.jitters_m = [*self.jitters_m[-8:], _rms(change - predicted)]
-        # What is only a hint now must not have doubled the orbit by the time it is certain.
-        hint = _diagnosis(expected_m, along_m, 0.0, noise_m / 4)
-        self.fraction = 1.0 if confirmed else min(1.0, self.fraction * (2 if hint else GROWTH))
+            self.calm += 1
+            if self.calm >= FORGET_AFTER:
+                self.harmful = self.idle = 0
+            self._grow(GROWTH)
         return None
 
+    def _grow(self, factor: float) -> None:
+        self.fraction = min(1.0, self.fraction * factor)
+        self.unproven = self.unproven and self.fraction < 1
+
     def _harm(self, advice: str, aligned: bool, error_m: float, after_m: float) -> Stop | None:
-        if not self.harmful:
+        if self.harmful < 1:
             self.first_error_m = error_m
         # A change that does not look like our step was more likely a disturbance.
         self.harmful += 1 if aligned else 0.5
@@ -122,7 +129,7 @@ class Effect(Remembering):
         self.idle += 1
         # A steady drift that the loop just cancels looks the same, until a step is left out.
         self.calm, self.watch = 0, self.idle == 2
-        self.fraction = min(1.0, self.fraction * GROWTH)
+        self._grow(GROWTH)
         if self.idle >= IDLE_STEPS:
             return Stop(
                 "tripped",

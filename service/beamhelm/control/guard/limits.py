@@ -33,8 +33,8 @@ class Limits(Remembering):
     def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
         actuators = self._actuators = wiring.actuators
         self._config = config
-        self.max_step = np.array([actuator.max_step for actuator in actuators])
-        self.span = np.array([actuator.high - actuator.low for actuator in actuators])
+        self.max_step: Floats = np.array([actuator.max_step for actuator in actuators])
+        self.span: Floats = np.array([actuator.high - actuator.low for actuator in actuators])
         self._window = self._travel(config.window_travel, 0.25, steps=5)
         self._total = self._travel(config.total_travel, 0.5, steps=10)
         self._slack, self._margin = SAME_SETPOINT * self.max_step, MARGIN * self.max_step
@@ -107,7 +107,8 @@ class Limits(Remembering):
         np.minimum(self.lowest[row], setpoints, out=self.lowest[row])
         np.maximum(self.highest[row], setpoints, out=self.highest[row])
         used = np.where(step > 0, setpoints - self.lowest.min(0), self.highest.max(0) - setpoints)
-        return np.maximum(self._window - used - self._margin, 0.0)
+        room: Floats = self._window - used - self._margin
+        return room.clip(min=0)
 
     def warnings(self, setpoints: Floats, enabled: Mask) -> list[str]:
         """For actuators near the end of their travel."""

@@ -107,7 +107,7 @@ def _encode_proposal(proposal: Proposal, arrays: Arrays) -> State:
                 part for part in (quantity.value, quantity.low, quantity.high) if part is not None
             ]
             quantities[key] = quantity.label, np.shape(quantity.value), len(parts)
-            numbers.append(np.ravel(parts))
+            numbers.append(np.array(parts).ravel())
         arrays["estimate"] = np.concatenate(numbers)
         fields["estimate"] = {
             "quantities": quantities,

@@ -109,7 +109,7 @@ class Recorder:
         self._size = db.execute(
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         ).fetchone()[0]
-        return self._size
+        return int(self._size)
 
     def _start_segment(self) -> None:
         self.close()
