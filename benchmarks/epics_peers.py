@@ -119,7 +119,7 @@ def caproto_monitors(names, setpoints, bpms):
 def p4p_monitors(names, setpoints, bpms):
     from p4p.client.thread import Context
 
-    context = Context("pva", nt=False)
+    context = Context("pva", useenv=True, nt=False)
     latest = Latest(len(names), bpms, threading.Event())
     latest.subscriptions = [
         context.monitor(name, lambda update, at=at: latest.update(at, update.value))

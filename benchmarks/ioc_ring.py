@@ -63,8 +63,11 @@ class Site:
                 near, far = self.response[row, [own, own ^ 1]]
                 text += record(
                     *("calc", self._sensors[row].pv),
-                    SCAN="Event", EVNT=1, EGU="mm",
-                    INPA=setpoint.readback_pv, INPB=neighbour.readback_pv,
+                    SCAN="Event",
+                    EVNT=1,
+                    EGU="mm",
+                    INPA=setpoint.readback_pv,
+                    INPB=neighbour.readback_pv,
                     INPC=f"{prefix}DISTURBANCE",
                     CALC=f"{near:.5f}*(A+C){far:+.5f}*(B+C)+.0035*(RNDM-.5)",
                 )
@@ -110,8 +113,12 @@ def _clock(prefix, shot_s):
         + record("event", f"{prefix}SHOT", VAL=1)
         + record(
             *("calcout", f"{prefix}CLOCK"),
-            CALC="A", A=0, OOPT="When Non-zero", ODLY=shot_s,
-            OUT=f"{prefix}CLOCK.PROC CA", FLNK=f"{prefix}SHOT",
+            CALC="A",
+            A=0,
+            OOPT="When Non-zero",
+            ODLY=shot_s,
+            OUT=f"{prefix}CLOCK.PROC CA",
+            FLNK=f"{prefix}SHOT",
         )
     )
 

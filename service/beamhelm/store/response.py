@@ -13,6 +13,11 @@ from beamhelm.store.matrix_files import Block, matlab_blocks, sdds_blocks
 from beamhelm.store.table import MAX_BYTES, find_table, write_table
 
 
+def _element_key(label: str) -> str:
+    """ELEGANT may number an element that occurs only once."""
+    return label.casefold().removesuffix("#1")
+
+
 class _Directory:
     """Finds a device by its name or, failing that, by the element that the table gives it."""
 
@@ -22,7 +27,7 @@ class _Directory:
         self._by_element: dict[tuple[str, str], list[int]] = {}
         for index, one in enumerate(devices):
             for plane in {one.plane, ""} if one.element else ():
-                self._by_element.setdefault((one.element.casefold(), plane), []).append(index)
+                self._by_element.setdefault((_element_key(one.element), plane), []).append(index)
 
     def find(self, label: str, plane: str = "") -> int | None:
         key = label.casefold()
@@ -30,7 +35,7 @@ class _Directory:
             index = self._by_name.get(name)
             if index is not None and plane in ("", self.devices[index].plane):
                 return index
-        sharing = self._by_element.get((key, plane), [])
+        sharing = self._by_element.get((_element_key(label), plane), [])
         return sharing[0] if len(sharing) == 1 else None
 
     def count(self, labels: list[str]) -> int:

@@ -1,0 +1,102 @@
+"""Runs the tutorial's commands from a built wheel, which borrows this environment's libraries."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from beamhelm.core.loopback import free_port, loopback_environment
+from beamhelm.physics.ring.lattice import load_ring
+from rig.waiting import until
+
+ROOT = Path(__file__).parents[2]
+TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
+
+
+class Terminal:
+    """Keeps what a shell keeps between lines. Only the ports and the demo's length are changed."""
+
+    def __init__(self, folder):
+        self.folder, self.wheels, self.jobs, self.port = folder, folder / "wheels", [], free_port()
+        self.environment = os.environ | loopback_environment(free_port())
+        self.environment["PYTHONPATH"] = str(self.wheels)
+        self.environment["PATH"] = f"{self.wheels / 'bin'}:{os.environ['PATH']}"
+        self._starting = False
+
+    def enter(self, line):
+        line = line.replace("8080", str(self.port)).replace("--seconds 20", "--seconds 1")
+        command, *arguments = line.split()
+        if command == "pip":
+            self._install()
+        elif command == "cd":
+            self.folder /= arguments[0]
+            config = self.folder / "beamhelm.toml"
+            config.write_text(config.read_text().replace("= 8080", f"= {self.port}"))
+        elif command == "export":
+            self.environment |= dict(pair.split("=") for pair in arguments)
+        elif command == "kill":
+            for number in arguments:
+                job = self.jobs[int(number.removeprefix("%")) - 1]
+                job.terminate()
+                job.wait(30)
+        elif line.endswith("&"):
+            self.jobs.append(self._start(line.removesuffix("&")))
+            self._starting = True
+        else:
+            # A reader waits for what they have just started; we try again.
+            patience_s, self._starting = 90 * self._starting, False
+            return until(lambda: self._succeeds(line), patience_s, lambda: (line, self._said))
+        return ""
+
+    def close(self):
+        for job in self.jobs:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
+            job.wait()
+
+    def _start(self, line, **pipes):
+        return subprocess.Popen(
+            f"exec {line}",
+            shell=True,
+            cwd=self.folder,
+            env=self.environment,
+            process_group=0,
+            **pipes,
+        )
+
+    def _succeeds(self, line):
+        with self._start(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+            self._said = run.stdout.read()
+        return run.returncode == 0 and (self._said or "nothing")
+
+    def _install(self):
+        python, built = [sys.executable, "-m"], self.folder / "dist"
+        subprocess.run(
+            [*python, "hatchling", "build", "-t", "wheel", "-d", built], cwd=ROOT, check=True
+        )
+        options = ["--no-deps", "--no-index", "--no-compile", "--target", self.wheels]
+        subprocess.run([*python, "pip", "install", *options, *built.iterdir()], check=True)
+        where = self.enter(f"{sys.executable} -c 'import beamhelm; print(beamhelm.__file__)'")
+        assert where.startswith(str(self.wheels))
+
+
+@pytest.mark.timeout(400)
+def test_the_tutorial_runs_as_written(tmp_path):
+    load_ring().lattice.save(str(tmp_path / "ring.mat"))
+    terminal, said = Terminal(tmp_path), {}
+    try:
+        for step in TUTORIAL.split("\n## "):
+            if step.startswith("5. Run in shadow"):
+                terminal.enter("beamhelm sim &")
+            for block in re.findall(r"```sh\n(.*?)```", step, re.DOTALL):
+                said |= {line: terminal.enter(line) for line in block.splitlines()}
+    finally:
+        terminal.close()
+    assert "closed" in said["beamhelm mode orbit closed --yes"]
+    assert "restored" in said["beamhelm restore orbit --yes"]
+    assert "shadow" in said["beamhelm status"]
