@@ -79,8 +79,8 @@ def following(tracker: str, seconds: int) -> Iterator[Figure]:
     tracked, frozen = np.mean(errors, axis=0)
     for row, what in enumerate(("(z,E) at the five places", "the 72 unseen projections")):
         yield Figure(
-            f"`{tracker}` on Cheetah at {rate_hz:.1f} Hz: error on {what}, against a frozen estimate",
-            f"{tracked[row]:.3f} against {frozen[row]:.3f}",
+            f"`{tracker}` on Cheetah at {rate_hz:.1f} Hz: error on {what}",
+            f"{tracked[row]:.3f} against {frozen[row]:.3f} for a frozen estimate",
             "under half" if row == 0 else "",
             tracked[row] < frozen[row] / 2,
         )

@@ -124,8 +124,10 @@ def _check_port(http_port: int) -> None:
 def _write_files(folder: Path, http_port: int) -> Path:
     from beamhelm.studies.site import write_site
 
-    loops = [example.latent_loop, partial(example.seek_loop, cost_pv=f"BH:latent:{SPACING}")]
-    write_site(folder, controller="auto", http_port=http_port, further_loops=loops)
+    seek = partial(example.seek_loop, cost_pv=f"BH:latent:{SPACING}")
+    write_site(
+        folder, controller="auto", http_port=http_port, further_loops=[example.latent_loop, seek]
+    )
     return folder / "beamhelm.toml"
 
 

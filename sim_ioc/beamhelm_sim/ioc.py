@@ -39,7 +39,7 @@ _ANSWER = (
 )
 
 
-class _Circuit(Host.CircuitClass):
+class _Circuit(Host.CircuitClass):  # type: ignore[misc,valid-type]
     """Takes a client's requests strictly in order, as an IOC does.
 
     caproto spends about 90 µs on a read, so a ring's BPMs would take most of the time that a loop

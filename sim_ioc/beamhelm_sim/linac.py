@@ -95,7 +95,8 @@ class SimulatedLinac:
         pulse = await self._plant.respond((settings, views))
         # Nothing is awaited from here on, so a client never sees half of a pulse.
         self._pulses += 1
-        instruments = (*self._cameras.values(), *self._spectra.values())
+        instruments: list[TcavCamera | EnergySpectrum] = [*self._cameras.values()]
+        instruments += self._spectra.values()
         for instrument, view, counts in zip(instruments, views, pulse.counts, strict=True):
             instrument.show(view, counts, stamp_s)
             instrument.stamp(self._pulses, stamp_s)

@@ -30,7 +30,7 @@ class Supplies:
 
     def __init__(self, database: Database, actuators: Sequence[Actuator], start: Floats) -> None:
         self.names = [actuator.name for actuator in actuators]
-        self.outputs = start.copy()
+        self._outputs: Floats = start.copy()
         self._setpoints = [
             database.cell(a.pv, a.unit, a.scale, writable=True, limits=(a.low, a.high))
             for a in actuators
@@ -46,13 +46,11 @@ class Supplies:
     def advance(self, elapsed_s: float, stuck: Collection[str] = ()) -> Floats:
         wanted = np.array([setpoint.value for setpoint in self._setpoints])
         free = np.array([name not in stuck for name in self.names])
-        self.outputs = self.outputs - free * (wanted - self.outputs) * math.expm1(
-            -elapsed_s / LAG_S
-        )
-        return self.outputs
+        self._outputs += free * (wanted - self._outputs) * (1 - math.exp(-elapsed_s / LAG_S))
+        return self._outputs.copy()
 
     def show(self, stamp_s: float) -> None:
         """Call this together with posting the readings that these outputs gave, never before."""
-        outputs = self.outputs.tolist()
+        outputs = self._outputs.tolist()
         for row, readback in self._readbacks.items():
             readback.post(outputs[row], stamp_s)

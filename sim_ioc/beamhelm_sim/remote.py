@@ -13,7 +13,8 @@ from beamhelm.core.errors import BeamhelmError
 
 Request_contra = TypeVar("Request_contra", contravariant=True)
 Response_co = TypeVar("Response_co", covariant=True)
-Request, Response = TypeVar("Request"), TypeVar("Response")
+Request = TypeVar("Request")
+Response = TypeVar("Response")
 
 
 class Responder(Protocol[Request_contra, Response_co]):

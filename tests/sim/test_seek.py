@@ -14,7 +14,7 @@ from beamhelm.core.snapshot import Waveform
 KNOBS = "name,pv,unit,min,max,max_step\nphase,T:PHASE,deg,-2,2,0.2\nvolts,T:VOLTS,MV,90,110,1\n"
 VALUE = 'cost = { pv = "T:COST" }\ngain = 8.0'
 IMAGE = (
-    'image = { prefix = "BH:l:IP:", file = "target.npy", pixel_z_m = 1e-6, pixel_energy_ev = 1e5 }\n'
+    'image = { prefix = "T:IP:", file = "target.npy", pixel_z_m = 1e-6, pixel_energy_ev = 1e5 }\n'
     "gain = 20.0"
 )
 
@@ -75,9 +75,7 @@ def test_a_step_waits_for_its_shots_and_counts_no_invalid_one(tmp_path):
 
 def test_a_target_value_is_regained_after_a_step(tmp_path):
     keys = 'cost = { pv = "T:SPACING", target = 150.0 }\ngain = 0.1'
-    loop, machine = closed(
-        tmp_path, keys, lambda s, t: (np.array([150 + 100 * s[0] + 50 * (t > 9)]), {})
-    )
+    loop, _ = closed(tmp_path, keys, lambda s, t: (np.array([150 + 100 * s[0] + 50 * (t > 9)]), {}))
     run(loop, 400)
     assert loop.parts.rest()[0] == pytest.approx(-0.5, abs=0.03)
 

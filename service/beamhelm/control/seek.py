@@ -82,10 +82,12 @@ class Seek:
         self._costs: list[float] = []
         self._at: list[float] = []
         """The setpoints at which those costs were measured."""
+        self._judged: list[float] = []
+        """The last step's mean cost and its timestamp."""
 
     @property
     def largest_step(self) -> Floats:
-        return self._seeker.largest_step * self._half_range
+        return np.asarray(self._seeker.largest_step * self._half_range)
 
     def centre(self) -> Floats | None:
         centre = self._seeker.centre
@@ -103,23 +105,34 @@ class Seek:
             return Proposal(actor="seek", why="waiting for a valid cost")
         self._costs.append(cost)
         if len(self._costs) < self._average:
-            return Proposal(actor="seek", why=f"averaging {self._average} shots")
+            why = f"averaging {self._average} shots"
+            return Proposal(estimate=self._estimate(), actor="seek", why=why)
         mean, self._costs = sum(self._costs) / len(self._costs), []
+        self._judged = [mean, float(readings.stamps_s.max())]
         position = self._seeker.step((readings.setpoints - self._middle) / self._half_range, mean)
         return Proposal(
             setpoints=(self._middle + position * self._half_range).clip(
                 readings.low, readings.high
             ),
-            estimate=Estimate(
-                {"cost": Quantity(mean, label="measured")}, float(readings.stamps_s.max())
-            ),
+            estimate=self._estimate(),
             actor="seek",
             why=f"the cost is {mean:.4g}",
         )
 
+    def _estimate(self) -> Estimate | None:
+        if not self._judged:
+            return None
+        mean, stamp_s = self._judged
+        return Estimate({"cost": Quantity(mean, label="measured")}, stamp_s)
+
     def save(self) -> State:
-        return {"seeker": self._seeker.save(), "costs": list(self._costs), "at": self._at}
+        return {
+            "seeker": self._seeker.save(),
+            "costs": list(self._costs),
+            "at": self._at,
+            "judged": self._judged,
+        }
 
     def load(self, state: State) -> None:
         self._seeker.load(state["seeker"])
-        self._costs, self._at = list(state["costs"]), state["at"]
+        self._costs, self._at, self._judged = list(state["costs"]), state["at"], state["judged"]

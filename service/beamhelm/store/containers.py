@@ -31,7 +31,7 @@ def in_npy(path: Path, held: ExitStack) -> Iterator[Stack]:
 
 
 def in_npz(path: Path, held: ExitStack) -> Iterator[Stack]:
-    archive = held.enter_context(np.lib.npyio.NpzFile(held.enter_context(path.open("rb"))))
+    archive = held.enter_context(np.load(held.enter_context(path.open("rb"))))
     if sum(member.file_size for member in archive.zip.infolist()) > MAX_UNPACKED_BYTES:
         raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES} bytes; save it as .npy or HDF5")
     for name, array in archive.items():
