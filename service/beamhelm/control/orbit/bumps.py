@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from beamhelm.control.orbit.inverse import Factors, rf_mask
+from beamhelm.control.orbit.inverse import STRONG_MODES, Factors, rf_mask
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.orbit import SolverConfig
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.wiring import Wiring
 
@@ -25,7 +24,7 @@ def local_bump(response: Floats, wiring: Wiring, offsets_m: Mapping[str, float])
         return np.zeros(len(places))
     planes = {wiring.sensors[row].plane for row in rows}
     free = np.array([one.enabled and one.plane in planes for one in wiring.actuators])
-    factors = Factors(response, np.ones(len(places)), free & ~rf_mask(wiring), SolverConfig(), None)
+    factors = Factors(response, np.ones(len(places)), free & ~rf_mask(wiring), STRONG_MODES, None)
     size = np.abs(offsets).max()
     bump = _sparsest(factors.basis, rows, offsets / size)
     if np.abs(bump[rows] - offsets / size).max() > 0.01 or np.abs(bump).max() > MAX_OVERSHOOT:

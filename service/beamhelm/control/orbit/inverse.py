@@ -10,6 +10,9 @@ from beamhelm.core.config.orbit import SolverConfig
 from beamhelm.core.units import is_frequency
 from beamhelm.core.wiring import Wiring
 
+STRONG_MODES = SolverConfig(cut=1e-3)
+"""The orbits that modest kicks make: what bumps are built from, and BPMs are judged against."""
+
 
 def rf_mask(wiring: Wiring) -> Mask:
     return np.array([is_frequency(one.unit) for one in wiring.actuators])

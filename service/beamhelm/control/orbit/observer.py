@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from beamhelm.control.orbit.inverse import Inverse, rf_mask
+from beamhelm.control.orbit.inverse import STRONG_MODES, Inverse, rf_mask
 from beamhelm.control.orbit.learning import Disturbances, LearntMatrix
 from beamhelm.control.orbit.outliers import Outliers
 from beamhelm.core.arrays import Floats, Mask
@@ -44,7 +44,7 @@ class Observer:
         self._planes = [np.flatnonzero(planes == plane) for plane in np.unique(planes)]
         self._outliers = Outliers(self._planes, len(planes))
         self._learnt = LearntMatrix(response, self._planes)
-        self._screen = Inverse(SolverConfig(), rf_mask(wiring))
+        self._screen = Inverse(STRONG_MODES, rf_mask(wiring))
         self._orbits: list[Floats] = []
         """The latest readings at `_setpoints`, oldest first; NaN where there was none."""
         self._setpoints = np.zeros(len(wiring.actuators))

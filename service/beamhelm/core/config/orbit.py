@@ -13,7 +13,7 @@ class SolverConfig(Strict):
 
     gain: Annotated[float, Field(gt=0, lt=2)] = 0.5
     """The fraction of the full correction that one step makes."""
-    cut: Annotated[float, Field(ge=1e-6, le=1)] = 1e-3
+    cut: Annotated[float, Field(ge=1e-6, le=1)] = 1e-4
     """Singular values below this fraction of the largest are left uncorrected."""
     tikhonov: Annotated[float, Field(ge=0, le=10)] = 0.0
     """Damps singular values near and below this fraction of the largest."""
