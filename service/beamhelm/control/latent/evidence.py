@@ -15,9 +15,11 @@ from beamhelm.control.latent.signature import SPECTRAL, WAVES, shift_slopes, sig
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.beam import E, Z
 
-# What cleaning does to a view, beyond the model's own errors. Thresholds cut faint tails, which
-# moves the rms (relative) and the centroid (in σ); noise moves each signature component.
-TAIL_SIZE_ERROR, TAIL_CENTROID_ERROR, COMPONENT_ERROR = 0.01, 0.005, 0.002
+# What cleaning does to a view. Thresholds cut faint tails, which moves the rms (relative) and the
+# centroid (in σ), and noise moves each signature component. Each is a multiple of the view's noise
+# over its peak, measured on simulated frames with 0.5% to 5%.
+TAIL_SIZE_ERROR, TAIL_CENTROID_ERROR, COMPONENT_ERROR = 0.8, 0.8, 0.4
+LEAST_NOISE = 0.003
 # How well the resolution is known: relative to its square, and as a share of the beam's rms.
 BLUR_ERROR, SMEAR_ERROR = 0.3, 0.03
 _NUDGE = 1e-3
@@ -124,7 +126,7 @@ def _block(columns: Columns, seen: Observation) -> _Block:
     keep = np.arange(len(values)) if seen.z else np.concatenate([[0, 2], 3 + SPECTRAL])
     every = np.concatenate([[E, SIZE + Z, SIZE + E], np.arange(columns.width)[columns.signature]])
     modes = _error_modes(seen, components, stretch)[keep]
-    noise = np.where(keep < 3, 0.0, COMPONENT_ERROR**2)
+    noise = np.where(keep < 3, 0.0, (COMPONENT_ERROR * _noise(seen)) ** 2)
     return _Block(
         columns.at(seen.place, every[keep]),
         values[keep],
@@ -140,18 +142,23 @@ def _error_modes(seen: View, components: Floats, stretch: Floats) -> Floats:
     A wrong rms or centroid also moves the window, and with it the components. Saying so lets the
     fit see through it.
     """
+    centroid_error, size_error = (_noise(seen) * k for k in (TAIL_CENTROID_ERROR, TAIL_SIZE_ERROR))
     modes = np.zeros((3 + len(components), 9))
     modes[0, 0] = seen.energy_error * seen.energy_ev
-    modes[3:, 1:3] = shift_slopes(components) * -TAIL_CENTROID_ERROR
-    modes[0, 2] = TAIL_CENTROID_ERROR * seen.energy.unblurred
+    modes[3:, 1:3] = shift_slopes(components) * -centroid_error
+    modes[0, 2] = centroid_error * seen.energy.unblurred
     for axis, width in enumerate((seen.z or seen.energy, seen.energy)):
         modes[1 + axis, 3 + axis] = seen.size_error
-        modes[1 + axis, 5 + axis] = TAIL_SIZE_ERROR
+        modes[1 + axis, 5 + axis] = size_error
         nudged = stretch * np.where(np.arange(2) == axis, math.exp(_NUDGE), 1)
         slope = (signature(seen.shape, *nudged) - components) / _NUDGE
-        modes[3:, 5 + axis] = -slope * TAIL_SIZE_ERROR * stretch[axis] ** 2
+        modes[3:, 5 + axis] = -slope * size_error * stretch[axis] ** 2
         # Sharp features fade with any blur that is not in the configuration.
         smear = (BLUR_ERROR * width.blur**2 + (SMEAR_ERROR * width.rms) ** 2) / width.unblurred**2
         modes[1 + axis, 7 + axis] = BLUR_ERROR * (width.blur / width.rms) ** 2 / 2
         modes[3:, 7 + axis] = -(WAVES[:, axis] ** 2 * components + slope) * smear / 2
     return modes
+
+
+def _noise(seen: View) -> float:
+    return math.hypot(seen.noise, LEAST_NOISE)

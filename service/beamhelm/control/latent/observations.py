@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from beamhelm.control.frames.measure import measure
 from beamhelm.core.arrays import Floats
@@ -48,6 +49,8 @@ class View:
     energy_ev: float
     energy: Width
     z: Width | None
+    noise: float
+    """The rms of a pixel, over the peak."""
     size_error: float
     energy_error: float
     """The rms relative errors of the calibration."""
@@ -83,7 +86,7 @@ def view_frame(
     z_pixel, energy_pixel = (abs(float(np.diff(edges)[0])) for edges in calibration.edges((1, 1)))
     energy = Width(seen.energy_rms_ev, seen.blur_energy_ev, energy_pixel)
     z = Width(seen.z_rms_m, seen.blur_z_m, z_pixel)
-    errors = _errors(camera, seen.energy_ev, calibration.energy_ev)
+    errors = 1 / seen.peak_to_noise, *_errors(camera, seen.energy_ev, calibration.energy_ev)
     return View(name, place, seen.shape, seen.energy_ev, energy, z, *errors, camera.weight)
 
 
@@ -97,15 +100,16 @@ def view_spectrum(
     edges = first_ev + step_ev * (np.arange(len(counts) + 1) - 0.5)
     if step_ev < 0:
         counts, edges = counts[::-1], edges[::-1]
-    share = _clean_spectrum(counts)
-    if isinstance(share, BadFrame):
-        return share
+    cleaned = _clean_spectrum(counts)
+    if isinstance(cleaned, BadFrame):
+        return cleaned
+    share, noise = cleaned
     centres, pixel = (edges[1:] + edges[:-1]) / 2, abs(step_ev)
     mean_ev = float(share @ centres)
     blur = math.sqrt(spectrum.blur_ev**2 + pixel**2 / 12)
-    energy = Width(max(math.sqrt(share @ (centres - mean_ev) ** 2), blur), blur, pixel)
+    energy = Width(math.sqrt(max(share @ (centres - mean_ev) ** 2, blur**2)), blur, pixel)
     shape = overlap(edges, window_edges(mean_ev, energy.rms, BINS)) @ share[:, None]
-    errors = _errors(spectrum, mean_ev, float(centres.mean()))
+    errors = noise, *_errors(spectrum, mean_ev, float(centres.mean()))
     return View(name, place, shape / shape.sum(), mean_ev, energy, None, *errors, spectrum.weight)
 
 
@@ -115,25 +119,29 @@ def _errors(config: Camera | Spectrum, mean_ev: float, middle_ev: float) -> tupl
     return config.size_error, math.hypot(config.energy_error, config.size_error * lever)
 
 
-def _clean_spectrum(counts: Floats) -> Floats | BadFrame:
-    """Each bin's share of the charge, without the pedestal or the noise beside the beam."""
+def _clean_spectrum(counts: Floats) -> tuple[Floats, float] | BadFrame:
+    """Each bin's share of the charge, without the pedestal; and the noise over the peak."""
     rim = len(counts) // _FEWEST_SPECTRUM_BINS + 1
     signal = counts - min(np.median(counts[:rim]), np.median(counts[-rim:]))
     # Most second differences are noise alone, even where the beam fills the spectrometer.
-    noise = np.median(np.abs(np.diff(counts, 2))) / (0.6745 * math.sqrt(6))
-    smooth = np.convolve(signal, np.full(5, 0.2), "same")
-    if smooth.max() <= 6 * noise:
+    noise = float(np.median(np.abs(np.diff(counts, 2)))) / (0.6745 * math.sqrt(6))
+    # A median passes a beam, but not a hot bin.
+    smooth = median_filter(signal, 5, mode="mirror")
+    peak = float(smooth.max())
+    if peak <= 6 * noise:
         return BadFrame("no beam", "no peak stands above the noise")
     if (counts == counts.max()).sum() > 3:
         return BadFrame("saturated", f"several bins read {counts.max():g}")
-    lit = np.convolve(smooth > max(3 * noise, 1e-4 * smooth.max()), np.ones(5), "same") > 0
-    if max(smooth[2], smooth[-3]) > max(3 * noise, 0.02 * smooth.max()):
+    if max(smooth[0], smooth[-1]) > max(4 * noise, 0.02 * peak):
         return BadFrame("clipped", "the beam reaches the end of the spectrum")
-    signal = np.where(lit, signal - (np.mean(signal[~lit]) if (~lit).any() else 0.0), 0.0)
+    # All between the outermost lit bins is kept: a faint plateau often joins two bunches.
+    first, last = np.flatnonzero(smooth > max(3 * noise, 1e-4 * peak))[[0, -1]]
+    margin = 2 + (last - first) // 10
+    lit = np.abs(np.arange(len(counts)) - (first + last) / 2) <= (last - first) / 2 + margin
+    signal = np.where(lit, signal - (np.median(signal[~lit]) if (~lit).any() else 0.0), 0.0)
     if signal.sum() <= 0:
         return BadFrame("no beam", "the counts do not add up to a beam")
-    share: Floats = signal / signal.sum()
-    return share
+    return signal / signal.sum(), noise / peak
 
 
 def save_observation(observation: Observation) -> State:

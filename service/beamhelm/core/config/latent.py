@@ -85,9 +85,9 @@ class Camera(Diagnostic):
     """The rms resolution in unbinned pixels: optics and the unstreaked spot."""
     dark: ConfigPath | None = None
     """A frame without beam, to subtract. Unset, each frame's own pedestal is used."""
-    size_error: PositiveFloat = 0.005
+    size_error: NonNegativeFloat = 0.005
     """The rms relative error of the z and energy scales."""
-    energy_error: PositiveFloat = 1e-4
+    energy_error: NonNegativeFloat = 1e-4
     """The rms relative error of the measured mean energy."""
 
 
@@ -101,9 +101,9 @@ class Spectrum(Diagnostic):
     """From one bin to the next, signed."""
     blur_ev: NonNegativeFloat = 0.0
     """The rms resolution."""
-    size_error: PositiveFloat = 0.005
+    size_error: NonNegativeFloat = 0.005
     """The rms relative error of the energy scale."""
-    energy_error: PositiveFloat = 1e-4
+    energy_error: NonNegativeFloat = 1e-4
     """The rms relative error of the measured mean energy."""
 
 

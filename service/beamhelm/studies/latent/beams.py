@@ -34,10 +34,12 @@ class Supply:
     data: Path | None = None
     """Unset, the model's own linac is simulated."""
     particles: int = 100_000
+    exact: bool = True
+    """Whether the diagnostics' calibrations are."""
 
     @property
     def rig(self) -> Rig:
-        return _rig(self.model)
+        return _rig(self.model, self.exact)
 
     def check(self, samples: int) -> None:
         card = self.rig.model.card
@@ -88,9 +90,12 @@ def _varied(card: Card) -> list[bool]:
     return [name in card.varied for name in card.beamline.input_names]
 
 
+_model = cache(load_model)
+
+
 @cache
-def _rig(model: Path | None) -> Rig:
-    return Rig(load_model(model))
+def _rig(model: Path | None, exact: bool) -> Rig:
+    return Rig(_model(model), exact)
 
 
 @cache

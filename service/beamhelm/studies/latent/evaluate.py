@@ -92,7 +92,7 @@ def as_text(report: Report) -> str:
         f"mean image {report['mean_image_error']:.3f}, "
         f"identifiable limit {report['identifiable_error']:.3f}",
         "",
-        f"{'':22}error  bunch length  90% cover  alarms  ms to fit  stuck",
+        f"{'':33}error  bunch length  90% cover  alarms  ms to fit  stuck",
     ]
     cases = {
         f"auto, {name.replace('_', ' ')}": one for name, one in report.get("cases", {}).items()
@@ -101,5 +101,5 @@ def as_text(report: Report) -> str:
         cover = f"{row['coverage']:.1%}" if "coverage" in row else "-"
         timing = f"{1e3 * row['seconds']:11.1f}{row['stuck']:7}" if "seconds" in row else ""
         errors = f"{row['unseen_error']:5.3f}{row['bunch_length_error']:14.2%}"
-        lines.append(f"{name:22}{errors}{cover:>11}{row['alarms']:8}{timing}")
+        lines.append(f"{name:33}{errors}{cover:>11}{row['alarms']:8}{timing}")
     return "\n".join(lines)

@@ -30,7 +30,8 @@ Signals = Mapping[str, NDArray[Any]]
 
 # As shares of each quantity's spread over the training beams.
 _SCALAR_NOISE = 0.1
-_BLUR_ERROR = 0.1
+# A resolution is known far less well than a scale: to 10%, where that is known to 0.5%.
+_BLUR_PER_SIZE_ERROR = 20
 _CALIBRATION = ("pixel_m", "streak", "dispersion_m", "energy_ev", "reference_px", "origin_px")
 
 
@@ -45,7 +46,9 @@ class Truth:
 class Rig:
     """A camera at each TCAV, a spectrum at each spectrometer, and a toroid and BPM at the start."""
 
-    def __init__(self, model: LatentModel) -> None:
+    def __init__(self, model: LatentModel, exact: bool = True) -> None:
+        """Unless `exact`, calibrations are as wrong as a configuration's defaults allow."""
+        self._errors = {"size_error": 0.0, "energy_error": 0.0} if exact else {}
         self.model, line = model, model.card.beamline
         centroid, size, scalars = model.decoder.moments(model.decoder.examples)
         span, self._names = list(spans(line, centroid, size).values()), line.place_names
@@ -100,6 +103,7 @@ class Rig:
         return Camera(
             **self._common(name, place),
             **{key: getattr(calibration, key) for key in _CALIBRATION},
+            **self._errors,
             prefix=f"{name}:",
             rows=screen.shape[0],
             columns=screen.shape[1],
@@ -112,7 +116,7 @@ class Rig:
             "step_ev": monitor.step_ev,
             "blur_ev": monitor.blur_ev,
         }
-        return Spectrum(**self._common(name, place), pv=name, **axis)
+        return Spectrum(**self._common(name, place), pv=name, **axis, **self._errors)
 
 
 def _scalars(centroid: Floats, scalars: Floats) -> Floats:
@@ -136,7 +140,9 @@ def _miscalibrated_screen(screen: Screen, camera: Camera, error: Floats) -> Scre
         streak=nominal.streak * (1 + camera.size_error * error[0]),
         dispersion_m=nominal.dispersion_m * (1 + camera.size_error * error[1]),
         energy_ev=nominal.energy_ev * (1 + camera.energy_error * error[2]),
-        blur_px=tuple(nominal.blur_px * np.exp(_BLUR_ERROR * error[3:])),
+        blur_px=tuple(
+            nominal.blur_px * np.exp(_BLUR_PER_SIZE_ERROR * camera.size_error * error[3:])
+        ),
     )
     return replace(screen, calibration=actual)
 

@@ -1,7 +1,7 @@
 """One fresh beam, put before each tracker through the service's own tick."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def trial(supply: Supply, seekers: Mapping[str, SeekingConfig], full: bool, inde
         total_variation(truth.beam, *mean_image(decoder)),
         identifiable_error(rig.model, truth),
         runs,
-        _cases(supply, truth, frames, index) if full else {},
+        _cases(supply, truth, index) if full else {},
     )
 
 
@@ -79,36 +79,41 @@ def _run(supply: Supply, truth: Truth, frames: Signals, tracker: str, es: Seekin
     return Run(result, timed.seconds * steps / len(costs), stuck=min(costs) > goal)
 
 
-def _cases(supply: Supply, truth: Truth, frames: Signals, index: int) -> dict[str, Score]:
-    rig = supply.rig
-
-    def alone(truth: Truth, signals: Signals) -> Score:
-        return score(rig.model.decoder, truth.beam, Watch(rig.model, rig.config()).pulse(signals))
-
-    first, last = next(iter(frames)), next(reversed(list(frames)))
-    others = render(supply, truth, index, [*rig.spectra, *rig.scalars], 2)
+def _cases(supply: Supply, truth: Truth, index: int) -> dict[str, Score]:
+    rig, rough = supply.rig, replace(supply, exact=False)
+    cameras, others = list(rig.cameras), [*rig.spectra, *rig.scalars]
     cases = {
-        "first_tcav": alone(truth, {first: frames[first]}),
-        "last_tcav": alone(truth, {last: frames[last]}),
-        "no_tcav": alone(truth, others),
-        "everything": alone(truth, {**frames, **others}),
+        "first_tcav": _cold(supply, truth, index, cameras[:1]),
+        "last_tcav": _cold(supply, truth, index, cameras[-1:]),
+        "no_tcav": _cold(supply, truth, index, others),
+        "everything": _cold(supply, truth, index, cameras + others),
+        "miscalibrated": _cold(rough, truth, index, cameras),
+        "miscalibrated_first_tcav": _cold(rough, truth, index, cameras[:1]),
     }
     if supply.data is None:
-        cases["rare_frames"] = _between_frames(supply, truth, {last: frames[last], **others}, index)
-        stronger = supply.truth(index, STRONGER_WAKES)
-        cases["stronger_wakes"] = alone(stronger, render(supply, stronger, index, list(frames), 3))
+        # One of the hundred pulses from a frame to the next. Those between are not simulated.
+        elapsed_s, rng = index % PULSES_PER_FRAME * rig.config().period_s, supply.rng(index, 3)
+        later = supply.simulate(supply.drifted(truth.settings, elapsed_s, rig.config(), rng), rng)
+        for name, site in (("rare_frames", supply), ("miscalibrated_rare_frames", rough)):
+            cases[name] = _after_a_frame(site, truth, later, elapsed_s, index)
+        cases["stronger_wakes"] = _cold(supply, supply.truth(index, STRONGER_WAKES), index, cameras)
     return cases
 
 
-def _between_frames(supply: Supply, truth: Truth, signals: Signals, index: int) -> Score:
-    """One of the hundred pulses from a frame to the next. Those between are not simulated."""
-    rig, rng = supply.rig, supply.rng(index, 4)
-    config = rig.config()
-    watch = Watch(rig.model, config)
-    proposal = watch.pulse(signals)
-    if pulses := index % PULSES_PER_FRAME:
-        elapsed_s = pulses * config.period_s
-        truth = supply.simulate(supply.drifted(truth.settings, elapsed_s, config, rng), rng)
-        signals = render(supply, truth, index, [*rig.spectra, *rig.scalars], 5)
-        proposal = watch.pulse(signals, elapsed_s - config.period_s)
-    return score(rig.model.decoder, truth.beam, proposal)
+def _cold(supply: Supply, truth: Truth, index: int, names: Sequence[str]) -> Score:
+    model = supply.rig.model
+    proposal = Watch(model, supply.rig.config()).pulse(render(supply, truth, index, names))
+    return score(model.decoder, truth.beam, proposal)
+
+
+def _after_a_frame(
+    supply: Supply, truth: Truth, later: Truth, elapsed_s: float, index: int
+) -> Score:
+    """The last TCAV sees `truth`; only the spectra and scalars see `later`."""
+    rig, config = supply.rig, supply.rig.config()
+    watch, others = Watch(rig.model, config), [*rig.spectra, *rig.scalars]
+    proposal = watch.pulse(render(supply, truth, index, [*list(rig.cameras)[-1:], *others]))
+    if not elapsed_s:
+        return score(rig.model.decoder, truth.beam, proposal)
+    proposal = watch.pulse(render(supply, later, index, others, 2), elapsed_s - config.period_s)
+    return score(rig.model.decoder, later.beam, proposal)
