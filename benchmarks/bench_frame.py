@@ -86,8 +86,9 @@ def their_islands(image: Frame, noise: float) -> tuple[Frame, np.float32]:
     blocks = whole.reshape(count, block, -1).mean(axis=1).reshape(count, count, block).mean(axis=2)
     fine, wide = (ndimage.uniform_filter(blocks, side) for side in (islands.FINE, islands.WIDE))
     level, scatter = level_and_scatter(fine, noise / block / islands.FINE)
-    edge = islands.EDGE_SIGMAS * scatter
-    above = (fine > level + edge) | (wide > level + edge * islands.FINE / islands.WIDE)
+    _, wide_scatter = level_and_scatter(wide, scatter * islands.FINE / islands.WIDE)
+    edge = islands.EDGE_SIGMAS
+    above = (fine > level + edge * scatter) | (wide > level + edge * wide_scatter)
     labels, _ = ndimage.label(above, np.ones((3, 3)))
     seeded = np.unique(labels[fine > level + islands.PEAK_SIGMAS * scatter])
     counts = ndimage.sum_labels(fine - level, labels, seeded)

@@ -1,6 +1,7 @@
 import json
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -28,7 +29,7 @@ def npz(path):
 
 def nexus(path):
     with h5py.File(path, "w") as file:
-        file.create_dataset("entry/data/data", data=STACK, chunks=(1, 40, 56), compression="gzip")
+        file.create_dataset("entry/data/data", data=STACK, chunks=(1, 40, 56), **hdf5plugin.Blosc())
         file["entry/instrument/detector/data"] = file["entry/data/data"]
         file["entry/instrument/NDAttributes/NDArrayUniqueId"] = np.arange(3)
         file["entry/loop"] = h5py.SoftLink("/entry")

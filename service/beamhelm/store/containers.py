@@ -83,6 +83,8 @@ def _in_matlab_value(name: str, value: object, depth: int) -> Iterator[Stack]:
 
 
 def in_hdf5(path: Path, held: ExitStack) -> Iterator[Stack]:
+    import hdf5plugin  # noqa: F401  (it registers Blosc and LZ4, which areaDetector writes)
+
     for name, dataset in _datasets("", held.enter_context(h5py.File(path)), set(), 0):
         yield from _in_array(name, dataset)
 

@@ -56,9 +56,9 @@ def find_islands(image: Image, noise: float) -> Islands | None:
 def _choose(blocks: Image, noise: float) -> tuple[NDArray[np.uint8], float] | None:
     fine, wide = box_mean(blocks, FINE), box_mean(blocks, WIDE)
     level, scatter = level_and_scatter(fine, noise / FINE)
-    above = (fine > level + EDGE_SIGMAS * scatter) | (
-        wide > level + EDGE_SIGMAS * scatter * FINE / WIDE
-    )
+    # Measured, not scaled from the fine box: stray light and banding do not average away.
+    _, wide_scatter = level_and_scatter(wide, scatter * FINE / WIDE)
+    above = (fine > level + EDGE_SIGMAS * scatter) | (wide > level + EDGE_SIGMAS * wide_scatter)
     count, labels = cv2.connectedComponents(above.view(np.uint8))
     bright = fine > level + PEAK_SIGMAS * scatter
     counts = np.bincount(labels[above], fine[above] - level, count)

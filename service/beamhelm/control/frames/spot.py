@@ -115,7 +115,8 @@ def _saturation(raw: Frame, bit_depth: int | None, pedestal: float) -> BadFrame 
     """Pixels at full scale, or a plateau: many cameras fill only some of their bits."""
     top = raw.max().item()
     flat = np.count_nonzero(raw == top)
-    if bit_depth is not None and top >= 2**bit_depth - 1 and flat >= 3:
+    bit_depth = bit_depth or max(8, int(top).bit_length())
+    if top >= 2**bit_depth - 1 and flat >= 3:
         return BadFrame("saturated", f"{flat} pixels are at the full scale of {bit_depth} bits")
     # Unsaturated, counts get rarer towards the peak; saturated, they pile up at it.
     near = top - max(0.03 * (top - pedestal), 3 if raw.dtype.kind != "f" else 0)
