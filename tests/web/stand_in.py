@@ -17,14 +17,6 @@ TOKEN = "a-token-for-these-tests-only"
 HOSTILE = "<script>window.hacked=1</script>"
 
 
-def wait_for(condition, timeout_s=20):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return result
-
-
 def estimate(stamp_s, residual=0.02, **more):
     quantities = {
         "latent": {"value": [0.1, -0.2, 0.3], "low": None, "high": None, "label": "inferred"},

@@ -19,7 +19,8 @@ from beamhelm.store.token import ensure_token, read_token
 from beamhelm.web import pictures
 from beamhelm.web.client import Client
 from beamhelm.web.server import listen
-from web.stand_in import TOKEN, StandIn, serving_http, wait_for
+from rig.waiting import until
+from web.stand_in import TOKEN, StandIn, serving_http
 
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
@@ -162,7 +163,7 @@ def test_twenty_dashboards_cost_the_loop_one_request_for_pictures(http, console,
 def test_the_trend_holds_what_happened_before_anyone_watched(http, console):
     console.update("orbit", rms_m={"x": 1.0})
     trend = "/api/loops/orbit/trend?since_s="
-    wait_for(lambda: http.get(f"{trend}0").json()[-1]["rms_m"] == {"x": 1.0})
+    until(lambda: http.get(f"{trend}0").json()[-1]["rms_m"] == {"x": 1.0})
     assert http.get(f"{trend}{console.statuses['orbit'].wall_s}").json() == []
 
 

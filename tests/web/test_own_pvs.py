@@ -18,7 +18,8 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.pv import hosting
 from beamhelm.pv.server import serve
-from web.stand_in import StandIn, estimate, in_background, wait_for
+from rig.waiting import until
+from web.stand_in import StandIn, estimate, in_background
 
 # libca reads the environment only once, so each server gets a client process of its own.
 PYEPICS = """
@@ -84,18 +85,18 @@ def test_pvs_carry_units_alarms_and_the_measurements_time(port):
         assert call("read", "BH:latent:residual:Low")["severity"] == 3
 
         console.update("orbit", mode="tripped", reason="the orbit grew by 80 µm " + "é" * 600)
-        wait_for(lambda: call("read", "BH:orbit:Mode-Sts")["value"] == "tripped")
+        until(lambda: call("read", "BH:orbit:Mode-Sts")["value"] == "tripped")
         assert call("read", "BH:orbit:Mode-Sts")["severity"] == 2
         assert call("read", "BH:orbit:Reason-Sts")["value"].startswith("the orbit grew by 80 um")
         assert call("read", "BH:orbit:RmsX-Mon")["severity"] == 0
 
         console.update("orbit", alive=False)
-        wait_for(lambda: call("read", "BH:orbit:RmsX-Mon")["severity"] == 3)
+        until(lambda: call("read", "BH:orbit:RmsX-Mon")["severity"] == 3)
         for doubt in ({"stale": True}, {}, {"alarm": "unexplained"}):
             console.update("latent", estimate=estimate(1_700_000_002, **doubt))
             severity = 3 if doubt else 0
-            wait_for(lambda s=severity: call("read", "BH:latent:latent")["severity"] == s)
-        wait_for(lambda: call("read", "BH:Heartbeat")["value"] > 0)
+            until(lambda s=severity: call("read", "BH:latent:latent")["severity"] == s)
+        until(lambda: call("read", "BH:Heartbeat")["value"] > 0)
 
 
 @pytest.mark.parametrize("allowed", [False, True])
@@ -145,18 +146,46 @@ def test_a_real_ioc_on_the_same_port_keeps_every_search(port, tmp_path, ioc_firs
     def ioc():
         command = [sys.executable, "-m", "epicscorelibs.ioc", "-d", tmp_path / "ioc.db"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL):
-            wait_for(lambda: search(port, "TEST:BPM"))
+            until(lambda: search(port, "TEST:BPM"))
             yield
 
     @contextlib.contextmanager
     def service():
         with serving_pvs(StandIn()):
-            wait_for(lambda: search(port + 2 if ioc_first else port, "BH:Heartbeat"))
+            until(lambda: search(port + 2 if ioc_first else port, "BH:Heartbeat"))
             yield
 
     first, second = (ioc, service) if ioc_first else (service, ioc)
     with first(), second():
         assert all(search(port, "TEST:BPM") for _ in range(30))
+
+
+def test_a_stalled_monitor_is_dropped_and_holds_up_no_one(port, monkeypatch):
+    monkeypatch.setattr(hosting, "MAX_TOTAL_SUBSCRIPTION_BACKLOG", 200)
+    console = StandIn()
+
+    def dropped():
+        console.update("orbit", reason=f"{console.statuses['orbit'].ticks:500}")
+        try:
+            stalled.sendall(bytes(caproto.EchoRequest()))
+        except ConnectionError:
+            return True
+        return False
+
+    with serving_pvs(console), socket.socket() as stalled, pyepics() as call:
+        until(lambda: search(port, "BH:Heartbeat"))
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        stalled.connect(("127.0.0.1", port))
+        circuit = caproto.VirtualCircuit(caproto.CLIENT, ("127.0.0.1", port), priority=0)
+        channel = caproto.ClientChannel("BH:orbit:Reason-Sts", circuit)
+        stalled.sendall(b"".join(circuit.send(caproto.VersionRequest(0, 13), channel.create())))
+        while channel.states[caproto.CLIENT] is not caproto.CONNECTED:
+            for command in circuit.recv(stalled.recv(1024))[0]:
+                circuit.process_command(command)
+        stalled.sendall(b"".join(circuit.send(*(channel.subscribe() for _ in range(150)))))
+        until(dropped)
+        console.update("orbit", mode="tripped")
+        until(lambda: call("read", "BH:orbit:Mode-Sts")["value"] == "tripped")
 
 
 @pytest.mark.usefixtures("port")

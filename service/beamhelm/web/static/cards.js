@@ -2,15 +2,18 @@
 
 import { stop } from "./commands.js";
 import { button, el, setText } from "./dom.js";
-import { MODES, number, quantity } from "./format.js";
+import { MODES, number } from "./format.js";
 
 export const isWriting = (status) => status.mode === "closed" || Boolean(status.procedure);
 
+// The loop's figure of merit, or why there is none, and a style for it.
 function headline({ rms_m, estimate }) {
-  const planes = Object.entries(rms_m).map(([plane, rms]) => `${plane} ${quantity(rms, "m", 3)}`);
+  const planes = Object.entries(rms_m).map(([plane, rms]) => `${plane} ${number(1e6 * rms, 3)}`);
   const key = ["residual", "cost"].find((name) => estimate?.quantities[name]);
-  if (planes.length) return `rms ${planes.join(" · ")}`;
-  return key && !estimate.stale ? `${key} ${number(estimate.quantities[key].value, 3)}` : "";
+  if (planes.length) return [`${planes.join(" · ")} µm rms`];
+  if (!key) return [""];
+  if (estimate.alarm) return ["▲ ALARM", "bad"];
+  return estimate.stale ? [`▲ ${key} stale`, "warn"] : [`${key} ${number(estimate.quantities[key].value, 3)}`];
 }
 
 export function createCard(name) {
@@ -30,7 +33,9 @@ export function createCard(name) {
     element.dataset.mode = known ? (paused ? "paused" : status.mode) : "unknown";
     link.ariaCurrent = String(selected);
     setText(mode, known ? text : "? UNKNOWN");
-    setText(figure, silent ? "" : headline(status));
+    const [merit, style = ""] = silent ? [""] : headline(status);
+    setText(figure, merit);
+    figure.className = `figure ${style}`;
     setText(reason, known ? status.reason : `last seen ${status.mode}: ${status.reason}`);
     link.title = status.reason;
     halt.disabled = !silent && !isWriting(status);

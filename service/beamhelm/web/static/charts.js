@@ -58,6 +58,19 @@ export const byDevice = (label, count) => ({
   scale: { time: false, range: [0.5, count + 0.5] },
 });
 
+const LOG_SCALE = { distr: 3, range: (_, min, max) => (max > 0 ? [min / 1.6, max * 1.6] : [1, 10]) };
+const LOG_AXIS = {
+  size: 52,
+  filter: (_, splits) => splits,
+  splits(plot, _, min, max) {
+    const decadePx = plot.bbox.height / uPlot.pxRatio / Math.log10(max / min);
+    const steps = decadePx > 150 ? [1, 1.5, 2, 3, 5, 7] : decadePx > 55 ? [1, 2, 5] : [1];
+    const first = Math.floor(Math.log10(min));
+    const decades = Array.from({ length: Math.ceil(Math.log10(max)) - first }, (_, i) => 10 ** (first + i));
+    return decades.flatMap((decade) => steps.map((step) => step * decade)).filter((v) => v >= min && v <= max);
+  },
+};
+
 // Shades the times when the loop was closed.
 function shadeClosed(plot, points) {
   const { ctx, bbox } = plot;
@@ -80,8 +93,8 @@ export function trendChart(title, yLabel, curves, { log = false } = {}) {
   const times = { size: 22, space: 80, values: (_, values) => values.map(clock) };
   const recent = (_, min, max) => (max == null ? [null, null] : [Math.min(min, max - 60), max]);
   const { element, draw } = chart(title, [...labelled, key("▒", "closed", INK.green)], {
-    scales: { x: { range: recent }, y: { distr: log ? 3 : 1 } },
-    axes: [axis("time", times), axis(yLabel, log ? { space: 14 } : {})],
+    scales: { x: { range: recent }, y: log ? LOG_SCALE : {} },
+    axes: [axis("time", times), axis(yLabel, log ? LOG_AXIS : {})],
     series: [{}, ...curves.map(({ dash }, i) => line(colour(i), { dash }))],
     hooks: { drawClear: [(plot) => shadeClosed(plot, points)] },
   });

@@ -15,10 +15,13 @@ export function unitFor(size, unit) {
 export function number(value, digits = 4) {
   if (value == null) return "–";
   const whole = Math.abs(value) >= 10 ** digits && Math.abs(value) < 1e9;
-  return (whole ? value.toFixed(0) : value.toPrecision(digits)).replace(/^-/, "−");
+  const small = value !== 0 && Math.abs(value) < 1e-3;
+  const text = whole ? value.toFixed(0) : small ? value.toExponential(digits - 1) : value.toPrecision(digits);
+  return text.replaceAll("-", "−");
 }
 
-export const tick = (value) => String(Number(value.toPrecision(6))).replace(/^-/, "−");
+// Without trailing zeros.
+export const tick = (value) => number(value, 6).replace(/(\.\d*?)0*(e|$)/, "$1$2").replace(/\.(e|$)/, "$1");
 
 export function quantity(value, siUnit, digits = 4) {
   const { unit, scale } = unitFor(value, siUnit);

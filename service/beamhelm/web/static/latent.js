@@ -1,7 +1,8 @@
 // A latent loop: the cameras against the model, one place's phase space, and the tracker's course.
 
 import { INK, axis, chart, key, line, trendChart } from "./charts.js";
-import { button, el, tile } from "./dom.js";
+import { button, el, setText, tile } from "./dom.js";
+import { moment } from "./format.js";
 import { gallery } from "./pictures.js";
 import { quantityTable } from "./quantities.js";
 import { followTrend } from "./service.js";
@@ -26,6 +27,13 @@ function profileChart(place) {
   return { element, update };
 }
 
+function trust(estimate) {
+  if (!estimate) return ["○ There is no estimate yet", ""];
+  const measured = `measured at ${moment(estimate.stamp_s)}`;
+  if (estimate.stale) return [`▲ The estimate is STALE: last ${measured}`, "stale"];
+  return estimate.alarm ? [`▲ Do not trust the estimate: ${estimate.alarm}`, "alarm"] : [`✓ Tracking, ${measured}`, "ok"];
+}
+
 export function latentView(name, layout) {
   let chosen = layout.places.at(-1) ?? "";
   const place = () => chosen;
@@ -47,13 +55,14 @@ export function latentView(name, layout) {
     dash: i >= TRACED / 2 ? [6, 3] : undefined,
   }));
   const trends = [
-    trendChart("Latent trajectory", "components (no unit)", components),
-    trendChart("Residual", "residual (no unit)", [{ read: (point) => point.residual }], { log: true }),
+    trendChart("Latent trajectory", "latent (a.u.)", components),
+    trendChart("Residual", "residual (0 to 1)", [{ read: (point) => point.residual }], { log: true }),
   ];
-  const parts = [quantityTable("Beam", layout, place), profileChart(place)];
+  const parts = [quantityTable(layout, place), profileChart(place)];
+  const verdict = el("span.trust");
   const element = el(
     "div.latent",
-    tile("Cameras: measured and predicted (z, E)", cameras.element),
+    tile([el("span", "Measured and predicted (z, E)"), verdict], cameras.element),
     tile([el("span", "Projections at"), el("span.choices", choices)], projections.element),
     parts[0].element,
     el("div.beside", [...trends, parts[1]].map((one) => one.element)),
@@ -61,7 +70,10 @@ export function latentView(name, layout) {
   followTrend(element, name, (points) => trends.forEach((trend) => trend.take(points)));
 
   function update(status) {
-    element.classList.toggle("doubted", Boolean(status.estimate?.stale || status.estimate?.alarm));
+    const [text, state] = trust(status.estimate);
+    setText(verdict, text);
+    verdict.title = text;
+    element.dataset.trust = state;
     parts.forEach((part) => part.update(status));
   }
   return { element, update };

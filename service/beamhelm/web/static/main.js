@@ -38,17 +38,13 @@ function build({ session, layouts, statuses }, selected) {
     const panel = createPanel(selected, layouts[selected]);
     byId("view").replaceChildren(view.element);
     byId("panel").replaceChildren(...panel.elements);
-    Object.assign(built, { selected, view, panel, drawn: null });
+    Object.assign(built, { selected, view, panel });
   }
 }
 
-function notices({ name, mode, reason, warnings, estimate }) {
-  return [
-    mode === "tripped" && ["bad", `▲ ${name} has tripped: ${reason}`],
-    estimate?.alarm && ["bad", `▲ ${name}: do not trust the estimate: ${estimate.alarm}`],
-    estimate?.stale && ["warn", `▲ ${name}: the estimate is STALE; its last measurement was at ${clock(estimate.stamp_s)}`],
-    ...warnings.map((warning) => ["warn", `▲ ${name}: ${warning}`]),
-  ].filter(Boolean);
+function notices({ name, mode, reason, warnings }) {
+  const trips = mode === "tripped" ? [["bad", `▲ ${name} has tripped: ${reason}`]] : [];
+  return [...trips, ...warnings.map((warning) => ["warn", `▲ ${name}: ${warning}`])];
 }
 
 function showLink(live) {
@@ -72,10 +68,7 @@ function showSelected(status, silent) {
   byId("view").classList.toggle("faded", silent || Boolean(idle));
   byId("panel").classList.toggle("silent", silent);
   built.panel.update(status);
-  if (!document.hidden && built.drawn !== status.wall_s) {
-    built.view.update(status);
-    built.drawn = status.wall_s;
-  }
+  if (!document.hidden) built.view.update(status);
 }
 
 function show(state) {

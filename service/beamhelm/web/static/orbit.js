@@ -35,7 +35,7 @@ function planeChart(plane, bpms) {
   const options = {
     scales: { x: x.scale, y: { range: steadyRange() } },
     axes: [x.axis, axis(`${plane} (µm)`)],
-    series: [{}, line(INK.amber), line(INK.blue, { points: dots }), line("#d9e2ec", { dash: [4, 4], width: 1 })],
+    series: [{}, line(INK.amber), line(INK.grey, { dash: [4, 4] }), line(INK.blue, { points: dots })],
     hooks: { draw: [(plot) => markMasked(plot, maskedIndices(bpms, status))] },
   };
 
@@ -53,7 +53,7 @@ function planeChart(plane, bpms) {
     status = newStatus;
     const masked = new Set(maskedIndices(bpms, status));
     const microns = (list) => bpms.map(({ row }, i) => (list[row] == null || masked.has(i) ? null : 1e6 * list[row]));
-    const curves = [status.target, status.sensors, status.predicted].map(microns);
+    const curves = [status.target, status.predicted, status.sensors].map(microns);
     draw([bpms.map((_, index) => index + 1), ...curves], `rms ${quantity(status.rms_m[plane], "m")}`);
   }
   return { element, update };

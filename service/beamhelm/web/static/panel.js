@@ -3,7 +3,7 @@
 import { isWriting } from "./cards.js";
 import { command, setEnabled, stop, toggleMask } from "./commands.js";
 import { button, el, fill, tile } from "./dom.js";
-import { moment, number, quantity } from "./format.js";
+import { moment, quantity, tick } from "./format.js";
 
 const LEVELS = { info: "·", warning: "▲", error: "✕" };
 const LISTED = 50;
@@ -27,7 +27,7 @@ function controls(name, layout) {
     ["Reset", true, (s) => s.mode === "tripped", () => command(name, "reset")],
     ["Step", moves, idle, asking("step", {}, "Step", "Step", "One guarded correction is written.")],
     ["Restore", moves, idle, asking("restore", {}, "Restore", "Restore", restoring)],
-    ["Preview", orbit, (s) => s.mode !== "off", () => command(name, "preview")],
+    ["Preview", orbit, (s) => ["shadow", "closed"].includes(s.mode), () => command(name, "preview")],
     ["Renew", moves, (s) => s.mode === "closed", asking("renew", {}, "Renew", "Renew the travel of", renewing)],
   ]
     .filter(([, offered]) => offered)
@@ -41,9 +41,9 @@ function facts(s) {
     ["Procedure", s.procedure && `${s.procedure}, ${(100 * (s.progress ?? 0)).toFixed(0)}% done`],
     ["Outcome", !s.procedure && s.outcome && `${s.outcome.ok ? "✓" : "✕"} ${s.outcome.message}`],
     ["Candidate", s.candidate && comparison(s.candidate)],
-    ["Tick", `${quantity(s.timings_s.total, "s", 3)} of ${quantity(s.period_s, "s", 3)}`],
-    ["Counts", `${s.ticks} ticks, ${s.writes} writes, ${s.missed_deadlines} missed`],
-    ["Last trip", s.last_trip && `${moment(s.last_trip.wall_s)} ${s.last_trip.message}`],
+    ["Tick", `${quantity(s.timings_s.total, "s", 3)} of ${quantity(s.period_s, "s", 3)}, ${s.missed_deadlines} missed`],
+    ["Writes", `${s.writes} in ${s.ticks} ticks`],
+    ["Last trip", s.mode !== "tripped" && s.last_trip && `${moment(s.last_trip.wall_s)} ${s.last_trip.message}`],
   ];
   return rows.filter(([, text]) => text);
 }
@@ -55,7 +55,7 @@ function comparison({ controller, predicted_rms_m, active_predicted_rms_m }) {
 
 function condition({ kind, pv, rule, value, ok }) {
   const [state, style] = ok ? ["✓ ok", "good"] : kind === "hold" ? ["❚❚ hold", "warn"] : ["✕ failed", "bad"];
-  const reading = value == null ? "unreadable" : String(Number(number(value).replace("−", "-")));
+  const reading = value == null ? "unreadable" : tick(Number(value.toPrecision(4)));
   return el("li", el(`b.${style}`, state), el("span", `${pv} `, el("small", `${kind} ${rule}`)), el("data", reading));
 }
 
@@ -91,6 +91,21 @@ const listing = (items, row) => [
   items.length > LISTED && el("li", el("small", `and ${items.length - LISTED} more`)),
 ];
 
+// Operators' masks one by one; the rest by cause, since a lost beam masks every BPM at once.
+function masks(status) {
+  const causes = new Map([["masked", []]]);
+  for (const [device, why] of Object.entries(status.masked)) {
+    causes.get(why)?.push(device) ?? causes.set(why, [device]);
+  }
+  const row = (text, why, action) => el("li", el("b.warn", "✕"), el("span", `${text} `, el("small", why)), action);
+  const [[, own], ...automatic] = causes;
+  const named = (all) => all.slice(0, 3).join(", ") + (all.length > 3 ? ` and ${all.length - 3} more:` : ":");
+  return [
+    ...listing(automatic, ([why, devices]) => row(named(devices), why)),
+    ...own.map((device) => row(device, "", button("Unmask", () => toggleMask(status, device)))),
+  ];
+}
+
 export function createPanel(name, layout) {
   const buttons = controls(name, layout);
   const [summary, conditions, masked, missing] = [el("dl"), el("ul"), el("ul.short"), el("ul.short")];
@@ -101,9 +116,9 @@ export function createPanel(name, layout) {
     controls: tile(`Loop ${name}`, el("div.controls", buttons.map((one) => one.element)), summary),
     conditions: tile("Permits and holds", conditions),
     missing: tile("Not connected", missing),
+    events: tile("Events", events),
     masked: tile("Masked", masked, layout.actuators.length > 0 && maskByName(name, layout)),
     changes: tile("Differs from the configuration", changes, revert),
-    events: tile("Events", events),
   };
 
   function update(status) {
@@ -111,12 +126,7 @@ export function createPanel(name, layout) {
     fill(summary, facts(status), (rows) => rows.flatMap(([term, text]) => [el("dt", term), el("dd", text)]));
     fill(conditions, status.conditions, (all) => (all.length ? all.map(condition) : el("li", el("small", "None"))));
     fill(missing, status.unconnected, (pvs) => listing(pvs, (pv) => el("li", el("b.bad", "✕"), el("span", pv))));
-    fill(masked, Object.entries(status.masked), (all) =>
-      listing(all, ([device, why]) => {
-        const unmask = why === "masked" && button("Unmask", () => toggleMask(status, device));
-        return el("li", el("b.warn", "✕"), el("span", `${device} `, el("small", why)), unmask);
-      }),
-    );
+    fill(masked, status.masked, () => masks(status));
     fill(changes, status.changes, (all) => listing(all, change));
     fill(events, status.events, (all) => all.map(event).reverse());
     tiles.missing.hidden = !status.unconnected.length;

@@ -13,7 +13,7 @@ function row([{ name, unit, scale }, value, low, high]) {
 }
 
 export function seekView(name, layout) {
-  const trend = trendChart("Cost", "cost (no unit)", [{ read: (point) => point.cost }]);
+  const trend = trendChart("Cost", "cost, in its PV's unit", [{ read: (point) => point.cost }], { log: true });
   const knobs = actuatorChart("Knobs", "knob", pick(layout.actuators));
   const body = el("tbody");
   const table = tile("Setpoints, their limits, and readings", el("div.scroll", el("table", body)));

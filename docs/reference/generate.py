@@ -1,0 +1,188 @@
+"""Writes the reference pages beside this file from the code. `make docs` runs it."""
+
+import inspect
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast, get_args
+
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+from typer.main import get_command
+
+from beamhelm.cli.main import command_tree
+from beamhelm.core.commands import COMMANDS, Console
+from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.status import Layout, QuantityLayout
+from beamhelm.pv.catalog import HEARTBEAT, Pv, loop_pvs
+from beamhelm.web.access import MAX_BODY_BYTES
+from beamhelm.web.app import create_app
+from beamhelm.web.metrics import METRICS
+
+Schema = dict[str, Any]
+BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    cells = ([" ".join(cell.split()).replace("|", r"\|") for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def type_of(schema: Schema) -> str:
+    if "$ref" in schema:
+        name = schema["$ref"].rpartition("/")[2]
+        return f"[{name}](#{name.lower()})"
+    if "anyOf" in schema:
+        return " or ".join(type_of(one) for one in schema["anyOf"] if one.get("type") != "null")
+    if "enum" in schema or "const" in schema:
+        return ", ".join(f"`{value}`" for value in schema.get("enum") or [schema["const"]])
+    if "prefixItems" in schema:
+        return f"{len(schema['prefixItems'])} of ({type_of(schema['prefixItems'][0])})"
+    if "items" in schema:
+        return f"list of {type_of(schema['items'])}"
+    for values in (
+        *schema.get("patternProperties", {}).values(),
+        schema.get("additionalProperties"),
+    ):
+        if isinstance(values, dict):
+            return f"{type_of(values)} by name"
+    bounds = [f"{sign} {schema[key]:g}" for key, sign in BOUNDS.items() if key in schema]
+    return " ".join([schema.get("format", schema["type"]), ", ".join(bounds)]).strip()
+
+
+def keys(schema: Schema, without: Iterable[str] = ()) -> str:
+    def default(key: str, field: Schema) -> str:
+        if key in schema.get("required", ()):
+            return "required"
+        value = field.get("default")
+        return "" if value in (None, "", [], {}) else f"`{json.dumps(value)}`"
+
+    rows = [
+        [f"`{key}`", type_of(field), default(key, field), field.get("description", "")]
+        for key, field in schema["properties"].items()
+        if key not in without
+    ]
+    return table(["Key", "Type", "Default", "Meaning"], rows) if rows else ""
+
+
+def sections(models: dict[str, type[BaseModel]], without: Iterable[str] = ()) -> Iterator[str]:
+    """Each model under its title, then the tables that they nest."""
+    schemas = {title: model.model_json_schema() for title, model in models.items()}
+    nested = {name: one for s in schemas.values() for name, one in s.get("$defs", {}).items()}
+    for title, schema in (schemas | nested).items():
+        yield from (f"### {title}", schema.get("description", ""), keys(schema, without))
+
+
+def configuration() -> Iterator[str]:
+    yield "# Configuration"
+    yield (
+        "`beamhelm.toml` holds `[service]` and one `[loops.NAME]` for each loop. Paths are "
+        "relative to the file, and an unknown key is an error. A name in the Type column is a "
+        "nested table, such as `[loops.NAME.guard]`. The EPICS network comes from the standard "
+        "`EPICS_*` variables."
+    )
+    yield "## Tables"
+    kinds = get_args(get_args(AnyLoop)[0])
+    loops = {f'`kind = "{kind.model_fields["kind"].default}"`': kind for kind in kinds}
+    yield from sections({"`[service]`": ServiceConfig, **loops}, without=["kind"])
+
+
+def pv_table(pvs: Iterable[Pv]) -> str:
+    def kind(pv: Pv) -> str:
+        return ", ".join(f"`{state}`" for state in pv.states) or pv.type
+
+    rows = ([f"`{pv.suffix}`", kind(pv), pv.unit, pv.description] for pv in pvs)
+    return table(["Suffix", "Type or states", "Unit", "Meaning"], rows)
+
+
+def own_pvs() -> Iterator[str]:
+    example = QuantityLayout(unit="SI, or eV", length=1, description="A number or a waveform.")
+    common = loop_pvs("", Layout())
+    yield "# The service's own PVs"
+    yield (
+        "A loop's PVs are named prefix, loop, colon and suffix: `BH:orbit:Mode-Sts`. "
+        f"`BH:{HEARTBEAT}` counts the seconds since the service started. `beamhelm pvs` lists a "
+        "configuration's PVs. Text is an ASCII character waveform; read it with `caget -S`."
+    )
+    yield (
+        "Measurements carry the timestamp of the reading behind them. A PV with no current value "
+        "keeps its last one and goes INVALID. That is so of all but the mode and reason while a "
+        "loop is not ticking, and of an estimate that is stale or that the model cannot vouch for."
+    )
+    yield from ("## Every loop", pv_table(common))
+    yield from ("## Orbit loops", pv_table(loop_pvs("orbit", Layout())[len(common) :]))
+    yield "## Loops with an estimate"
+    yield "KEY is each published quantity, such as `latent`, `residual` or `IP:bunch_length`."
+    yield pv_table(loop_pvs("", Layout(quantities={"KEY": example}))[len(common) :])
+
+
+def metrics() -> Iterator[str]:
+    yield "# Metrics"
+    yield (
+        "`/metrics` serves these, each labelled `loop`, and the standard `process_*` metrics of "
+        "the supervisor. Those marked live are withdrawn while their loop is not ticking."
+    )
+    rows = (
+        [f"`beamhelm_{m.name}`", m.kind, m.label and f"`{m.label}`", "yes" * m.live, m.help]
+        for m in METRICS
+    )
+    yield table(["Name", "Type", "Further label", "Live", "Meaning"], rows)
+
+
+def http() -> Iterator[str]:
+    app = create_app(cast(Console, SimpleNamespace(statuses={}, layouts={})), token="")
+    rows = []
+    for route in app.routes:
+        if isinstance(route, APIRoute):
+            path = re.sub(r"{(\w+)}", lambda match: match[1].upper(), route.path)
+            rows.append([f"`{' '.join(route.methods or ())} {path}`", route.description])
+    yield from ("# HTTP", table(["Request", "Answer"], rows))
+    yield (
+        "Send the token as `Authorization: Bearer TOKEN`. Every failure has a JSON `message`: "
+        "401 without the token, 404 for an unknown loop, 409 when the loop refuses, 413 beyond "
+        f"{MAX_BODY_BYTES:,} bytes, 421 for a host name that is not in `http_names`, and 422 for "
+        "a bad body. A 409 with `needs_confirmation` describes a move; to make it, repeat the "
+        'request with `"confirm": true`.'
+    )
+    yield (
+        "An action answers with `ok`, `message` and `data`. The fields of a status and a layout "
+        "are those of `LoopStatus` and `Layout` in `beamhelm.core.status`. Numbers are SI, and "
+        "`null` where there is no value."
+    )
+    yield from ("## Actions", "Every action's JSON body may hold `why`, a note for the record.")
+    yield from sections({f"`{name}`": kind for name, kind in COMMANDS.items()}, without=["why"])
+
+
+def describe_command(name: str, command: Any) -> Iterator[str]:
+    for word, child in sorted(getattr(command, "commands", {}).items()):
+        yield from describe_command(f"{name} {word}", child)
+    if not hasattr(command, "commands"):
+        context = command.context_class(command, info_name=name)
+        records = filter(None, (one.get_help_record(context) for one in command.params))
+        rows = [[f"`{re.sub(r' <.*>', '', usage)}`", meaning] for usage, meaning in records]
+        yield from (f"## {name}", inspect.cleandoc(command.help or ""))
+        yield table(["Argument", "Meaning"], rows) if rows else ""
+
+
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    yield from describe_command("beamhelm", get_command(command_tree()))
+
+
+def pages() -> dict[Path, str]:
+    note = "<!-- Generated from the code by `make docs`. -->"
+    makers = {"configuration": configuration, "pvs": own_pvs, "metrics": metrics}
+    makers |= {"http": http, "commands": commands}
+    return {
+        Path(__file__).with_name(f"{name}.md"): "\n\n".join(filter(None, [note, *make()])) + "\n"
+        for name, make in makers.items()
+    }
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text, "utf-8")

@@ -1,0 +1,45 @@
+"""A latent loop's tracker, on one camera's frames in memory."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from beamhelm.assembly.offline import FrameTracker
+from beamhelm.core.camera import BadFrame
+from beamhelm.core.config.latent import LatentLoop
+from beamhelm.core.config.model import explain
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.proposal import Estimate
+from beamhelm.nn.latent.model import load_model
+
+
+class BeamTracker:
+    """The camera at `place`, with the keys of a camera's table as numbers.
+
+    `model` is a trained bundle; unset, the shipped FACET-II one.
+    """
+
+    def __init__(
+        self, place: str, *, model: Path | str | None = None, tracker: str = "auto", **camera: Any
+    ) -> None:
+        tables = {"cameras": {"camera": {"place": place, "prefix": "memory:", **camera}}}
+        try:
+            loop = LatentLoop.model_validate({"tracker": tracker, "model": model, **tables})
+        except ValidationError as error:
+            raise BeamhelmError(explain(error).replace("cameras.camera.", "")) from error
+        self._tracker = FrameTracker(load_model(loop.model), loop, "camera")
+
+    def track(self, frame: ArrayLike, time_s: float = 0.0) -> Estimate:
+        """Fit raw counts, [row, column], from the last estimate, which fades as `time_s` passes."""
+        counts = np.asarray(frame)
+        if counts.ndim != 2 or counts.dtype.kind not in "iuf":
+            raise BeamhelmError(
+                f"a frame is a 2D array of counts, not {counts.dtype}{counts.shape}"
+            )
+        result = self._tracker.track(counts, time_s)
+        if isinstance(result, BadFrame):
+            raise BeamhelmError(f"the frame is refused: {result}")
+        return result

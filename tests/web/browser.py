@@ -1,0 +1,77 @@
+"""Chromium on the dashboard, driven as an operator would drive it."""
+
+import contextlib
+import os
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.common.exceptions import StaleElementReferenceException
+from selenium.webdriver.common.by import By
+
+from rig.waiting import until
+
+needs_chromium = pytest.mark.skipif(
+    not (shutil.which("chromium") and shutil.which("chromedriver")),
+    reason="chromium and chromedriver are not on the PATH",
+)
+
+FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server"
+)
+
+
+class Page:
+    def __init__(self, driver):
+        self.driver = driver
+
+    def text(self, selector):
+        """Of the visible elements that match."""
+        script = """return [...document.querySelectorAll(arguments[0])]
+            .filter((one) => one.checkVisibility()).map((one) => one.innerText).join("\\n")"""
+        return self.driver.execute_script(script, selector)
+
+    def sees(self, selector, words):
+        until(lambda: words in self.text(selector), 30, lambda: self.text("body"))
+
+    def find(self, selector):
+        return until(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector))[0]
+
+    def press(self, label, within="body"):
+        def pressed():
+            with contextlib.suppress(StaleElementReferenceException):
+                for button in self.driver.find_elements(
+                    By.CSS_SELECTOR, f"{within} button:enabled"
+                ):
+                    if button.text == label:
+                        button.click()
+                        return True
+            return False
+
+        until(pressed, 30, lambda: f"no button {label!r} in: {self.text('body')}")
+
+    def enter_token(self, token):
+        self.find("dialog input[type=password]").send_keys(token)
+        self.press("Unlock", "dialog")
+
+    def errors(self):
+        """Exceptions and breaches of the content-security policy, but not failed requests."""
+        log = self.driver.get_log("browser")
+        return [entry["message"] for entry in log if entry["source"] != "network"]
+
+
+@contextlib.contextmanager
+def chromium():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in (
+        *FLAGS.split(),
+        "--window-size=1600,1000",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ):
+        options.add_argument(flag)
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    service = webdriver.ChromeService(shutil.which("chromedriver"))
+    with webdriver.Chrome(options, service) as driver:
+        yield Page(driver)

@@ -1,0 +1,73 @@
+"""Generated screens and references, and the files under deploy/."""
+
+import runpy
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from beamhelm.cli.site import screens
+from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.status import Layout
+from beamhelm.core.wiring import Sensor, Wiring
+from beamhelm.pv import phoebus
+from beamhelm.pv.catalog import loop_pvs
+from rig.toy_ring import ToyRing
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on the PATH")
+
+
+def texts(screen, tag, sensors=(), **service):
+    loop = phoebus.LoopScreens(loop_pvs("orbit", Layout()), Wiring(tuple(sensors)))
+    xml = phoebus.screens(ServiceConfig(**service), {"orbit": loop})[screen]
+    return [element.text for element in ElementTree.fromstring(xml).iter(tag)]
+
+
+def test_a_devices_name_and_pv_stay_text_in_a_screen():
+    sensors = [Sensor("<script>&", "=1+1"), Sensor("$(HOME)\x07", "pva://B")]
+    sensors += [Sensor(f"BPM{n}", f"ORBIT[{n}]") for n in range(3)]
+    assert texts("devices.orbit.bob", "text", sensors)[2:] == ["<script>&", r"\$(HOME) ", "ORBIT"]
+    assert texts("devices.orbit.bob", "pv_name", sensors) == ["ca://=1+1", "pva://B", "ca://ORBIT"]
+
+
+def test_a_screen_offers_to_arm_only_where_a_pv_may():
+    assert texts("loop.orbit.bob", "value") == ["shadow", "off"]
+    assert "closed" in texts("loop.orbit.bob", "value", arm_from_pvs=True)
+    assert texts("loop.orbit.bob", "confirm_message", arm_from_pvs=True) == ["Close orbit?"]
+
+
+def test_an_edited_screen_is_not_overwritten_unasked(tmp_path):
+    ToyRing().write_tables(tmp_path)
+    config, index = tmp_path / "beamhelm.toml", tmp_path / "index.bob"
+    config.write_text('loops.a = {kind="orbit", devices="devices.csv", response="response.csv"}')
+    index.write_text("edited")
+    with pytest.raises(BeamhelmError, match="--overwrite"):
+        screens(tmp_path, config)
+    assert [path.read_text() for path in tmp_path.glob("*.bob")] == ["edited"]
+    screens(tmp_path, config, overwrite=True)
+    assert "BH:a:Mode-Sts" in index.read_text()
+
+
+def test_the_reference_pages_are_current(pytestconfig):
+    pages = runpy.run_path(str(pytestconfig.rootpath / "docs/reference/generate.py"))["pages"]()
+    assert [page.name for page, text in pages.items() if page.read_text() != text] == [], (
+        "run `make docs`"
+    )
+
+
+@needs("promtool")
+def test_the_alert_rules_pass_their_tests(pytestconfig):
+    folder = pytestconfig.rootpath / "deploy/prometheus"
+    subprocess.run(["promtool", "check", "config", "prometheus.yml"], cwd=folder, check=True)
+    subprocess.run(["promtool", "test", "rules", "alerts.test.yml"], cwd=folder, check=True)
+
+
+@needs("systemd-analyze")
+def test_systemd_accepts_the_unit(pytestconfig):
+    command = ["systemd-analyze", "verify", pytestconfig.rootpath / "deploy/beamhelm.service"]
+    # An unknown key is only a warning, which names the file.
+    assert b"beamhelm" not in subprocess.check_output(command, stderr=subprocess.STDOUT)
