@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# Tests start the service dozens of times; without cached bytecode each start compiles it anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench demo lint soak test
 

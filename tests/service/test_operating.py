@@ -51,6 +51,21 @@ def test_changes_and_the_last_trip_survive_a_restart_with_their_history(site):
     assert s.service.status().changes == []
 
 
+def test_a_rehearsal_is_not_restored_onto_other_pvs(site):
+    s = site()
+    s.service.ticks(3)
+    s.service.order("golden")
+    s.service.close_loop()
+    s.service.stop()
+    memo = s.folder / "state" / "orbit" / "memo.json"
+    memo.write_text(memo.read_text().replace('"SR:', '"SIM:'))
+
+    assert s.service.start().status().changes == []
+    assert "nothing to restore" in s.service.submit("restore", confirm=True).message
+    (copy,) = memo.parent.glob("memo-*.json")
+    assert "golden orbit" in copy.read_text()
+
+
 def test_a_bad_matrix_leaves_the_old_one_and_a_candidate_never_writes(site):
     s = site()
     s.service.close_loop()

@@ -92,10 +92,9 @@ def _summary(status: "LoopStatus") -> list[str]:
             "orbit rms " + ", ".join(f"{p} {1e6 * m:.1f} um" for p, m in status.rms_m.items())
         )
     if estimate := status.estimate:
-        residual = estimate.quantities["residual"].value
-        lines.append(
-            f"residual {residual:.3f} {'(stale) ' * estimate.stale}{estimate.alarm}".rstrip()
-        )
+        found = estimate.quantities
+        shown = [f"{key} {found[key].value:.3g}" for key in ("residual", "cost") if key in found]
+        lines.append(" ".join([*shown, *["(stale)"] * estimate.stale, estimate.alarm]).strip())
     if status.procedure:
         lines.append(f"{status.procedure} is {status.progress:.0%} done")
     elif status.actor:

@@ -179,7 +179,7 @@ class Cycle:
     def note(
         self, level: Literal["info", "warning", "error"], message: str, origin: str = ""
     ) -> Event:
-        wall_s = self.last.snapshot.wall_s if self.last else 0.0
+        wall_s = self.last.snapshot.wall_s if self.last else time.time()
         self.events.append(Event(wall_s=wall_s, level=level, message=message, origin=origin))
         return self.events[-1]
 

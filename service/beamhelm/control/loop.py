@@ -17,7 +17,7 @@ from beamhelm.control.tuning import Tuning
 from beamhelm.core import commands
 from beamhelm.core.arrays import Floats
 from beamhelm.core.commands import Command, Reply
-from beamhelm.core.errors import NotYetError, RefusedError
+from beamhelm.core.errors import NotYetError, RefusedError, UnconfirmedError
 from beamhelm.core.protocols import Parts, State
 from beamhelm.core.snapshot import Snapshot
 from beamhelm.core.status import Event, Outcome
@@ -52,17 +52,23 @@ class Loop(Cycle):
         return f"now {mode}; {message}" if message else f"now {mode}"
 
     def _close(self, confirmed: bool) -> str:
-        self._check("closed")
+        snapshot = self._check("closed")
         message = ""
         if (response := self.parts.response) is not None:
             error = self.guard.sensors.values - self.tuning.target
             move = moves.whole_correction(self.guard, response, -error)
             message = moves.describe(self.guard, response, move)
-            if not (confirmed or self.tuning.has_golden):
-                moves.require_confirmation(self.guard, move, f"there is no golden orbit; {message}")
+            if not confirmed and (doubt := self._doubt_of_the_target(snapshot)):
+                moves.require_confirmation(self.guard, move, f"{doubt}; {message}")
         self._save_setpoints()
         self.guard.arm(TASKS["closed"])
         return message
+
+    def _doubt_of_the_target(self, snapshot: Snapshot) -> str:
+        started_s = snapshot.wall_s - (snapshot.time_s - self.guard.conditions.first_s)
+        if any(change.wall_s < started_s - 1 for change in self.tuning.differences()):
+            return "changes from before this start are in force"
+        return "" if self.tuning.has_golden else "there is no golden orbit"
 
     def _open(self) -> str:
         """Stops writing; but a dither or a measurement is first taken out again."""
@@ -122,6 +128,9 @@ class Loop(Cycle):
         effect = moves.describe(self.guard, self.parts.response, move)
         message = f"the setpoints were saved {age} ago; {effect}"
         if not command.confirm:
+            if not set(self._hosts()) <= set(self.saved["hosts"]):
+                hosts = ", ".join(self.saved["hosts"])
+                raise UnconfirmedError(f"they were read from other IOCs, on {hosts}; {message}")
             moves.require_confirmation(self.guard, move, message)
         self.reason = f"restored by {origin or 'a program'}"
         self._start("restore", Ramp(goal), "the saved setpoints are restored")
@@ -261,7 +270,15 @@ class Loop(Cycle):
         )
         if self.last and self.parts.wiring.actuators:
             setpoints = {actuator.name: value for actuator, value in present if np.isfinite(value)}
-            self.saved = {"wall_s": self.last.snapshot.wall_s, "setpoints": setpoints}
+            self.saved = {
+                "wall_s": self.last.snapshot.wall_s,
+                "hosts": self._hosts(),
+                "setpoints": setpoints,
+            }
+
+    def _hosts(self) -> list[str]:
+        infos = (self.guard.channels.get(a.channel) for a in self.parts.wiring.actuators)
+        return sorted({info.server.partition(":")[0] for info in infos if info})
 
     def _next_move(self) -> Floats | None:
         """The latest approved step, while it is still current."""

@@ -23,10 +23,10 @@ from beamhelm.core.status import Change, LoopStatus, Outcome
 from beamhelm.daemon import logs
 from beamhelm.daemon.candidate import Candidate
 from beamhelm.daemon.claim import Claim
+from beamhelm.daemon.keeper import MemoKeeper
 from beamhelm.daemon.report import Report
 from beamhelm.pv.machine import EpicsMachine
 from beamhelm.store.flight.recorder import Recorder
-from beamhelm.store.memo import Memo, read_memo, write_memo
 from beamhelm.store.response import write_response
 
 
@@ -35,7 +35,6 @@ class Station:
         self._log = logs.configure().bind(loop=name)
         self._configured, self._sources = config, Sources(name, config)
         self._folder = service.state_dir / name
-        memo = self._memo = read_memo(self._folder / "memo.json")
         parts = self._sources.parts
         self.report = Report()
         self._machine = EpicsMachine(parts.wiring, config.read_timeout_s)
@@ -45,9 +44,8 @@ class Station:
             lambda: self._sources.checkpoint(self.loop),
         )
         self.loop = Loop(parts, config, self._machine, self._recorder, [self.report])
-        self.loop.tuning.load(memo.model_dump()["changes"])
-        self.loop.saved, self.loop.last_trip = memo.model_dump()["saved"], memo.last_trip
-        self._last_trip, self._memo_problem = memo.last_trip, ""
+        self._keeper = MemoKeeper(self._folder / "memo.json", self.loop)
+        self._last_trip = self.loop.last_trip
         self._claim, self._repeats = Claim(), logs.Repeats()
         self._candidate: Candidate | None = None
         self._swaps: dict[str, Change] = {}
@@ -89,7 +87,7 @@ class Station:
             if reply.ok:
                 self._recorder.checkpoint()
                 self._changes = self.loop.tuning.differences()
-                self._write_memo()
+                self._keeper.write()
             self._settle()
         return reply
 
@@ -170,7 +168,7 @@ class Station:
             self._last_trip = loop.last_trip
             self.report.trips += 1
             self._recorder.keep()
-            self._write_memo()
+            self._keeper.write()
         if loop.events:
             self._recorder.note(loop.events)
             self.report.events.extend(loop.events)
@@ -178,23 +176,11 @@ class Station:
                 event = loop.events.popleft()
                 getattr(self._log, event.level)(event.message, origin=event.origin)
 
-    def _write_memo(self) -> None:
-        loop = self.loop
-        memo = Memo.model_validate(
-            {"changes": loop.tuning.save(), "saved": loop.saved, "last_trip": loop.last_trip}
-        )
-        try:
-            if memo != self._memo:
-                write_memo(self._folder / "memo.json", memo)
-            self._memo, self._memo_problem = memo, ""
-        except OSError as error:
-            self._memo_problem = (
-                f"changes will not survive a restart: {self._folder}: {error.strerror}"
-            )
-
     def status(self) -> LoopStatus:
         loop = self.loop
-        problems = [problem for problem in (self._recorder.problem, self._memo_problem) if problem]
+        problems = [
+            problem for problem in (self._recorder.problem, self._keeper.problem) if problem
+        ]
         if loop.task.writes and loop.task.travel:
             problems += loop.guard.limits.warnings(
                 loop.guard.supplies.expected, loop.tuning.actuators_on

@@ -18,14 +18,36 @@ class Setting(BaseModel):
 
 class Saved(BaseModel):
     wall_s: float
+    hosts: list[str]
+    """Where the supplies' IOCs ran."""
     setpoints: dict[str, float]
 
 
 class Memo(BaseModel):
     version: Literal[1] = 1
+    pvs: dict[str, str] = {}
+    """Each device's PV when this was written."""
     changes: dict[str, Setting] = {}
     saved: Saved | None = None
     last_trip: Event | None = None
+
+    def without(self, names: set[str]) -> "Memo":
+        """Nothing of these devices, and no bump that involved one: it would not be closed."""
+
+        def kept(values: dict[str, float]) -> dict[str, float]:
+            return {name: value for name, value in values.items() if name not in names}
+
+        changes = {}
+        for key, change in self.changes.items():
+            if not isinstance(change.value, dict):
+                if key.partition(" ")[2] not in names:
+                    changes[key] = change
+            elif (left := kept(change.value)) and (key == "golden orbit" or left == change.value):
+                changes[key] = Setting(value=left, event=change.event)
+        saved = None
+        if self.saved and (setpoints := kept(self.saved.setpoints)):
+            saved = self.saved.model_copy(update={"setpoints": setpoints})
+        return self.model_copy(update={"changes": changes, "saved": saved})
 
 
 def read_memo(path: Path) -> Memo:
