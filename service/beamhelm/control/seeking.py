@@ -31,14 +31,14 @@ class Seeker:
         self,
         size: int,
         gain: float,
-        amplitude: float,
+        amplitude: float | Floats,
         dither: Dither = "cosine",
         decay: float = 1.0,
     ) -> None:
         """`amplitude` is the dither's radius, and `decay` multiplies it after each step."""
         self._turns = np.linspace(1.0, _FASTEST, size) * _DT
         self._gain, self._amplitude, self._dither, self._decay = gain, amplitude, dither, decay
-        self._steps = 0
+        self._steps, self._share = 0, 1.0
         self._recent: deque[Floats] = deque(maxlen=PERIOD_STEPS)
 
     @property
@@ -57,19 +57,24 @@ class Seeker:
         wave = np.cos(self._turns * self._steps + self._gain * cost)
         if self._dither == "square":
             wave = np.sign(wave)
-        move = self._decay**self._steps * self.largest_step * wave
+        move = self._share * self.largest_step * wave
         self._steps += 1
+        self._share *= self._decay
         moved: Floats = np.minimum(np.maximum(position + move, -1.0), 1.0)
         return moved
 
     def restart(self) -> None:
-        """Forget the path so far, and dither at full amplitude again."""
-        self._steps = 0
+        """Forget the path, and dither at full amplitude again. The dithers keep their phases."""
+        self._share = 1.0
         self._recent.clear()
 
     def save(self) -> State:
-        return {"steps": self._steps, "recent": [one.tolist() for one in self._recent]}
+        return {
+            "steps": self._steps,
+            "share": self._share,
+            "recent": [one.tolist() for one in self._recent],
+        }
 
     def load(self, state: State) -> None:
-        self._steps = state["steps"]
+        self._steps, self._share = state["steps"], state["share"]
         self._recent = deque((np.array(one) for one in state["recent"]), maxlen=PERIOD_STEPS)

@@ -40,7 +40,7 @@ class Cost:
     """
 
     def __init__(self, decoder: Decoder, pulse: Sequence[Observation], kind: CostKind) -> None:
-        self._decoder = decoder
+        self.decoder = decoder
         self._views = [_Term(one, kind) for one in pulse if isinstance(one, View)]
         numbers = [one for one in pulse if isinstance(one, Number)]
         at = decoder.columns.at
@@ -59,8 +59,8 @@ class Cost:
 
     def terms(self, latent: Floats) -> Floats:
         """Those of the views, then those of the numbers."""
-        numbers, hidden = self._readout(latent), self._decoder.hidden(latent)
-        heads = self._decoder.phase_spaces
+        numbers, hidden = self._readout(latent), self.decoder.hidden(latent)
+        heads = self.decoder.phase_spaces
         terms = [
             term(heads[term.view.place].coarse(hidden), *numbers[3 * index : 3 * index + 3])
             for index, term in enumerate(self._views)

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from beamhelm.control.latent.columns import Columns
+from beamhelm.control.latent.columns import SIZE, Columns
 from beamhelm.control.latent.shapes import ShapeHead
 from beamhelm.control.latent.tower import Tower
 from beamhelm.core.arrays import Arrays, Floats, Ints
-from beamhelm.core.beam import PAIRS, ZE, Beamline, Shapes
+from beamhelm.core.beam import PAIRS, ZE, Beamline, E, Shapes, Z
 
 
 class Readout:
@@ -118,3 +118,13 @@ class Decoder:
         """How far the training beams reach along each latent axis."""
         reach: Floats = np.maximum(np.abs(self.examples).max(axis=0), 1.0)
         return reach
+
+    @cached_property
+    def visibility(self) -> Floats:
+        """How much each direction changes (z,E): the mean of `J.T @ J` over training beams."""
+        columns = self.columns
+        seen = [E, SIZE + Z, SIZE + E, *range(columns.signature.start, columns.width)]
+        rows = np.concatenate([columns.at(place, seen) for place in range(columns.places)])
+        readout, scale = self.readout(rows), self.spread[rows, None] + 1e-2
+        slopes = np.concatenate([readout.linearise(one)[1] / scale for one in self.examples[:64]])
+        return slopes.T @ slopes / len(slopes)

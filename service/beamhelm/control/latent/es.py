@@ -1,6 +1,6 @@
 """The `es` tracker: the paper's bounded extremum seeking on the latent vector."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -15,6 +15,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.config.latent import SeekingConfig
 from beamhelm.core.protocols import State
 
+_STEEPEST = 10.0
 ALARM_OVERLAP = 0.5
 """A pulse is not explained if the prediction misses more than this share of what is measured."""
 
@@ -26,11 +27,17 @@ def first_guess(decoder: Decoder, pulse: Sequence[Observation], config: SeekingC
     return nearest
 
 
-def seek(
-    cost: Callable[[Floats], float], start: Floats, half_range: Floats, config: SeekingConfig
-) -> Iterator[tuple[float, Floats]]:
+def make_seeker(decoder: Decoder, config: SeekingConfig) -> Seeker:
+    """Steep axes get a smaller dither (eq. 2.5's alpha), or they alone would set the pace."""
+    slopes = np.sqrt(np.diag(decoder.visibility))
+    gentle = slopes.max() / _STEEPEST
+    amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
+    return Seeker(decoder.size, config.gain, amplitude, config.dither, config.decay)
+
+
+def seek(cost: Cost, start: Floats, seeker: Seeker) -> Iterator[tuple[float, Floats]]:
     """Each step's cost and latent, without end. The latent is `start` plus the feedback vector."""
-    seeker = Seeker(len(start), config.gain, config.amplitude, config.dither, config.decay)
+    half_range = cost.decoder.half_range
     position = start / half_range
     while True:
         latent = position * half_range
@@ -48,13 +55,15 @@ class EsTracker:
     def __init__(self, decoder: Decoder, config: SeekingConfig) -> None:
         self._decoder, self._config = decoder, config
         self._latent: Floats | None = None
+        self._seeker = make_seeker(decoder, config)
         self.costs: list[float] = []
         """At each step of the latest pulse."""
 
     def follow(self, pulse: Sequence[Observation], time_s: float) -> Belief:
         decoder, config = self._decoder, self._config
         start = first_guess(decoder, pulse, config) if self._latent is None else self._latent
-        path = seek(Cost(decoder, pulse, config.cost), start, decoder.half_range, config)
+        self._seeker.restart()
+        path = seek(Cost(decoder, pulse, config.cost), start, self._seeker)
         steps = list(islice(path, config.steps + 1))
         self.costs = [cost for cost, _ in steps]
         _, self._latent = min(steps, key=lambda step: step[0])
@@ -63,7 +72,9 @@ class EsTracker:
         return Belief(self._latent, alarm=alarm if missed > ALARM_OVERLAP else "")
 
     def save(self) -> State:
-        return {"latent": None if self._latent is None else self._latent.tolist()}
+        latent = None if self._latent is None else self._latent.tolist()
+        return {"latent": latent, "seeker": self._seeker.save()}
 
     def load(self, state: State) -> None:
         self._latent = None if state["latent"] is None else np.array(state["latent"])
+        self._seeker.load(state["seeker"])

@@ -110,7 +110,7 @@ class Intake:
         """When a switch or a calibration changed, if one has since the last tick."""
         now = {k: v for k, v in read.items() if k not in ("value", "pulse_id") and math.isfinite(v)}
         before, self._settings[name] = self._settings.get(name, now), now
-        changes = (stamps_s[key] for key, value in now.items() if before.get(key, value) != value)
+        changes = (stamps_s[key] for key, value in now.items() if before.get(key) != value)
         return max(changes, default=-math.inf)
 
     def _has_id(self, read: Values, stamps_s: Values, stamp_s: float) -> bool:

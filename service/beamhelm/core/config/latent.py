@@ -122,10 +122,10 @@ class Measurement(Diagnostic):
 class SeekingConfig(Strict):
     """The `es` tracker: bounded extremum seeking on the latent vector."""
 
-    gain: PositiveFloat = 4.0
+    gain: PositiveFloat = 25.0
     """Radians of dither phase per unit of cost."""
-    amplitude: Annotated[float, Field(gt=0, le=1)] = 0.02
-    """The dither's radius, as a fraction of the latent's half range."""
+    amplitude: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The dither's radius, over the latent's half range. Steep axes get down to a tenth of it."""
     dither: Literal["cosine", "square"] = "cosine"
     """The dither's waveform."""
     decay: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from beamhelm.control.latent.columns import SIZE
 from beamhelm.control.latent.decoder import Decoder
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import E, Z
 
 EXAMPLES = 4096
 
@@ -20,13 +18,7 @@ def whitening(latents: Floats) -> Floats:
 
 def by_visibility(decoder: Decoder) -> Floats:
     """The rotation [new, old] that puts first the axes that change (z,E) most."""
-    columns = decoder.columns
-    seen = [E, SIZE + Z, SIZE + E, *range(columns.signature.start, columns.width)]
-    rows = np.concatenate([columns.at(place, seen) for place in range(columns.places)])
-    readout = decoder.readout(rows)
-    slopes = np.concatenate([readout.linearise(latent)[1] for latent in decoder.examples[:64]])
-    slopes /= np.resize(decoder.spread[rows] + 1e-2, len(slopes))[:, None]
-    rotation: Floats = np.linalg.eigh(slopes.T @ slopes)[1].T[::-1]
+    rotation: Floats = np.linalg.eigh(decoder.visibility)[1].T[::-1]
     return rotation
 
 

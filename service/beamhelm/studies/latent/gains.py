@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 
 from beamhelm.control.latent.costs import Cost
-from beamhelm.control.latent.es import first_guess, seek
+from beamhelm.control.latent.es import first_guess, make_seeker, seek
 from beamhelm.control.latent.observations import Observation
 from beamhelm.core.config.latent import SeekingConfig
 from beamhelm.studies.executor import Workers, ordered_map
@@ -16,8 +16,8 @@ from beamhelm.studies.latent.rig import Truth, Watch
 from beamhelm.studies.latent.trials import FITTED, render
 
 STORED = {
-    "es": SeekingConfig(gain=8.0, amplitude=0.05, decay=0.999, steps=2000, start="mean"),
-    "es-warm": SeekingConfig(gain=8.0, amplitude=0.02, decay=0.999, steps=2000, start="nearest"),
+    "es": SeekingConfig(gain=25.0, amplitude=0.2, decay=0.998, steps=1200, start="mean"),
+    "es-warm": SeekingConfig(gain=25.0, amplitude=0.12, decay=0.997, steps=800, start="nearest"),
 }
 """The best of `sweep` for the shipped model. `es` starts from the mean, as in the paper."""
 # These beams are never among those that are scored.
@@ -64,7 +64,7 @@ def steps_to_fit(supply: Supply, candidates: Sequence[SeekingConfig], index: int
         count = 2 * config.steps
         if pulse:
             cost = Cost(decoder, pulse, config.cost)
-            path = seek(cost, first_guess(decoder, pulse, config), decoder.half_range, config)
+            path = seek(cost, first_guess(decoder, pulse, config), make_seeker(decoder, config))
             goal, steps = FITTED * cost(true), enumerate(islice(path, config.steps))
             count = next((step for step, (reached, _) in steps if reached <= goal), count)
         counts.append(count)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import minimize
 
 from beamhelm.control.latent.costs import Cost
-from beamhelm.control.latent.es import first_guess, seek
+from beamhelm.control.latent.es import first_guess, make_seeker, seek
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.latent import SeekingConfig
 from beamhelm.studies.executor import ordered_map
@@ -57,7 +57,7 @@ def _excesses(supply: Supply, index: int) -> Floats:
     pulse = observed(supply, supply.truth(index), index, [*rig.cameras, *rig.spectra])
     cost = Cost(decoder, pulse, "shape")
     paths = [
-        list(islice(seek(cost, first_guess(decoder, pulse, es), decoder.half_range, es), STEPS))
+        list(islice(seek(cost, first_guess(decoder, pulse, es), make_seeker(decoder, es)), STEPS))
         for es in _STARTS.values()
     ]
     _, lowest = min((step for path in paths for step in path), key=lambda step: step[0])

@@ -10,7 +10,7 @@ from scipy.ndimage import minimum_filter
 
 from beamhelm.control.latent.costs import Cost
 from beamhelm.control.latent.decoder import Decoder
-from beamhelm.control.latent.es import seek
+from beamhelm.control.latent.es import make_seeker, seek
 from beamhelm.control.latent.pictures import projections
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import PAIRS, YP, ZE, X, Y
@@ -85,7 +85,7 @@ def _landscape(decoder: Decoder, cost: Cost) -> Landscape:
     costs = np.apply_along_axis(cost, -1, points)
     lowest = points.reshape(-1, 2)[costs.argmin()]
     start = decoder.examples[np.linalg.norm(decoder.examples - lowest, axis=1).argmax()]
-    steps = list(islice(seek(cost, start, decoder.half_range, _SEEKING), _SEEKING.steps))
+    steps = list(islice(seek(cost, start, make_seeker(decoder, _SEEKING)), _SEEKING.steps))
     goal = costs.min() + 0.1 * (np.median(costs) - costs.min())
     around = minimum_filter(
         costs, footprint=[[1, 1, 1], [1, 0, 1], [1, 1, 1]], mode="constant", cval=np.inf
