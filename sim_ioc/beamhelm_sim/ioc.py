@@ -1,4 +1,4 @@
-"""The Channel Access server: caproto, with a short cut for the reads that a loop makes."""
+"""The Channel Access server: caproto, with a short cut for the requests that a loop makes."""
 
 import asyncio
 import ctypes
@@ -7,9 +7,9 @@ import struct
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
-from caproto import CAStatus, ChannelType, ReadNotifyRequest, SearchRequest
+from caproto import CAStatus, ChannelType, ReadNotifyRequest, SearchRequest, WriteNotifyRequest
 from caproto._commands import bytes_needed_for_command
 from caproto._constants import EPICS2UNIX_EPOCH
 from caproto._utils import CLIENT
@@ -28,87 +28,89 @@ MAX_REQUEST_BYTES = 2**24
 # Command, payload size, type, count and two parameters; then a DBR_TIME_DOUBLE's status, severity,
 # seconds, nanoseconds, padding and value.
 _HEADER = struct.Struct(">HHHHII")
-_REPLY = struct.Struct(">HHHHIIhhII4xd")
+_TIMED = struct.Struct(">HHHHIIhhII4xd")
+_DOUBLE = struct.Struct(">d")
 _READ = (ReadNotifyRequest.ID, 0, int(ChannelType.TIME_DOUBLE))
-_ANSWER = (
-    _READ[0],
-    _REPLY.size - _HEADER.size,
-    _READ[2],
-    1,
-    CAStatus.ECA_NORMAL.value.code_with_severity,
-)
+_PUT = (WriteNotifyRequest.ID, _DOUBLE.size, int(ChannelType.DOUBLE))
+_NORMAL = CAStatus.ECA_NORMAL.value.code_with_severity
+_READ_REPLY = (_READ[0], _TIMED.size - _HEADER.size, _READ[2], 1, _NORMAL)
+_PUT_REPLY = (_PUT[0], 0, _PUT[2], 1, _NORMAL)
+
+
+class _NoWrites(asyncio.Event):
+    """caproto makes each read wait for puts under way. Here there never is one."""
+
+    async def wait(self, timeout: float = 0.0) -> Literal[True]:
+        return True
 
 
 class _Circuit(Host.CircuitClass):  # type: ignore[misc,valid-type]
-    """Takes a client's requests strictly in order, as an IOC does.
+    """Answers each burst of requests in order and at one instant, so a read sees a single pulse.
 
     caproto spends about 90 µs on a read, so a ring's BPMs would take most of the time that a loop
-    allows an IOC. A scalar's value and timestamp are packed here; the rest goes to caproto.
+    allows an IOC. Scalars are read and put here; the rest goes to caproto.
     """
 
     _unread = b""
+    _replies: list[bytes] | None = None
+    """Collects what is sent while a burst is being answered."""
 
     async def run(self) -> None:
-        self.write_event.set()
+        self.write_event = _NoWrites()
         self._sub_task = self.tasks.create(self.subscription_queue_loop())
 
     async def recv(self) -> None:
-        received = b""
         with suppress(OSError):
             received = await self.client.recv(2**16)
-        if not received or len(self._unread) > MAX_REQUEST_BYTES:
-            await self._on_disconnect()
-            raise DisconnectedCircuit
-        requests, start, replies = bytearray(self._unread + received), 0, []
+            if received and len(self._unread) < MAX_REQUEST_BYTES:
+                await self._send_buffers(*await self._answer(bytearray(self._unread + received)))
+                return
+        await self._on_disconnect()
+        raise DisconnectedCircuit
+
+    async def _answer(self, requests: bytearray) -> list[bytes]:
+        replies: list[bytes] = []
+        self._replies, start = replies, 0
         while start + _HEADER.size <= len(requests):
-            if reply := self._quick_reply(*_HEADER.unpack_from(requests, start)):
+            if quick := self._quick_reply(requests, start):
+                reply, start = quick
                 replies.append(reply)
-                start += _HEADER.size
                 continue
             header, missing = bytes_needed_for_command(memoryview(requests)[start:], CLIENT)
             if missing:
                 break
-            await self._flush(replies)
             end = start + ctypes.sizeof(header) + header.payload_size
-            await self._hand_over(requests[start:end])
+            (command,), _ = self.circuit.recv(requests[start:end])
+            await self.send(*await self._command_queue_iteration(command) or ())
             start = end
-        self._unread = bytes(requests[start:])
-        await self._flush(replies)
+        self._unread, self._replies = bytes(requests[start:]), None
+        return replies
 
-    def _quick_reply(
-        self, command: int, size: int, data_type: int, count: int, sid: int, ioid: int
-    ) -> bytes | None:
-        if (command, size, data_type) != _READ or count > 1:
+    def _quick_reply(self, requests: bytearray, start: int) -> tuple[bytes, int] | None:
+        """The reply to a scalar's read or sound put, and where the next request starts."""
+        command, size, data_type, count, sid, ioid = _HEADER.unpack_from(requests, start)
+        kind, end = (command, size, data_type), start + _HEADER.size + size
+        if kind not in (_READ, _PUT) or count > 1 or end > len(requests):
             return None
         channel = self.circuit.channels_sid.get(sid)
         record = self.context.pvdb.get(channel.name) if channel else None
         if not isinstance(record, Record) or record.values.size != 1:
             return None
+        if kind == _PUT:
+            taken = record.writable and record.put(_DOUBLE.unpack_from(requests, end - size))
+            return (_HEADER.pack(*_PUT_REPLY, ioid), end) if taken else None
         seconds, fraction = divmod(record.stamp_s, 1)
         stamp = (int(seconds - EPICS2UNIX_EPOCH), int(fraction * 1e9))
-        return _REPLY.pack(*_ANSWER, ioid, *record.alarm_now, *stamp, record.values.item())
+        return _TIMED.pack(*_READ_REPLY, ioid, *record.alarm_now, *stamp, record.values.item()), end
 
-    async def _flush(self, replies: list[bytes]) -> None:
-        if replies:
-            try:
-                await self._send_buffers(*replies)
-            except OSError as error:
-                await self._on_disconnect()
-                raise DisconnectedCircuit from error
-            replies.clear()
-
-    async def _hand_over(self, request: bytearray) -> None:
-        (command,), _ = self.circuit.recv(request)
-        try:
-            if response := await self._command_queue_iteration(command):
-                await self.send(*response)
-        except DisconnectedCircuit:
-            await self._on_disconnect()
-            raise
+    async def _send_buffers(self, *buffers: bytes) -> None:
+        if self._replies is None:
+            await super()._send_buffers(*buffers)
+        else:
+            self._replies += buffers
 
     async def _start_write_task(self, handle_write: Callable[[], Awaitable[None]]) -> None:
-        with suppress(DisconnectedCircuit):
-            await handle_write()
+        await handle_write()
 
 
 class Ioc(Host):

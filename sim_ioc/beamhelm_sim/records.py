@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,15 +40,18 @@ class Record(caproto.ChannelData):  # type: ignore[misc]
     def check_access(self, hostname: str, username: str) -> Any:
         return AccessRights.READ | AccessRights.WRITE if self.writable else AccessRights.READ
 
-    async def write(self, value: Any, **_: Any) -> Any:
+    def put(self, given: Sequence[float]) -> bool:
         """A client's put. Like an IOC, and unlike caproto, this clamps it to the drive limits."""
-        given = np.atleast_1d(np.asarray(value, dtype=float))
-        if not (0 < given.size <= self.values.size and np.isfinite(given).all()):
-            return CAStatus.ECA_PUTFAIL
+        if not (0 < len(given) <= self.values.size and all(map(math.isfinite, given))):
+            return False
         low, high = self._data.get("lower_ctrl_limit", 0), self._data.get("upper_ctrl_limit", 0)
-        self.values[: given.size] = given.clip(low, high) if low < high else given
+        self.values[: len(given)] = [min(max(x, low), high) for x in given] if low < high else given
         self.stamp_s = time.time()
-        return CAStatus.ECA_NORMAL
+        return True
+
+    async def write(self, value: Any, **_: Any) -> Any:
+        taken = self.put(np.atleast_1d(value).tolist())
+        return CAStatus.ECA_NORMAL if taken else CAStatus.ECA_PUTFAIL
 
     async def subscribe(self, *args: Any) -> None:
         self.monitored_s = self.monitored_s or self.stamp_s
