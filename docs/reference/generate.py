@@ -51,7 +51,7 @@ def type_of(schema: Schema) -> str:
         if isinstance(values, dict):
             return f"{type_of(values)} by name"
     bounds = [f"{sign} {schema[key]:g}" for key, sign in BOUNDS.items() if key in schema]
-    return " ".join([schema.get("format", schema["type"]), ", ".join(bounds)]).strip()
+    return f"{schema.get('format', schema['type'])} {', '.join(bounds)}".strip()
 
 
 def keys(schema: Schema, without: Iterable[str] = ()) -> str:

@@ -80,6 +80,8 @@ def test_closing_asks_first_and_again_for_a_large_move_and_stopping_never_asks(p
     page.press("Close the loop", "dialog")
     page.sees("dialog", "moves COR1 by 300 urad")
     console.reply = Reply()
+    second_click = "new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true})"
+    page.driver.execute_script(f"arguments[0].dispatchEvent({second_click})", page.find(".primary"))
     page.press("Move", "dialog")
     page.sees("[data-loop=orbit] .mode", "CLOSED")
     page.press("Stop")

@@ -134,6 +134,7 @@ def test_the_manuals_python_runs_as_written(demo, tmp_path, monkeypatch, pytestc
     stray = results.ring.correctors.index("COR005X")
     assert results.step.kicks_rad[stray] == pytest.approx(-10e-6, rel=0.05)
     assert results.length.value == pytest.approx(size[Z], rel=0.05)
+    assert results.picture.title == "(z, E) at BC14"
     assert results.reply.ok
     assert results.orbits_m.shape[1] == len(results.ring.bpms)
     assert "noisy" in results.recording.events()[-1].message

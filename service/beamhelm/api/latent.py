@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from beamhelm.assembly.offline import FrameTracker
+from beamhelm.control.latent.pictures import projections
 from beamhelm.core.camera import BadFrame
 from beamhelm.core.config.latent import LatentLoop
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.proposal import Estimate
+from beamhelm.core.proposal import Estimate, Picture
 from beamhelm.nn.latent.model import load_model
 
 
@@ -30,7 +31,9 @@ class BeamTracker:
             loop = LatentLoop.model_validate({"tracker": tracker, "model": model, **tables})
         except ValidationError as error:
             raise BeamhelmError(explain(error).replace("cameras.camera.", "")) from error
-        self._tracker = FrameTracker(load_model(loop.model), loop, "camera")
+        self._model = load_model(loop.model)
+        self._tracker = FrameTracker(self._model, loop, "camera")
+        self.places = list(self._model.card.beamline.place_names)
 
     def track(self, frame: ArrayLike, time_s: float = 0.0) -> Estimate:
         """Fit raw counts, [row, column], from the last estimate, which fades as `time_s` passes."""
@@ -43,3 +46,12 @@ class BeamTracker:
         if isinstance(result, BadFrame):
             raise BeamhelmError(f"the frame is refused: {result}")
         return result
+
+    def projections(self, estimate: Estimate, place: str) -> list[Picture]:
+        """The 15 two-dimensional projections of the estimated beam, at any of `places`."""
+        if place not in self.places:
+            raise BeamhelmError(
+                f"the model has no place {place!r}; it has {', '.join(self.places)}"
+            )
+        latent = np.atleast_1d(estimate.quantities["latent"].value)
+        return projections(self._model.decoder, latent, self.places.index(place))

@@ -35,7 +35,9 @@ class _Screen:
         _set(self._root, name=title, width=WIDTH + 2 * MARGIN)
         self.heading(title)
 
-    def widget(self, kind: str, width: int, height: int = ROW - 4, **properties: object) -> Element:
+    def widget(
+        self, kind: str, width: int, height: int = ROW - 4, /, **properties: object
+    ) -> Element:
         version = "3.0.0" if kind == "action_button" else "2.0.0"
         widget = SubElement(self._root, "widget", type=kind, version=version)
         place = {"x": self._x, "y": self._y, "width": width - 4, "height": height}

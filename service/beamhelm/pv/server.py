@@ -1,6 +1,7 @@
 """Serves the loops' statuses as the service's own PVs."""
 
 import asyncio
+import math
 import time
 from typing import Any
 
@@ -79,13 +80,10 @@ class _Record:
         value = sample.value
         if isinstance(value, str) and self.pv.type == "text":
             value = _ascii(value)[: TEXT_BYTES - 1] + "\0"
-        await self.channel.write(
-            value,
-            verify_value=False,
-            timestamp=sample.stamp_s or time.time(),
-            severity=sample.severity,
-            status=AlarmStatus.SOFT if sample.severity else AlarmStatus.NO_ALARM,
-        )
+        if sample.severity != self.channel.alarm.severity:
+            cause = AlarmStatus.SOFT if sample.severity else AlarmStatus.NO_ALARM
+            await self.channel.alarm.write(status=cause, severity=sample.severity, publish=False)
+        await self.channel.write(value, verify_value=False, timestamp=sample.stamp_s or time.time())
 
 
 def _ascii(text: str) -> str:
@@ -99,7 +97,8 @@ def _read_only_channel(pv: Pv) -> Any:
     if pv.type == "text":
         return _Text(value="\0", max_length=TEXT_BYTES)
     unit = _ascii(pv.unit)[:UNIT_CHARACTERS]
-    return _Double(value=[0.0] * pv.length, units=unit, precision=pv.precision)
+    # Until its first value: a zero would read as a perfect orbit.
+    return _Double(value=[math.nan] * pv.length, units=unit, precision=pv.precision)
 
 
 class _LoopChannels:

@@ -62,10 +62,9 @@ function showLink(live) {
 
 function showSelected(status, silent) {
   const last = status.wall_s ? `STALE: the last tick was at ${clock(status.wall_s)}` : "No tick yet";
-  const idle = status.mode === "off" && "OFF: the loop is not computing";
-  setText(byId("stale"), silent ? last : idle || "");
-  byId("stale").hidden = !silent && !idle;
-  byId("view").classList.toggle("faded", silent || Boolean(idle));
+  setText(byId("stale"), last);
+  byId("stale").hidden = !silent;
+  byId("view").classList.toggle("faded", silent);
   byId("panel").classList.toggle("silent", silent);
   built.panel.update(status);
   if (!document.hidden) built.view.update(status);
@@ -87,5 +86,13 @@ function show(state) {
   fill(byId("notices"), statuses.flatMap(notices), (all) => all.map(([style, text]) => el(`p.${style}`, text)));
 }
 
+// The second half of a double click must not confirm a move that has only just been shown.
+function ignoreRepeats(event) {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+document.addEventListener("click", ignoreRepeats, { capture: true });
 byId("lock").onclick = toggleLock;
 watch(show);
