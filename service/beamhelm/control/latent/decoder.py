@@ -1,12 +1,13 @@
 """The trained decoder: from a latent vector to the beam at every place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from beamhelm.control.latent.columns import SIZE, Columns
 from beamhelm.control.latent.shapes import ShapeHead
+from beamhelm.control.latent.signature import with_signature
 from beamhelm.control.latent.tower import Tower
 from beamhelm.core.arrays import Arrays, Floats, Ints
 from beamhelm.core.beam import PAIRS, ZE, Beamline, E, Shapes, Z
@@ -84,10 +85,19 @@ class Decoder:
         """Centroids and sizes [..., place, coordinate], and scalars [..., place, scalar]."""
         return self.columns.decode(self.numbers(latent))
 
-    def shapes(self, latent: Floats) -> Shapes:
-        """Every projection on its standard window, [place, pair, row, column]."""
+    def shape(self, latent: Floats, place: int, pairs: Sequence[int] = range(len(PAIRS))) -> Shapes:
+        """A place's projections on their standard windows, [pair, row, column]."""
         hidden = self.hidden(latent)
-        return np.array([[head.image(hidden) for head in heads] for heads in self.heads])
+        images = np.array([self.heads[place][pair].image(hidden) for pair in pairs])
+        if ZE in pairs:
+            # The tower knows the signature far better than the image head does.
+            components, at = self.numbers(latent)[place, self.columns.signature], pairs.index(ZE)
+            images[at] = with_signature(images[at], components)
+        return images
+
+    def shapes(self, latent: Floats) -> Shapes:
+        """[place, pair, row, column]"""
+        return np.array([self.shape(latent, place) for place in range(self.columns.places)])
 
     @cached_property
     def heads(self) -> list[list[ShapeHead]]:

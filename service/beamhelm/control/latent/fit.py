@@ -1,6 +1,6 @@
 """Fits the latent vector to one pulse, by Levenberg-Marquardt under the training beams' prior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from beamhelm.core.arrays import Floats
 _MOST_STEPS = 25
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
 _SETTLED = 0.1
-# A direction is unseen if the diagnostics say less of it than the prior does.
-_SEEN = 1.0
+# A pulse sees a direction if it narrows it to a third of the prior. Fainter slopes are as likely
+# the network's own as the beam's, and following them does worse than not looking.
+_SEEN = 8.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +69,11 @@ def descend(evidence: Evidence, known: Knowledge, fit: Fit, axes: Floats | None 
 
 def hold_unseen(evidence: Evidence, known: Knowledge, fit: Fit) -> tuple[Fit, Floats]:
     """Put unseen directions back at their prior. Also gives the root of the covariance."""
-    precisions, axes = np.linalg.eigh((fit.knowledge() + known).precision)
-    seen = precisions > _SEEN
-    if not seen.all():
-        free = axes[:, seen]
-        fit = descend(evidence, known, try_at(evidence, known, free @ (free.T @ fit.latent)), free)
-    return fit, (axes / np.sqrt(1 + precisions * seen)) @ axes.T
+    precisions, axes = np.linalg.eigh(fit.knowledge().precision / _SEEN + known.precision)
+    free = axes[:, precisions > 1]
+    onto = free @ free.T
+    if free.shape[1] < len(fit.latent):
+        fit = descend(evidence, known, try_at(evidence, known, onto @ fit.latent), free)
+        fit = replace(fit, jacobian=fit.jacobian @ onto)
+    precisions, axes = np.linalg.eigh(onto @ (fit.knowledge() + known).precision @ onto)
+    return fit, (axes / np.sqrt(1 + precisions.clip(0))) @ axes.T

@@ -9,22 +9,22 @@ from beamhelm.control.latent.decoder import Decoder
 from beamhelm.control.latent.observations import View
 from beamhelm.control.latent.shapes import pooling
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import COORDINATES, PAIRS, UNITS, E, Z, window_edges
+from beamhelm.core.beam import COORDINATES, PAIRS, UNITS, ZE, E, Z, window_edges
 from beamhelm.core.proposal import Picture
 
 
 def projections(decoder: Decoder, latent: Floats, place: int) -> list[Picture]:
     centroid, size, _ = decoder.moments(latent)
-    hidden, name = decoder.hidden(latent), decoder.beamline.place_names[place]
+    name = decoder.beamline.place_names[place]
     return [
         picture(
             f"({COORDINATES[pair[0]]}, {COORDINATES[pair[1]]}) at {name}",
-            head.image(hidden).astype(np.float64),
+            shape.astype(np.float64),
             pair,
             centroid[place, pair],
             size[place, pair],
         )
-        for pair, head in zip(PAIRS, decoder.heads[place], strict=True)
+        for pair, shape in zip(PAIRS, decoder.shape(latent, place), strict=True)
     ]
 
 
@@ -38,7 +38,7 @@ def comparisons(decoder: Decoder, frames: Iterable[tuple[View, Floats]]) -> list
         pixels, pool = decoder.pixels, pooling(decoder.pixels, len(view.shape))
         up = pool @ as_seen(view.energy, pixels, size[E], centroid[E] - view.energy_ev)
         across = pool @ as_seen(view.z, pixels, size[Z])
-        predicted = up @ decoder.phase_spaces[view.place].image(decoder.hidden(latent)) @ across.T
+        predicted = up @ decoder.shape(latent, view.place, [ZE])[0] @ across.T
         window = np.array([0.0, view.energy_ev]), np.array([view.z.rms, view.energy.rms])
         pictures.append(picture(f"{view.name} measured", view.shape, (Z, E), *window))
         pictures.append(picture(f"{view.name} predicted", predicted, (Z, E), *window))

@@ -42,6 +42,7 @@ class Publisher:
         specs = {
             "latent": QuantitySpec("", decoder.size, "The latent vector"),
             "residual": QuantitySpec("", 1, "Share of the measured beam missed"),
+            "untuned_residual": QuantitySpec("", 1, "The residual of the mean latent"),
         }
         for place in self._places:
             for name, (_, unit) in decoder.columns.quantities.items():
@@ -58,11 +59,12 @@ class Publisher:
     def quantities(self, belief: Belief, pulse: Sequence[Observation]) -> dict[str, Quantity]:
         decoder, latent = self._decoder, belief.latent
         draws = None if belief.root is None else latent + self._draws @ belief.root
-        residual = Cost(decoder, pulse, "overlap")(latent)
+        cost = Cost(decoder, pulse, "overlap")
         bounds = () if draws is None else _bounds(latent, draws, 0.0)
         quantities = {
             "latent": Quantity(latent, *bounds),
-            "residual": Quantity(residual, label="measured"),
+            "residual": Quantity(cost(latent), label="measured"),
+            "untuned_residual": Quantity(cost(np.zeros_like(latent)), label="measured"),
             **self._numbers(belief, draws, self._measured(pulse)),
         }
         hidden = decoder.hidden(latent)

@@ -46,14 +46,8 @@ class ShapeHead:
         basis: Shapes = self._spread(self._basis).sum(axis=1)
         return basis
 
-    @property
-    def mean(self) -> Shapes:
-        """Over the training beams."""
-        return _density(self._spread(self._root**2).ravel()).reshape(self._pixels, -1)
-
     def image(self, hidden: Floats) -> Shapes:
-        flat = self._spread(self._weights(hidden) @ self._basis).ravel()
-        return _density(flat).reshape(self._pixels, -1)
+        return self._spread(_nearest_density(self._weights(hidden) @ self._basis))
 
     def coarse(self, hidden: Floats) -> Shapes:
         return _density(self._weights(hidden) @ self._coarse_basis).reshape(COARSE, COARSE)
@@ -77,3 +71,18 @@ def _density(values: Shapes) -> Shapes:
     values = np.maximum(values, 0)
     density: Shapes = values / np.maximum(values.sum(axis=-1, keepdims=True), 1e-30)
     return density
+
+
+def _nearest_density(values: Shapes) -> Shapes:
+    """Lower all pixels until the positive ones sum to one.
+
+    A few components ring around a thin beam. Clipping alone would keep the crests as a halo.
+    """
+    level = 0.0
+    for _ in range(8):
+        above = values[values > level]
+        excess = float(above.sum()) - level * len(above) - 1
+        if excess < 1e-3:
+            break
+        level += excess / len(above)
+    return _density(values - np.float32(level))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import WINDOW_SIGMAS
+from beamhelm.core.beam import WINDOW_SIGMAS, Shapes
 
 _GRID = [(z, e) for z in range(4) for e in range(-3, 4) if z > 0 or e > 0]
 _WAVES = np.array([*_GRID, (0, 4), (0, 5), (4, 0), (5, 0)])
@@ -32,6 +32,25 @@ def signature(
     partial = (shapes @ along_z.view(np.float64)).view(np.complex128)
     picked = (along_energy.T @ partial)[..., _WAVES[:, 1] + _HIGHEST, _WAVES[:, 0]]
     return np.concatenate([picked.real, picked.imag], axis=-1)
+
+
+def with_signature(shape: Shapes, components: Floats) -> Shapes:
+    """The shape, reweighted smoothly until it has these components and is standardised."""
+    rows, columns = np.nonzero(shape)
+    along = _waves(np.arange(-_HIGHEST, _HIGHEST + 1.0), len(shape))[:, _WAVES + _HIGHEST]
+    waves = along[columns, :, 0] * along[rows, :, 1]
+    z, energy = (np.array([columns, rows]) + 0.5) * 2 * WINDOW_SIGMAS / len(shape) - WINDOW_SIGMAS
+    moments = np.transpose([np.ones_like(z), z, energy, (z**2 - 1) / 2, (energy**2 - 1) / 2])
+    terms = np.hstack([waves.real, waves.imag, moments])
+    wanted = np.concatenate([components, [1, 0, 0, 0, 0]])
+    charge = shape[rows, columns].astype(np.float64)
+    for _ in range(2):
+        # The ridge leaves alone what a thin beam could only meet by wild reweighting.
+        normal = (terms.T * charge) @ terms + 1e-3 * np.eye(len(wanted))
+        charge *= np.maximum(1 + terms @ np.linalg.solve(normal, wanted - charge @ terms), 1e-3)
+    matched = np.zeros_like(shape)
+    matched[rows, columns] = charge / charge.sum()
+    return matched
 
 
 def shift_slopes(components: Floats) -> Floats:

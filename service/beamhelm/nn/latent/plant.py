@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import Shapes
+from beamhelm.core.beam import ZE, Shapes
 from beamhelm.nn.latent.model import LatentModel, load_model
 
 
@@ -28,8 +28,8 @@ class LearnedPlant:
 
     def respond(self, settings: Floats) -> Shot:
         latent, decoder = self._model.encoder.from_settings(settings), self._model.decoder
-        hidden = decoder.hidden(latent)
-        images = np.array([head.image(hidden) for head in decoder.phase_spaces])
+        places = range(len(self.beamline.places))
+        images = np.concatenate([decoder.shape(latent, place, [ZE]) for place in places])
         return Shot(*decoder.moments(latent), images)
 
 
