@@ -1,4 +1,4 @@
-"""Both loops over Channel Access on `sim --plant physics`, which no model was trained on."""
+"""The loops over Channel Access: on `sim --plant physics`, and the seek loop as in the demo."""
 
 import time
 from collections.abc import Iterator
@@ -19,8 +19,9 @@ from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant, rms
 from beamhelm.studies.site import write_site
 from beamhelm_sim import example
-from beamhelm_sim.demo import Running, running
-from beamhelm_sim.fault_client import search_loopback
+from beamhelm_sim.demo import Running, running, write_files
+from beamhelm_sim.fault_client import search_loopback, switch_fault
+from beamhelm_sim.fault_names import Fault
 from beamhelm_sim.options import PlantKind
 from benchmarks.harness import Figure
 
@@ -37,6 +38,7 @@ def run(quick: bool) -> Iterator[Figure]:
     )
     for tracker in ("auto", "es"):
         yield from following(tracker, 10 if quick else 40)
+    yield from seeking(20 if quick else 45)
 
 
 def orbit_over_floor(seed: int) -> float:
@@ -84,6 +86,36 @@ def following(tracker: str, seconds: int) -> Iterator[Figure]:
             "under half" if row == 0 else "",
             tracked[row] < frozen[row] / 2,
         )
+
+
+def seeking(seconds: int) -> Iterator[Figure]:
+    with (
+        TemporaryDirectory() as folder,
+        running(write_files(Path(folder), free_port()), None, SEEDS[0]) as site,
+    ):
+        for loop in ("orbit", "latent", "spacing"):
+            site.close(loop)
+        search_loopback([site.simulator_port])
+        time.sleep(5)
+        switch_fault(Fault.PHASE_STEP, [example.KNOB])
+        before, start_s, path = _pulses(site), time.monotonic(), []
+        while (elapsed_s := time.monotonic() - start_s) < seconds:
+            time.sleep(0.1)
+            path.append((elapsed_s, read(example.MONITOR_PV, repeater=False).data[0]))
+        rate_hz = (_pulses(site) - before) / elapsed_s
+    times_s, errors_um = np.transpose(path)[:, 3:]
+    errors_um = 1e6 * (errors_um - example.SPACING_M)
+    back_s = times_s[np.abs(errors_um) < 5].min(initial=np.inf)
+    left_um = errors_um[times_s > seconds - 15].mean()
+    yield Figure(
+        "The demo: pulses tracked from three cameras", f"{rate_hz:.1f} Hz", "10 Hz", rate_hz > 9.5
+    )
+    yield Figure(
+        "The demo: the true bunch spacing after a phase step",
+        f"{errors_um[:5].mean():+.0f} µm off; back in {back_s:.0f} s, then {left_um:+.1f} µm",
+        "back",
+        abs(left_um) < 5,
+    )
 
 
 def _pulses(site: Running) -> int:

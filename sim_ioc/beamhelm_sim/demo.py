@@ -89,7 +89,7 @@ def demonstrate(plant: PlantKind | None, http_port: int, seconds: float | None) 
     with suppress(KeyboardInterrupt), TemporaryDirectory(prefix="beamhelm-demo-") as folder:
         _check_port(http_port)
         print("Starting a simulated ring and linac, and the service ...", flush=True)
-        config = _write_files(Path(folder), http_port)
+        config = write_files(Path(folder), http_port)
         with running(config, plant) as demo:
             try:
                 _introduce(demo, config)
@@ -121,7 +121,7 @@ def _check_port(http_port: int) -> None:
         ) from error
 
 
-def _write_files(folder: Path, http_port: int) -> Path:
+def write_files(folder: Path, http_port: int) -> Path:
     from beamhelm.studies.site import write_site
 
     seek = partial(example.seek_loop, cost_pv=f"BH:latent:{SPACING}")
