@@ -3,7 +3,7 @@
 import json
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,9 +21,11 @@ from beamhelm.cli.app import (
     import_,
     train,
 )
-from beamhelm.core.config.file import load_config
-from beamhelm.core.config.orbit import OrbitLoop, RingConfig
 from beamhelm.core.errors import BeamhelmError
+
+if TYPE_CHECKING:
+    from beamhelm.core.config.orbit import OrbitLoop
+    from beamhelm.physics.ring.lattice import Ring
 
 Site = Annotated[
     Path | None, typer.Option("--config", help="Take the ring from this file's orbit loop.")
@@ -48,14 +50,12 @@ def generate_orbit(
     scheduler: Scheduler = None,
 ) -> None:
     """Draw misaligned machines, and correct each in 11 SVD steps."""
-    from beamhelm.physics.ring.lattice import load_ring
     from beamhelm.studies.executor import Workers
     from beamhelm.studies.orbit.generate import generate
 
     if not error_scale > 0:
         raise BeamhelmError("--error-scale must be a number")
-    source = _ring(_loop(config), RingConfig(lattice=lattice, bpms=bpms, correctors=correctors))
-    ring = load_ring(source.lattice, source.bpms, source.correctors)
+    ring = _ring(_loop(config), lattice, bpms, correctors)
     dataset = generate(folder, ring, samples, seed, error_scale, Workers(workers, scheduler))
     usual = dataset.next_index
     typer.echo(f"{folder}: {usual} machines, and {len(dataset) - usual} hard ones")
@@ -119,7 +119,6 @@ def evaluate_orbit(
 ) -> None:
     """Score every controller on fresh machines from pyAT, through the service's own tick."""
     from beamhelm.nn.orbit.model import load_model
-    from beamhelm.physics.ring.lattice import load_ring
     from beamhelm.store.atomic import is_vacant
     from beamhelm.studies.executor import Workers
     from beamhelm.studies.orbit import cases, report
@@ -130,8 +129,7 @@ def evaluate_orbit(
     if out and not is_vacant(out):
         raise BeamhelmError(f"{out} is not empty; name a new folder")
     loop = _loop(config)
-    source = _ring(loop, RingConfig(lattice=lattice, bpms=bpms, correctors=correctors))
-    ring = load_ring(source.lattice, source.bpms, source.correctors)
+    ring = _ring(loop, lattice, bpms, correctors)
     trained = load_model(model or (loop.model if loop else None))
     chosen = cases.FULL if full else [cases.USUAL]
     results = evaluate(ring, trained, chosen, samples, seed, Workers(workers, scheduler))
@@ -141,7 +139,10 @@ def evaluate_orbit(
         typer.echo(f"The report is {out / 'report.md'}", err=True)
 
 
-def _loop(config: Path | None) -> OrbitLoop | None:
+def _loop(config: Path | None) -> "OrbitLoop | None":
+    from beamhelm.core.config.file import load_config
+    from beamhelm.core.config.orbit import OrbitLoop
+
     if config is None:
         return None
     loops = [one for one in load_config(config).loops.values() if isinstance(one, OrbitLoop)]
@@ -150,7 +151,13 @@ def _loop(config: Path | None) -> OrbitLoop | None:
     return loops[0]
 
 
-def _ring(loop: OrbitLoop | None, options: RingConfig) -> RingConfig:
-    if loop and options != RingConfig():
+def _ring(
+    loop: "OrbitLoop | None", lattice: Path | None, bpms: str | None, correctors: str | None
+) -> "Ring":
+    from beamhelm.physics.ring.lattice import load_ring
+
+    if loop is None:
+        return load_ring(lattice, bpms, correctors)
+    if lattice or bpms or correctors:
         raise BeamhelmError("give --config, or --lattice, --bpms and --correctors, but not both")
-    return loop.ring if loop else options
+    return load_ring(loop.ring.lattice, loop.ring.bpms, loop.ring.correctors)

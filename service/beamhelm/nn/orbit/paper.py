@@ -99,6 +99,7 @@ class SystemModel(nn.Module):
         self.kick_branch, kick_width = _convolutions(correctors, KICK_CHANNELS)
         self.fusion = nn.Sequential(
             nn.Linear(bpm_width + kick_width, FUSION_WIDTH),
+            nn.LayerNorm(FUSION_WIDTH),
             nn.ReLU(),
             nn.Linear(FUSION_WIDTH, bpms),
         )

@@ -6,7 +6,7 @@ from typing import Literal
 from beamhelm.core.config.orbit import SolverConfig
 from beamhelm.nn.orbit.model import PAPER_CONTROLLERS
 from beamhelm.physics.ring.errors import HARD_SCALE
-from beamhelm.studies.orbit.ensembles import STEPS, SVD_CUT
+from beamhelm.studies.orbit.ensembles import STEPS
 
 FAULT_M = 2e-3
 """The size of a BPM's jump, and the peak of a real distortion."""
@@ -16,13 +16,15 @@ MASKED_FRACTION = 0.1
 FIRST_STEP_GAIN = 0.97
 SAFE_GAIN = 0.7
 
+_DEFAULTS = SolverConfig()
+
 
 @dataclass(frozen=True)
 class Entrant:
     name: str
     controller: str
-    gain: float = SolverConfig().gain
-    cut: float = SVD_CUT
+    gain: float = _DEFAULTS.gain
+    cut: float = _DEFAULTS.cut
     steps: int | None = None
     """Fewer than its case allows, for one that competes in the first step alone."""
 
@@ -47,8 +49,10 @@ def _own(*names: str) -> tuple[Entrant, ...]:
     return tuple(Entrant(name, name) for name in names)
 
 
-def _svd(*gains: float, cut: float = SVD_CUT, steps: int | None = None) -> tuple[Entrant, ...]:
-    suffix = f", cut {cut:g}" if cut != SVD_CUT else ""
+def _svd(
+    *gains: float, cut: float = _DEFAULTS.cut, steps: int | None = None
+) -> tuple[Entrant, ...]:
+    suffix = f", cut {cut:g}" if cut != _DEFAULTS.cut else ""
     return tuple(Entrant(f"svd, gain {gain:g}{suffix}", "svd", gain, cut, steps) for gain in gains)
 
 
@@ -76,8 +80,8 @@ FULL = (
     Case(
         "hard",
         f"Hard machines, with {HARD_SCALE:g} times the magnet errors",
-        (*_svd(0.3, 0.4, 0.5, 0.6, 0.7, 1.0), *_own("least-squares", "neural", "auto")),
-        30,
+        (*_svd(0.15, 0.3, 0.5, 0.7, 1.0), *_own("least-squares", "neural", "auto")),
+        40,
         lifted=True,
         error_scale=HARD_SCALE,
         stop_early=True,
@@ -95,7 +99,7 @@ FULL = (
         "Correctors limited to 70 µrad",
         (
             *_svd(0.5, 1.0),
-            *(_svd(0.5, cut=cut)[0] for cut in (0.035, 0.045, 0.055, 0.07, 0.1)),
+            *(_svd(0.5, cut=cut)[0] for cut in (0.035, 0.042, 0.05, 0.06, 0.1)),
             *_OURS,
         ),
         20,
@@ -113,7 +117,7 @@ FULL = (
     Case(
         "tunes",
         "Tunes moved to .08 / .29",
-        (*_svd(0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 1.0), *_OURS),
+        (*_svd(0.3, 0.35, 0.4, 0.5, 1.0), *_OURS),
         40,
         tunes=(0.08, 0.29),
         stop_early=True,
