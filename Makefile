@@ -49,3 +49,9 @@ $(VENV)/.bench: $(VENV)/.dev
 models-orbit: $(VENV)/.demo
 	$(BIN)/beamhelm generate orbit work/orbit --seed 1
 	$(BIN)/beamhelm train orbit work/orbit service/beamhelm/models/orbit --overwrite
+
+.PHONY: models-latent
+models-latent: $(VENV)/.demo
+	$(BIN)/beamhelm generate latent work/latent --seed 1
+	$(BIN)/beamhelm generate latent work/latent-test --seed 2 --samples 500 --particles 100000
+	$(BIN)/beamhelm train latent work/latent service/beamhelm/models/latent --test work/latent-test --overwrite
