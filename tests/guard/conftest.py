@@ -45,6 +45,8 @@ def closed_loop():
         gain=0.5,
         kick_mrad=0.03,
         seed=0,
+        y_share=1.0,
+        command=None,
         **guard,
     ):
         ring, rng = (
@@ -69,11 +71,13 @@ def closed_loop():
             ),
             (Condition(pv="CURRENT", min=0.5),),
         )
-        errors_m = []
+        ring.error_mm[40:] *= y_share
+        errors_m, y_errors_m = [], []
 
         def sense(kicks, time_s):
             orbit = 1e-3 * ring.error_mm + ring.response @ (kicks + disturbance(time_s))
             errors_m.append(np.sqrt(np.mean(orbit**2)))
+            y_errors_m.append(np.sqrt(np.mean(orbit[40:] ** 2)))
             return orbit + rng.normal(0, noise_m, len(orbit)), {}
 
         machine = LaggingMachine(wiring, sense, share, noise_rad, quantum_rad, rng)
@@ -84,7 +88,9 @@ def closed_loop():
         loop = Loop(parts, LoopConfig(kind="orbit", guard=GuardConfig(**guard)), machine)
         loop.tick()
         loop.tick()
-        loop.command(SetMode(mode="closed", confirm=True))
-        return SimpleNamespace(loop=loop, machine=machine, errors_m=errors_m, ring=ring)
+        loop.command(command or SetMode(mode="closed", confirm=True))
+        return SimpleNamespace(
+            loop=loop, machine=machine, errors_m=errors_m, y_errors_m=y_errors_m, ring=ring
+        )
 
     return close

@@ -83,4 +83,4 @@ def test_run_reports_a_bad_table_in_one_line(tmp_path):
 def test_help_loads_no_heavy_library():
     code = "import sys, beamhelm.cli.main as cli; cli.command_tree(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "numpy", "fastapi", "at", "cheetah", "caproto"} & set(loaded)
+    assert not {"torch", "numpy", "pydantic", "fastapi", "at", "cheetah", "caproto"} & set(loaded)

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from beamhelm.core.commands import SetBump, SetMode, Step
+from beamhelm.core.errors import UnconfirmedError
+
 
 def run(site, ticks):
     return [site.loop.tick() for _ in range(ticks)]
@@ -87,3 +90,29 @@ def test_the_window_slows_a_long_move_without_tripping(closed_loop):
     assert 0.9e-4 < np.ptp(windows, axis=2).max() <= 1e-4
     assert site.loop.mode == "closed"
     assert site.errors_m[-1] < 3e-6
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("y_share", [1, 0.3, 0.1])
+@pytest.mark.parametrize("y_factor", [-1, 1e-3])
+def test_one_wrong_plane_trips_before_that_plane_has_doubled(closed_loop, y_factor, y_share, seed):
+    site = closed_loop(factor=np.repeat([1, y_factor], 8), y_share=y_share, seed=seed)
+    run(site, 60)
+    assert "check the matrix's" in site.loop.reason
+    assert max(site.y_errors_m) < 2 * site.y_errors_m[0]
+
+
+def test_a_single_step_that_goes_wrong_says_so(closed_loop):
+    site = closed_loop(factor=-1, command=Step())
+    assert sum(tick.sent for tick in run(site, 10)) == 1
+    assert not site.loop.outcome.ok
+    assert "check the matrix's sign" in site.loop.outcome.message
+    with pytest.raises(UnconfirmedError, match="unlike m/rad"):
+        closed_loop(factor=1e-3, command=Step())
+
+
+def test_a_large_bump_needs_confirming_in_shadow_too(closed_loop):
+    site = closed_loop(command=SetMode(mode="shadow"))
+    with pytest.raises(UnconfirmedError, match="large move"):
+        site.loop.command(SetBump(name="ID", offsets_m={"BPM020X": 8e-3}))
+    assert not site.loop.tuning.target.any()

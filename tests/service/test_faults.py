@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from beamhelm.store.flight.recording import Recording
 from rig.ioc import Ioc, record
 from rig.service import Service
 from rig.toy_ring import ToyRing
@@ -267,6 +268,21 @@ def test_a_frozen_ioc_of_a_few_bpms_is_masked_and_not_polled(site, stack, tmp_pa
     assert (after.tick_sum_s - before.tick_sum_s) / (after.ticks - before.ticks) < 0.5
     other.thaw()
     s.service.wait(lambda status: "answer" not in status.masked.get("BPM001X", ""))
+
+
+def test_no_write_follows_a_read_that_took_long(site, stack, tmp_path):
+    ring = ToyRing()
+    spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
+    other = stack.enter_context(Ioc(tmp_path, spare))
+    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard={"max_age_s": 9})
+    s.service.close_loop()
+    s.service.wait(lambda status: status.writes > 5)
+    other.freeze()
+    s.service.wait(lambda status: status.masked.get("BPM001X") == "does not answer")
+    s.service.stop()
+    slow = [r for r in Recording(tmp_path / "state" / "orbit").records() if r.timings_s["read"] > 1]
+    assert slow
+    assert not any(record.sent for record in slow)
 
 
 def test_slow_bpms_and_ramps_with_coarse_readbacks_neither_overshoot_nor_trip(site):

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import time
 
@@ -68,7 +69,21 @@ def test_a_dead_worker_is_tripped_and_the_other_loop_goes_on(site):
     assert not s.service.client.ready()
 
     assert s.service.cli("reset", "twin").returncode == 0
-    assert s.service.ticks(2, "twin").mode == "shadow"
+    status = s.service.ticks(2, "twin")
+    assert status.mode == "shadow"
+    assert "the worker died" in status.last_trip.message
+    assert (s.folder / "state" / "twin" / "recording" / "00000001.trip").exists()
+
+
+def test_a_loop_trips_when_its_supervisor_hangs(site):
+    s = writing(site())
+    s.service.process.send_signal(signal.SIGSTOP)
+    until(lambda: "no one could stop this loop" in s.service.log)
+    puts = s.ring.puts(s.ioc)
+    s.service.process.send_signal(signal.SIGCONT)
+    s.service.wait(lambda status: status.mode == "tripped")
+    s.service.ticks(3)
+    assert s.ring.puts(s.ioc) == puts
 
 
 def test_a_paused_worker_is_shown_and_reads_again_before_it_goes_on(site):
@@ -98,8 +113,12 @@ def test_a_full_disk_stops_the_writes_and_not_the_service(site):
     worker.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     s.service.wait(lambda status: not any("recorder" in text for text in status.warnings))
     writing(s)
-    s.service.stop()
+    s.service.order("mode", mode="shadow")
     assert_recorded(s)
+
+    shutil.rmtree(s.folder / "state" / "orbit" / "recording")
+    writing(s).service.stop()
+    assert sum(record.sent for record in Recording(s.folder / "state" / "orbit").records()) >= 5
 
 
 def assert_recorded(s):

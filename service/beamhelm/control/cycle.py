@@ -150,6 +150,8 @@ class Cycle:
         if procedure.progress >= 1 and isinstance(procedure.policy, Measurement):
             self.measured = procedure.policy.response
             self.begin("return", Ramp(procedure.policy.start), procedure.outcome)
+        elif procedure.progress >= 1 and procedure.name == "step" and self.guard.effect.doubt:
+            self.end(Outcome(ok=False, message=f"the step is made, but {self.guard.effect.doubt}"))
         elif procedure.progress >= 1:
             self.end(procedure.outcome)
         elif procedure.policy is None and tick.sent:

@@ -11,7 +11,7 @@ from beamhelm.control.cycle import Cycle
 from beamhelm.control.guard.stop import some
 from beamhelm.control.modes import TASKS, next_mode
 from beamhelm.control.orbit.bumps import local_bump
-from beamhelm.control.preflight import findings
+from beamhelm.control.preflight import findings, implausible_matrix
 from beamhelm.control.procedures import Measurement, Ramp
 from beamhelm.control.tuning import Tuning
 from beamhelm.core import commands
@@ -103,6 +103,9 @@ class Loop(Cycle):
     def _step(self, command: commands.Step, origin: str) -> str:
         response = self._response("a step")
         self._check("step")
+        # A single step has no soft start to find a wrong unit while the move is still tiny.
+        for finding in () if command.confirm else implausible_matrix(self.parts):
+            raise UnconfirmedError(str(finding))
         message = "making one step"
         if (move := self._next_move()) is not None:
             message += f": {moves.describe(self.guard, response, move)}"
@@ -185,6 +188,8 @@ class Loop(Cycle):
             and trial.weights.size
         ):
             raise RefusedError("that would leave no sensor in use")
+        if was_on.any() and not trial.actuators_on.any():
+            raise RefusedError("that would leave no actuator in use; stop the loop instead")
         self.tuning.load(trial.save())
         return some((f"{key} = {str(value).lower()}" for key, value in values.items()), most=20)
 
@@ -303,12 +308,14 @@ class Loop(Cycle):
         return trial
 
     def _retarget(self, state: State, command: commands.Move) -> str:
-        """A new target moves a closed loop at once, so a large change needs confirming."""
-        response = self._response("a target")
-        change = self._trial(state).target - self.tuning.target
-        move = moves.whole_correction(self.guard, response, change)
+        """The loop will follow a new target, so one that is far off needs confirming."""
+        response, target = self._response("a target"), self._trial(state).target
+        change, error = target - self.tuning.target, target - self.guard.sensors.values
         message = f"the target moves by up to {1e6 * np.abs(change).max():.1f} um"
-        if self.task.writes and not command.confirm:
-            moves.require_confirmation(self.guard, move, message)
+        if not command.confirm:
+            # A target that comes to where the orbit is, as in a capture, moves nothing.
+            ways = (change, np.where(np.isfinite(error), error, change))
+            sizes = [np.abs(moves.whole_correction(self.guard, response, way)) for way in ways]
+            moves.require_confirmation(self.guard, np.minimum(*sizes), message)
         self.tuning.load(state)
         return message

@@ -41,7 +41,7 @@ def findings(parts: Parts, guard: Guard, snapshot: Snapshot, task: Task) -> list
         *_readbacks(guard, snapshot),
         *(_sensors(guard, snapshot) if task.sensors else ()),
         *_arrays(parts, guard, snapshot),
-        *_matrix(parts),
+        *implausible_matrix(parts),
     ]
 
 
@@ -157,7 +157,7 @@ def _arrays(parts: Parts, guard: Guard, snapshot: Snapshot) -> Iterator[Finding]
             yield Finding("failure", signal, "holds whole numbers, and would truncate the estimate")
 
 
-def _matrix(parts: Parts) -> Iterator[Finding]:
+def implausible_matrix(parts: Parts) -> Iterator[Finding]:
     if parts.response is None:
         return
     # Correctors only: the RF frequency's column is in m/Hz.

@@ -20,7 +20,8 @@ class Claim:
     def take(self, channels: Iterable[str], infos: Mapping[str, ChannelInfo]) -> None:
         for channel in sorted(set(channels) & infos.keys() - self._sockets.keys()):
             # Two simulators may serve the same names, so the server is part of the key.
-            key = hashlib.sha256(f"{infos[channel].server} {channel}".encode()).hexdigest()
+            name = f"{infos[channel].server} {channel.removesuffix('.VAL')}"
+            key = hashlib.sha256(name.encode()).hexdigest()
             held = socket.socket(socket.AF_UNIX)
             try:
                 held.bind(f"\0beamhelm-{key}")

@@ -1,14 +1,29 @@
 """The messages between the supervisor and a worker, and the worker's end of their pipe."""
 
 import threading
-import time
 from collections import deque
+from ctypes import c_double
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 from beamhelm.core.commands import Command, Reply
+from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.status import Layout, LoopStatus
+from beamhelm.core.status import Event, Layout, LoopStatus
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What a worker is started with."""
+
+    name: str
+    config: AnyLoop
+    service: ServiceConfig
+    heartbeat_s: c_double
+    """Shared memory: the monotonic time at which the supervisor last showed life."""
+    death: Event | None
+    """The trip that was the end of the worker before."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +51,7 @@ class Link:
         self.pipe = pipe
         self._queue: deque[Message] = deque()
         self._changed = threading.Condition()
-        self._sending_s: float | None = None
+        self._sending = False
         threading.Thread(target=self._pump, daemon=True).start()
 
     def send(self, message: Message) -> None:
@@ -47,23 +62,17 @@ class Link:
             self._queue.append(message)
             self._changed.notify_all()
 
-    @property
-    def stalled_s(self) -> float:
-        """How long the supervisor has been taking nothing from us."""
-        began_s = self._sending_s
-        return 0.0 if began_s is None else time.monotonic() - began_s
-
     def drain(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._queue and self._sending_s is None, timeout=1)
+            self._changed.wait_for(lambda: not self._queue and not self._sending, timeout=1)
 
     def _pump(self) -> None:
         while True:
             with self._changed:
-                self._sending_s = None
+                self._sending = False
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._queue)
-                message, self._sending_s = self._queue.popleft(), time.monotonic()
+                message, self._sending = self._queue.popleft(), True
             try:
                 self.pipe.send(message)
             except OSError:

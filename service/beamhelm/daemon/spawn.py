@@ -3,16 +3,12 @@
 import signal
 from multiprocessing.connection import Connection
 
-from beamhelm.core.config.file import AnyLoop
-from beamhelm.core.config.service import ServiceConfig
-from beamhelm.daemon.link import Message, Request
+from beamhelm.daemon.link import Message, Orders, Request
 
 
-def enter(
-    pipe: "Connection[Message, Request]", name: str, config: AnyLoop, service: ServiceConfig
-) -> None:
+def enter(pipe: "Connection[Message, Request]", orders: Orders) -> None:
     # Ctrl-C reaches the whole process group; the supervisor then stops us in order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     from beamhelm.daemon.worker import work
 
-    work(pipe, name, config, service)
+    work(pipe, orders)

@@ -19,7 +19,7 @@ from beamhelm.core.errors import (
     UnconfirmedError,
     user_errors,
 )
-from beamhelm.core.status import Change, LoopStatus, Outcome
+from beamhelm.core.status import Change, Event, LoopStatus, Outcome
 from beamhelm.daemon import logs
 from beamhelm.daemon.candidate import Candidate
 from beamhelm.daemon.claim import Claim
@@ -68,6 +68,12 @@ class Station:
     def trip(self, reason: str) -> None:
         self.loop.trip(reason)
         self._recorder.checkpoint()
+        self._settle()
+
+    def inherit(self, trip: Event) -> None:
+        """A worker that died could not put its own end on record."""
+        self.loop.last_trip = trip
+        self.loop.events.append(trip)
         self._settle()
 
     def command(self, command: Command, origin: str, patient: bool = False) -> Reply | None:

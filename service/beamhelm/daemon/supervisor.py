@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from ctypes import c_double
 from multiprocessing.connection import Connection
 
 from beamhelm.core.commands import Command, Reply, Reset, stops
@@ -14,7 +15,7 @@ from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus
 from beamhelm.daemon import logs
-from beamhelm.daemon.link import Answer, Message, Request
+from beamhelm.daemon.link import Answer, Message, Orders, Request
 from beamhelm.daemon.spawn import enter
 
 EXPIRY_S, ANSWER_S = 10.0, 100.0
@@ -27,7 +28,7 @@ EXIT_S = 6.0
 class _Post:
     """One worker process, as the supervisor knows it."""
 
-    def __init__(self, name: str, config: Config) -> None:
+    def __init__(self, name: str, config: Config, death: Event | None = None) -> None:
         loop = config.loops[name]
         self.status = LoopStatus(name=name, kind=loop.kind, period_s=loop.period_s)
         self._events = asyncio.get_running_loop()
@@ -42,14 +43,20 @@ class _Post:
         context = multiprocessing.get_context("spawn")
         self._pipe: Connection[Request, Message]
         self._pipe, theirs = context.Pipe()
-        self.process = context.Process(
-            target=enter, args=(theirs, name, loop, config.service), name=name
-        )
+        self._heartbeat_s = context.RawValue(c_double)
+        self._beat()
+        orders = Orders(name, loop, config.service, self._heartbeat_s, death)
+        self.process = context.Process(target=enter, args=(theirs, orders), name=name)
         self.process.start()
         theirs.close()
         self._sending = asyncio.Lock()
         # A thread, because a worker that freezes in mid-message must not freeze the others' HTTP.
         threading.Thread(target=self._listen, daemon=True).start()
+
+    def _beat(self) -> None:
+        self._heartbeat_s.value = time.monotonic()
+        if not self.ended.is_set():
+            self._events.call_later(0.5, self._beat)
 
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
@@ -160,7 +167,7 @@ class Supervisor:
         return await self._posts[loop].ask(command, origin)
 
     async def _replace(self, loop: str, command: Reset, origin: str) -> Reply:
-        post = self._posts[loop] = _Post(loop, self._config)
+        post = self._posts[loop] = _Post(loop, self._config, self._posts[loop].status.last_trip)
         try:
             layout = await asyncio.shield(post.layout)
         except BeamhelmError as error:

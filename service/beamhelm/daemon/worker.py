@@ -8,10 +8,8 @@ from multiprocessing.connection import Connection
 
 from beamhelm.core import commands
 from beamhelm.core.commands import Reply, arms, stops
-from beamhelm.core.config.file import AnyLoop
-from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError, user_errors
-from beamhelm.daemon.link import Answer, Link, Message, Request
+from beamhelm.daemon.link import Answer, Link, Message, Orders, Request
 from beamhelm.daemon.report import layout_of
 from beamhelm.daemon.station import Station
 
@@ -23,13 +21,13 @@ PARTING_S = 3.0
 """How long a shutdown waits for a dither or a measurement's kick to be taken out."""
 
 
-def work(
-    pipe: "Connection[Message, Request]", name: str, config: AnyLoop, service: ServiceConfig
-) -> None:
+def work(pipe: "Connection[Message, Request]", orders: Orders) -> None:
     link = Link(pipe)
     try:
         with user_errors():
-            station = Station(name, config, service)
+            station = Station(orders.name, orders.config, orders.service)
+        if orders.death:
+            station.inherit(orders.death)
     except BeamhelmError as error:
         link.send(error)
         link.drain()
@@ -38,7 +36,7 @@ def work(
         link.send(layout_of(station.loop.parts))
         # Without this, a full collection walks every module's objects in the middle of a tick.
         gc.freeze()
-        _Worker(station, link, config.period_s).run()
+        _Worker(station, link, orders).run()
     except (EOFError, ConnectionError):
         pass  # The supervisor is gone, so no one could stop us: write no more.
     finally:
@@ -46,8 +44,9 @@ def work(
 
 
 class _Worker:
-    def __init__(self, station: Station, link: Link, period_s: float) -> None:
-        self._station, self._link, self._period_s = station, link, period_s
+    def __init__(self, station: Station, link: Link, orders: Orders) -> None:
+        self._station, self._link, self._period_s = station, link, orders.config.period_s
+        self._heartbeat_s = orders.heartbeat_s
         self._deadline_s = time.monotonic()
         self._reported_s = self._ticked_s = -math.inf
         self._arming: tuple[Request, float] | None = None
@@ -90,7 +89,7 @@ class _Worker:
 
     def _tick(self) -> None:
         station = self._station
-        if station.loop.task.writes and self._link.stalled_s > STALLED_S:
+        if station.loop.task.writes and time.monotonic() - self._heartbeat_s.value > STALLED_S:
             station.trip("the supervisor has stopped listening, so no one could stop this loop")
         before = station.loop.mode, station.loop.procedure
         station.tick()

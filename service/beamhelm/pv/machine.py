@@ -14,7 +14,7 @@ from beamhelm.pv.client import Channels, Client
 
 PVA = "pva://"
 DECISION_S = 1.0
-"""The longest that may pass from the end of a read to its write, as when the process is paused."""
+"""The longest that may pass from the start of a read to its write: a permit gets old."""
 
 
 def _connect(scalars: list[str], arrays: list[str], written: list[str]) -> dict[str, Client]:
@@ -106,7 +106,7 @@ class EpicsMachine:
             for name, pv in self._wiring.waveforms.items()
             if isinstance(waveform := self._arrays[pv], Waveform)
         }
-        self._read_s = time.monotonic() if time.monotonic() < deadline_s + DECISION_S else time_s
+        self._read_s = time_s
         values *= self._scales
         return Snapshot(
             time_s, wall_s, values, severities, stamps_s, waveforms, tuple(pending), failed

@@ -11,7 +11,8 @@ from beamhelm.core.snapshot import INVALID, ChannelInfo, Snapshot, cause
 from beamhelm.core.wiring import Wiring, split_element
 
 STEADY_UPDATES = 20
-"""After this many updates in a row, a PV is taken for a measurement that must keep updating."""
+"""A permit that updates this often before its first rest is a measurement, and must go on."""
+RESTS = -1
 
 
 def failure(condition: Condition, value: float, states: tuple[str, ...]) -> str:
@@ -40,7 +41,8 @@ class Conditions(Remembering):
         self.held_s = -math.inf
         self.first_s = math.inf
         self.updates = [0] * len(self.conditions)
-        self.updated_s = [-math.inf] * len(self.conditions)
+        self.updated_s = [math.inf] * len(self.conditions)
+        """When each last updated, or else connected."""
 
     def observe(
         self, snapshot: Snapshot, advanced_s: Floats, channels: Mapping[str, ChannelInfo]
@@ -52,25 +54,23 @@ class Conditions(Remembering):
         for i, (value, severity, updated_s) in enumerate(readings):
             if severity >= INVALID or not math.isfinite(value):
                 self.failures[i] = cause(severity)
-                self.updates[i] = 0
+                self.updates[i], self.updated_s[i] = 0, math.inf
             else:
                 states = channels.get(self._channels[i], ChannelInfo()).states
-                stale = self._staleness(i, updated_s, now_s)
+                stale = self._staleness(i, updated_s == now_s, now_s, measures=not states)
                 self.failures[i] = failure(self.conditions[i], value, states) or stale
         if any(self.failures[self._permits :]):
             self.held_s = now_s
 
-    def _staleness(self, i: int, updated_s: float, now_s: float) -> str:
-        if updated_s > self.updated_s[i]:
-            steady = updated_s - self.updated_s[i] < self._config.max_age_s / 2
-            self.updates[i] = self.updates[i] + 1 if steady else 0
-            self.updated_s[i] = updated_s
-        max_age_s = self.conditions[i].max_age_s
-        if max_age_s is None and self.updates[i] >= STEADY_UPDATES:
-            max_age_s = self._config.max_age_s
-        if max_age_s is not None and now_s - max(updated_s, self.first_s) > max_age_s:
-            return f"has not updated for {max_age_s:g} s"
-        return ""
+    def _staleness(self, i: int, updated: bool, now_s: float, measures: bool) -> str:
+        self.updated_s[i] = now_s if updated else min(self.updated_s[i], now_s)
+        age_s, own_s = now_s - self.updated_s[i], self.conditions[i].max_age_s
+        max_age_s = own_s or self._config.max_age_s
+        if RESTS < self.updates[i] < STEADY_UPDATES:
+            self.updates[i] = RESTS if age_s > max_age_s else self.updates[i] + updated
+        steady = measures and i < self._permits and self.updates[i] == STEADY_UPDATES
+        stale = age_s > max_age_s and (own_s or steady)
+        return f"has not updated for {max_age_s:g} s" if stale else ""
 
     def permit_stop(self) -> Stop | None:
         for condition, failed in zip(self.conditions[: self._permits], self.failures, strict=False):

@@ -7,6 +7,8 @@ tick takes no step and measures how much the orbit moves by itself.
 
 import math
 import statistics
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,22 +31,47 @@ def _rms(values: Floats) -> float:
     return math.sqrt(float(values @ values) / len(values))
 
 
-def _diagnosis(expected_m: float, along_m: float, worse_m: float, noise_m: float) -> str:
-    """What a harmful step points to; empty for a harmless one."""
-    if along_m < -noise_m or (along_m < 0 and worse_m > noise_m):
-        return "it moves the wrong way; check the matrix's sign and the correctors' polarity"
-    if along_m > TOO_STRONG * expected_m + noise_m:
-        return f"it moves {along_m / expected_m:.0f} times too far; check the matrix's unit"
-    return "check that the matrix fits the present optics" if worse_m > noise_m else ""
+class Answer(NamedTuple):
+    """How some BPMs answered a step; each is an rms."""
+
+    expected_m: float
+    along_m: float
+    """The part of the change that lies along the prediction."""
+    change_m: float
+    before_m: float
+    after_m: float
+    worse_m: float
+
+    @classmethod
+    def of(cls, error: Floats, change: Floats, predicted: Floats) -> "Answer":
+        expected_m, before_m, after_m = _rms(predicted), _rms(error), _rms(error + change)
+        along_m = float(change @ predicted) / len(change) / expected_m if expected_m else 0.0
+        # A policy may give up orbit on purpose, as when a limit closes in.
+        worse_m = after_m - max(before_m, _rms(error + predicted))
+        return cls(expected_m, along_m, _rms(change), before_m, after_m, worse_m)
+
+    def wrong(self, noise_m: float) -> str:
+        if self.along_m < -noise_m:
+            return "it moves the wrong way; check the matrix's sign and the correctors' polarity"
+        if self.along_m > TOO_STRONG * self.expected_m + noise_m:
+            times = self.along_m / self.expected_m
+            return f"it moves {times:.0f} times too far; check the matrix's unit"
+        return ""
+
+    def harm(self, noise_m: float) -> str:
+        if self.worse_m > noise_m:
+            return self.wrong(0.0) or "check that the matrix fits the present optics"
+        return self.wrong(noise_m)
 
 
 class Effect(Remembering):
     remembered = (
         *("before", "predicted", "jitters_m", "drift_m", "fraction", "watch"),
-        *("harmful", "idle", "calm", "first_error_m", "unproven"),
+        *("harmful", "idle", "calm", "first_error_m", "unproven", "doubt"),
     )
 
-    def __init__(self) -> None:
+    def __init__(self, planes: Iterable[Mask]) -> None:
+        self._planes = list(planes)
         self.before: Floats | None = None
         self.predicted: Floats | None = None
         """The change that the step sent since `before` should make."""
@@ -57,6 +84,8 @@ class Effect(Remembering):
         self.fraction = FIRST_FRACTION if soft else 1.0
         """How much of a step may be taken."""
         self.unproven = soft
+        self.doubt = ""
+        """What was amiss with the last step that was judged."""
         self.watch = soft and not self.jitters_m
         self.idle = self.calm = 0
         self.harmful = self.first_error_m = 0.0
@@ -71,9 +100,9 @@ class Effect(Remembering):
             if used.any() and predicted is None:
                 self._watched(_rms(change[used]))
             elif used.any() and predicted is not None:
-                weights = readings.weights[used] / _rms(readings.weights[used])
-                error = (before - readings.target)[used] * weights
-                if stop := self._stepped(error, change[used] * weights, predicted[used] * weights):
+                vectors = np.array([before - readings.target, change, predicted])
+                vectors *= readings.weights / _rms(readings.weights[used])
+                if stop := self._stepped(vectors, used):
                     return stop
         return WATCHING if self.watch else None
 
@@ -82,25 +111,33 @@ class Effect(Remembering):
         if self.watch:
             self.drift_m, self.watch = moved_m, False
 
-    def _stepped(self, error: Floats, change: Floats, predicted: Floats) -> Stop | None:
+    def _stepped(self, vectors: Floats, used: Mask) -> Stop | None:
+        """`vectors` are the error before the step, the change, and the predicted change."""
         jitter_m = statistics.median(self.jitters_m or [0.0])
         noise_m = max(2 * jitter_m, 2 * self.drift_m, RESOLUTION_M)
         self.drift_m *= 0.95
-        expected_m, error_m, after_m = _rms(predicted), _rms(error), _rms(error + change)
-        along_m = float(change @ predicted) / len(change) / expected_m if expected_m else 0.0
-        # A policy may give up orbit on purpose, as when a limit closes in.
-        worse_m = after_m - max(error_m, _rms(error + predicted))
-        if advice := _diagnosis(expected_m, along_m, worse_m, noise_m):
-            return self._harm(advice, abs(along_m) > _rms(change) / 2, error_m, after_m)
-        if expected_m > noise_m and along_m < TOO_WEAK * expected_m:
+        self.doubt = ""
+        error, change, predicted = vectors[:, used]
+        whole, planes = Answer.of(error, change, predicted), []
+        # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
+        if self.unproven or whole.change_m > noise_m / 2:
+            planes = [
+                Answer.of(*vectors[:, rows]) for p in self._planes if (rows := p & used).any()
+            ]
+        # Sextupoles couple the planes, so one alone counts only if it follows its own step.
+        own = [plane for plane in planes if abs(plane.along_m) > 0.7 * plane.change_m]
+        for answer, advice in (*((p, p.wrong(noise_m)) for p in own), (whole, whole.harm(noise_m))):
+            if advice:
+                return self._harm(advice, answer)
+        if whole.expected_m > noise_m and whole.along_m < TOO_WEAK * whole.expected_m:
             return self._no_effect()
-        if self.unproven and _diagnosis(expected_m, along_m, 0.0, noise_m / 4):
+        if self.unproven and any(answer.wrong(noise_m / 4) for answer in (whole, *planes)):
             # What is only a hint now must not have doubled the orbit by the time it is certain.
             self.harmful = max(self.harmful, min(self.harmful + 0.5, 1.0))
             self._grow(2)
-        elif expected_m > noise_m:
+        elif whole.expected_m > noise_m:
             self.harmful = self.idle = 0
-            self._grow(math.inf)
+            self._grow(math.inf if all(plane.along_m > noise_m for plane in planes) else GROWTH)
         else:
             self.jitters_m = [*self.jitters_m[-8:], _rms(change - predicted)]
             self.calm += 1
@@ -113,26 +150,23 @@ class Effect(Remembering):
         self.fraction = min(1.0, self.fraction * factor)
         self.unproven = self.unproven and self.fraction < 1
 
-    def _harm(self, advice: str, aligned: bool, error_m: float, after_m: float) -> Stop | None:
+    def _harm(self, advice: str, answer: Answer) -> Stop | None:
         if self.harmful < 1:
-            self.first_error_m = error_m
+            self.first_error_m = answer.before_m
         # A change that does not look like our step was more likely a disturbance.
-        self.harmful += 1 if aligned else 0.5
+        self.harmful += 1 if abs(answer.along_m) > answer.change_m / 2 else 0.5
         self.calm, self.watch = 0, True
         self.fraction = min(self.fraction, 0.25)
-        urgent = self.unproven or after_m > 1.3 * self.first_error_m
-        if self.harmful >= HARMFUL_STEPS - urgent:
-            return Stop("tripped", f"our steps make the orbit worse: {advice}")
-        return None
+        self.doubt = f"our steps make the orbit worse: {advice}"
+        urgent = self.unproven or answer.after_m > 1.3 * self.first_error_m
+        return Stop("tripped", self.doubt) if self.harmful >= HARMFUL_STEPS - urgent else None
 
     def _no_effect(self) -> Stop | None:
         self.idle += 1
         # A steady drift that the loop just cancels looks the same, until a step is left out.
         self.calm, self.watch = 0, self.idle == 2
         self._grow(GROWTH)
-        if self.idle >= IDLE_STEPS:
-            return Stop(
-                "tripped",
-                "our steps have no effect on the orbit: check the matrix's unit and the supplies",
-            )
-        return None
+        self.doubt = (
+            "our steps have no effect on the orbit: check the matrix's unit and the supplies"
+        )
+        return Stop("tripped", self.doubt) if self.idle >= IDLE_STEPS else None

@@ -35,7 +35,7 @@ class Guard:
         self.supplies = Supplies(wiring, config)
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config)
-        self.effect = Effect()
+        self.effect = Effect(self.sensors.planes.values())
         self._predicted: Floats | None = None
 
     def describe(self, channels: Mapping[str, ChannelInfo]) -> None:
@@ -115,10 +115,8 @@ class Guard:
         wanted = proposal.setpoints
         if wanted is not None and (malformed := self._malformed(wanted, readings.setpoints)):
             return malformed
-        if response is not None and task.sensors:
-            trusted = (readings.weights > 0) & ~self.tuning.sensors_named(proposal.rejected)
-            if stop := self.effect.judge(readings, trusted):
-                return stop
+        if response is not None and task.sensors and (stop := self._judge(readings, proposal)):
+            return stop
         if wanted is None:
             return Approved(None, outputs=outputs) if outputs else Stop("idle", "")
         asked = wanted - readings.setpoints
@@ -135,6 +133,14 @@ class Guard:
         if not (moved := tuple(np.flatnonzero(step).tolist())):
             return Stop("idle", "")
         return Approved(readings.setpoints + scale * step, moved, outputs, scale)
+
+    def _judge(self, readings: Readings, proposal: Proposal) -> Stop | None:
+        rejected = self.tuning.sensors_named(proposal.rejected)
+        if proposal.rejected and (
+            shortage := self.sensors.shortage(self.tuning.sensors_on, rejected)
+        ):
+            return Stop("tripped", shortage)
+        return self.effect.judge(readings, (readings.weights > 0) & ~rejected)
 
     def sent(self, snapshot: Snapshot, approved: Approved) -> None:
         if approved.setpoints is not None:

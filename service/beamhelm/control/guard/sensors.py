@@ -12,6 +12,7 @@ from beamhelm.core.snapshot import INVALID, MAJOR, NO_ANSWER, Snapshot, cause
 from beamhelm.core.wiring import Wiring
 
 UNPROVEN = "has not been seen to update"
+REJECTED = "is rejected by the controller"
 
 
 class Sensors(Remembering):
@@ -48,13 +49,14 @@ class Sensors(Remembering):
                 why = f"has not updated for {self._max_age_s[i]:g} s"
             self.masked[self._sensors[i].name] = why
 
-    def shortage(self, enabled: Mask) -> str:
+    def shortage(self, enabled: Mask, rejected: Mask | bool = False) -> str:
         """Which plane has lost too many sensors, and why; empty if none has."""
-        for plane, members in self.planes.items() if self.masked else ():
-            lost = [self._sensors[i] for i in np.flatnonzero(members & enabled & ~self.good)]
+        unused = enabled & (~self.good | rejected)
+        for plane, members in self.planes.items() if unused.any() else ():
+            lost = [self._sensors[i] for i in np.flatnonzero(members & unused)]
             count = np.count_nonzero(members & enabled)
             if len(lost) > self._config.max_masked_fraction * count:
-                causes = some(f"{sensor.label} {self.masked[sensor.name]}" for sensor in lost)
+                causes = some(f"{s.label} {self.masked.get(s.name, REJECTED)}" for s in lost)
                 which = f"{plane} BPMs" if plane in ("x", "y") else "sensors"
                 return f"too few {which} remain, with {len(lost)} of {count} masked: {causes}"
         return ""

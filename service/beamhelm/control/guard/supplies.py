@@ -1,6 +1,8 @@
 """Watches setpoints, puts and readbacks: did the last step arrive, and did anyone else move?"""
 
 import math
+from collections.abc import Collection
+from itertools import compress
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from beamhelm.control.remembering import Remembering
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.snapshot import INVALID, Snapshot, cause
-from beamhelm.core.wiring import Wiring
+from beamhelm.core.wiring import Actuator, Wiring
 
 SAME_SETPOINT = 0.002
 """Setpoints within this fraction of `max_step` are equal: IOCs round what they are given."""
@@ -26,7 +28,6 @@ class Supplies(Remembering):
 
     def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
         self._wiring, self._config, self._actuators = wiring, config, wiring.actuators
-        self._channels = {actuator.channel: actuator for actuator in wiring.actuators}
         self._max_step = np.array([actuator.max_step for actuator in wiring.actuators])
         self._slack = SAME_SETPOINT * self._max_step
         self.tolerance = np.array(
@@ -55,7 +56,7 @@ class Supplies(Remembering):
         setpoints, severities = snapshot.values[rows], snapshot.severities[rows]
         readable = (severities < INVALID) & np.isfinite(setpoints)
         stop = (
-            self._failed_put(snapshot)
+            self._failed_put(snapshot, enabled)
             or self._unreadable(enabled & ~readable, snapshot)
             or self._setpoints(snapshot, setpoints, enabled)
             or self._readbacks(snapshot, setpoints, enabled)
@@ -67,13 +68,15 @@ class Supplies(Remembering):
             self.unsettled_s = snapshot.time_s
         return stop
 
-    def pending(self, snapshot: Snapshot) -> list[str]:
-        return [channel for channel in snapshot.puts_pending if channel in self._channels]
+    def _ours(self, channels: Collection[str], enabled: Mask) -> dict[str, Actuator]:
+        """Those of the channels that an actuator in use is on."""
+        in_use = compress(self._actuators, enabled) if channels else ()
+        return {actuator.channel: actuator for actuator in in_use if actuator.channel in channels}
 
-    def _failed_put(self, snapshot: Snapshot) -> Stop | None:
-        for channel, why in snapshot.puts_failed.items():
-            if channel in self._channels:
-                return Stop("tripped", f"the put to {self._channels[channel].label} failed: {why}")
+    def _failed_put(self, snapshot: Snapshot, enabled: Mask) -> Stop | None:
+        for channel, actuator in self._ours(snapshot.puts_failed, enabled).items():
+            why = snapshot.puts_failed[channel]
+            return Stop("tripped", f"the put to {actuator.label} failed: {why}")
         return None
 
     def _unreadable(self, bad: Mask, snapshot: Snapshot) -> Stop | None:
@@ -98,7 +101,7 @@ class Supplies(Remembering):
             if overdue:
                 return self._mismatch("a setpoint did not keep our put", differs, setpoints)
             return SETTLING
-        if pending := self.pending(snapshot):
+        if pending := self._ours(snapshot.puts_pending, enabled):
             if overdue or self.sent_s is None:
                 return Stop(
                     "tripped",

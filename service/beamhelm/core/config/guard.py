@@ -18,8 +18,8 @@ class Condition(Strict):
     equals: float | str | tuple[float | str, ...] | None = None
     """The values or enum states at which the loop may write."""
     max_age_s: PositiveFloat | None = None
-    """Fail if the timestamp stands still this long. Unset, the guard's applies to a PV that has
-    been updating steadily, and a flag may stay unchanged for ever."""
+    """Fail if the timestamp stands still this long. Unset, the guard's applies to a permit that
+    has updated without a rest since it connected; any other PV may stay unchanged for ever."""
 
     @model_validator(mode="after")
     def _has_a_rule(self) -> Self:
@@ -49,7 +49,7 @@ class GuardConfig(Strict):
     """The guard's thresholds."""
 
     read_timeout_s: PositiveFloat | None = None
-    """How long an IOC has to answer a read. Unset, one period and at least 0.1 s."""
+    """How long an IOC has to answer a read. Unset, one period, from 0.1 to 0.5 s."""
     max_age_s: PositiveFloat = 3.0
     """A sensor whose timestamp stands still this long is masked."""
     mask_severity: Literal["major", "invalid"] = "major"

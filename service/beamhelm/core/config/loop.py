@@ -21,4 +21,4 @@ class LoopConfig(Strict):
 
     @property
     def read_timeout_s(self) -> float:
-        return self.guard.read_timeout_s or max(self.period_s, 0.1)
+        return self.guard.read_timeout_s or min(max(self.period_s, 0.1), 0.5)

@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, folder: Path, budget_bytes: float, checkpoint: Checkpoint) -> None:
         self._folder, self._budget, self._checkpoint = folder, budget_bytes, checkpoint
         self._db: sqlite3.Connection | None = None
+        self._path = folder
         self.problem = "the flight recorder has not started"
         """Why nothing can be recorded; empty while all is well."""
         self._fold_at = min(LOG_BYTES, budget_bytes / SEGMENTS / 2)
@@ -98,7 +99,11 @@ class Recorder:
             if self._db is None and now_s - self._tried_s >= RETRY_S:
                 self._tried_s = now_s
                 self._start_segment()
-            elif self._db and self._logged > self._fold_at and self._fold(self._db) > self._limit:
+            elif self._db and (
+                # Whoever frees the disk may delete the open segment, and SQLite would not notice.
+                not self._path.exists()
+                or (self._logged > self._fold_at and self._fold(self._db) > self._limit)
+            ):
                 self._start_segment()
         except (sqlite3.Error, OSError) as error:
             self._fail(error)
@@ -117,7 +122,7 @@ class Recorder:
         paths = layout.segments(self._folder)
         for path in paths[-1:]:
             self._tidy(path)
-        path = self._folder / f"{int(paths[-1].stem) + 1 if paths else 1:08d}.sqlite"
+        path = self._path = self._folder / f"{int(paths[-1].stem) + 1 if paths else 1:08d}.sqlite"
         self._evict()
         try:
             db = self._db = sqlite3.connect(path)
