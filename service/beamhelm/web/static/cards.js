@@ -10,7 +10,7 @@ export const isWriting = (status) => status.mode === "closed" || Boolean(status.
 function headline({ rms_m, estimate }) {
   const planes = Object.entries(rms_m).map(([plane, rms]) => `${plane} ${number(1e6 * rms, 3)}`);
   const key = ["residual", "cost"].find((name) => estimate?.quantities[name]);
-  if (planes.length) return [`${planes.join(" · ")} µm rms`];
+  if (planes.length) return [`${planes.join(" · ")} µm`];
   if (!key) return [""];
   if (estimate.alarm) return ["▲ ALARM", "bad"];
   return estimate.stale ? [`▲ ${key} stale`, "warn"] : [`${key} ${number(estimate.quantities[key].value, 3)}`];

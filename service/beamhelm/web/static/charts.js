@@ -12,7 +12,7 @@ const ticks = (_, values) => values.map((value) => (value == null ? "" : tick(va
 
 export function axis(label, more = {}) {
   const type = { font: FONT, labelFont: FONT, stroke: INK.grey, labelSize: 16, gap: 3 };
-  return { label, ...type, grid: GRID, ticks: { ...GRID, size: 4 }, values: ticks, space: 28, size: 46, ...more };
+  return { label, ...type, grid: GRID, ticks: { ...GRID, size: 4 }, values: ticks, space: 22, size: 46, ...more };
 }
 
 export const line = (stroke, more = {}) => ({ stroke, width: 1.5, points: { show: false }, ...more });
@@ -94,7 +94,7 @@ export function trendChart(title, yLabel, curves, { log = false } = {}) {
   const recent = (_, min, max) => (max == null ? [null, null] : [Math.min(min, max - 60), max]);
   const { element, draw } = chart(title, [...labelled, key("▒", "closed", INK.green)], {
     scales: { x: { range: recent }, y: log ? LOG_SCALE : {} },
-    axes: [axis("time", times), axis(yLabel, log ? LOG_AXIS : {})],
+    axes: [axis(null, times), axis(yLabel, log ? LOG_AXIS : {})],
     series: [{}, ...curves.map(({ dash }, i) => line(colour(i), { dash }))],
     hooks: { drawClear: [(plot) => shadeClosed(plot, points)] },
   });

@@ -56,7 +56,7 @@ export function latentView(name, layout) {
   }));
   const trends = [
     trendChart("Latent trajectory", "latent (a.u.)", components),
-    trendChart("Residual", "residual (0 to 1)", [{ read: (point) => point.residual }], { log: true }),
+    trendChart("Residual", "fraction", [{ read: (point) => point.residual }], { log: true }),
   ];
   const parts = [quantityTable(layout, place), profileChart(place)];
   const verdict = el("span.trust");

@@ -23,7 +23,7 @@ export function seekView(name, layout) {
   function update(status) {
     const rows = [
       ...layout.actuators.map((knob, i) => [knob, status.setpoints[i], status.low[i], status.high[i]]),
-      ...layout.sensors.map((sensor, i) => [sensor, status.sensors[i]]),
+      ...layout.sensors.map((sensor, i) => [{ ...sensor, name: `${sensor.name} PV` }, status.sensors[i]]),
     ];
     knobs.update(status);
     fill(body, rows, (all) => all.map(row));
