@@ -11,7 +11,7 @@ from typing import Self
 
 from beamhelm.core.errors import BeamhelmError
 
-STOP_S = 8.0
+STOP_S = 15.0
 _PR_SET_PDEATHSIG = 1
 
 
@@ -43,6 +43,7 @@ class Child:
         self._reader.join(STOP_S)
         self._process.kill()
         self._process.wait()
+        self._reader.join(STOP_S)
 
     @property
     def lines(self) -> list[str]:

@@ -144,7 +144,8 @@ def _introduce(demo: Running, config: Path) -> None:
         f"Commands   beamhelm status --config {config}",
         f"Faults     beamhelm fault --port {demo.simulator_port} dead-bpm BPM007X",
         f'PVs        export EPICS_CA_AUTO_ADDR_LIST=NO EPICS_CA_ADDR_LIST="{addresses}"',
-        "Ctrl-C stops everything.",
+        "",
+        "The residual is the untuned model's, then the tracked one's. Ctrl-C stops everything.",
         "",
         _COLUMNS.format(*_HEADINGS),
     ]
@@ -153,6 +154,7 @@ def _introduce(demo: Running, config: Path) -> None:
 
 def _narrate(demo: Running, seconds: float) -> None:
     _wait(lambda: bool(demo.client.status("orbit").rms_m), demo.children)
+    _wait(lambda: demo.client.status("latent").estimate is not None, demo.children)
     _print_row("open", demo.client.statuses())
     demo.close("latent")
     demo.close("orbit")

@@ -31,7 +31,9 @@ class Remote(Generic[Request, Response]):
     def __init__(self, build: Callable[[], Responder[Request, Response]]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, self._far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._far_end, build))
+        # `build` follows by pipe: with large arguments, `start` hangs if the process dies early.
+        self._process = context.Process(target=_serve, args=(self._far_end,))
+        self._build = build
 
     def __enter__(self) -> Self:
         # A pool of spinning threads would take the cores from the IOC and the service.
@@ -47,13 +49,17 @@ class Remote(Generic[Request, Response]):
 
     async def started(self) -> Any:
         """The responder's `about`, once it is built."""
-        return await self._answer()
+        await self._answer()
+        return await self._ask(self._build)
 
     async def respond(self, request: Request) -> Response:
-        with suppress(BrokenPipeError):
-            self._pipe.send(request)
-        response: Response = await self._answer()
+        response: Response = await self._ask(request)
         return response
+
+    async def _ask(self, message: object) -> Any:
+        with suppress(ConnectionError):
+            self._pipe.send(message)
+        return await self._answer()
 
     async def _answer(self) -> Any:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
@@ -71,12 +77,13 @@ class Remote(Generic[Request, Response]):
         return answer
 
 
-def _serve(pipe: Connection, build: Callable[[], Responder[Any, Any]]) -> None:
+def _serve(pipe: Connection) -> None:
     # Ctrl-C reaches the whole process group, and the parent ends this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         try:
-            responder = build()
+            pipe.send("listening")
+            responder = pipe.recv()()
             pipe.send(responder.about)
             while True:
                 pipe.send(responder.respond(pipe.recv()))
