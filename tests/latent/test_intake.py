@@ -137,3 +137,15 @@ def test_a_spectrum_reads_the_same_in_either_direction_and_with_a_hot_bin(rng):
 def test_any_spectrum_gives_a_finite_view_or_a_reason(counts):
     view = view_spectrum("s", 0, SPECTRUM, counts, 1e9, 1e6)
     assert isinstance(view, BadFrame) or (isinstance(view, View) and np.isfinite(view.shape).all())
+
+
+@pytest.mark.parametrize("tracker", ["auto", "es"])
+@pytest.mark.parametrize("key", ["streak", "dispersion_m", "energy_ev", "pixel_m"])
+def test_a_calibration_in_the_wrong_unit_is_never_believed(key, tracker, rig, truths):
+    right = getattr(rig.config().cameras["TCAV-IP"], key)
+    feed = Feed(rig, truths[0], loop(rig, **{key: "CAL"}).model_copy(update={"tracker": tracker}))
+    for tick, factor in enumerate((1e-300, 1e-9, 1e-3, 1e3, 1e9, 1e200)):
+        proposal = feed(100.0 + tick, CAL=(right * factor, 5.0))
+        assert proposal.rejected or proposal.estimate.alarm
+    if tracker == "auto":
+        assert not feed(200.0, CAL=(right, 5.0)).estimate.alarm

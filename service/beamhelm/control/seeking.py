@@ -37,14 +37,14 @@ class Seeker:
     ) -> None:
         """`amplitude` is the dither's radius, and `decay` multiplies it after each step."""
         self._turns = np.linspace(1.0, _FASTEST, size) * _DT
-        self._gain, self._amplitude, self._dither, self._decay = gain, amplitude, dither, decay
+        self._gain, self.amplitude, self._dither, self._decay = gain, amplitude, dither, decay
         self._steps, self._share = 0, 1.0
         self._recent: deque[Floats] = deque(maxlen=PERIOD_STEPS)
 
     @property
     def largest_step(self) -> Floats:
         """The bound on each parameter's step."""
-        return self._amplitude * self._turns
+        return self.amplitude * self._turns
 
     @property
     def centre(self) -> Floats | None:

@@ -9,6 +9,8 @@ from beamhelm.control.latent.knowledge import Knowledge
 from beamhelm.core.arrays import Floats
 
 _MOST_STEPS = 25
+# In σ of the prior. Far beyond the training beams, the network means nothing.
+_FURTHEST = 12.0
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
 _SETTLED = 0.1
 # A pulse sees a direction if it narrows it to a third of the prior. Fainter slopes are as likely
@@ -59,7 +61,8 @@ def descend(evidence: Evidence, known: Knowledge, fit: Fit, axes: Floats | None 
         step = np.linalg.solve(curvature + damping * unit, -slope)
         if -slope @ step < _SETTLED * fit.doubt:
             break
-        trial = try_at(evidence, known, fit.latent + axes @ step)
+        moved = fit.latent + axes @ step
+        trial = try_at(evidence, known, moved) if np.abs(moved).max() < _FURTHEST else fit
         if trial.cost < fit.cost:
             fit, damping = trial, damping / 5
         else:

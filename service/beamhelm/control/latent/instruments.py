@@ -15,6 +15,7 @@ from beamhelm.core.wiring import Sensor
 
 Config = Camera | Spectrum | Measurement
 _CALIBRATION = ("pixel_m", "streak", "dispersion_m", "energy_ev", "reference_px")
+_EXTREME = 1e20
 _GEOMETRY = ("origin_px", "binning", "flip")
 
 
@@ -61,6 +62,10 @@ class Instrument:
     def observe(self, data: Frame, values: Mapping[str, float]) -> Observation | BadFrame:
         """`values` has a number, or NaN, for each of its constants and sensors."""
         config = self.config
+        for key, value in values.items():
+            # Nothing real is so large or small in SI units, and its square would not be a float.
+            if abs(value) > _EXTREME or (key != "value" and 0 < abs(value) < 1 / _EXTREME):
+                return BadFrame("no calibration", f"{key} is {value:g}")
         if isinstance(config, Measurement):
             return self._number(config, values["value"])
         if isinstance(config, Spectrum):

@@ -97,6 +97,8 @@ def view_spectrum(
         return BadFrame("no calibration", f"first_ev is {first_ev:g} and step_ev is {step_ev:g}")
     if len(counts) < _FEWEST_SPECTRUM_BINS or not np.isfinite(counts).all():
         return BadFrame("wrong size", f"it has {np.isfinite(counts).sum()} finite bins")
+    if first_ev + step_ev * len(counts) <= 0 or abs(step_ev) < 1e-9 * first_ev:
+        return BadFrame("no calibration", f"steps of {step_ev:g} eV from {first_ev:g} eV")
     edges = first_ev + step_ev * (np.arange(len(counts) + 1) - 0.5)
     if step_ev < 0:
         counts, edges = counts[::-1], edges[::-1]

@@ -17,6 +17,7 @@ LIGHT_M_S = 299_792_458.0
 _DRAWS, _PROFILE_DRAWS = 240, 40
 _PROFILE_ERROR = 0.01
 """What the image head misses in any bin, as a share of the peak current."""
+_MOST_WIDENING = 100.0
 _PRIOR_SHARE = 0.8
 """A quantity is `prior` if this much of its spread over the training beams is left."""
 _IN_A_SPECTRUM = ("energy", "energy_spread")
@@ -83,7 +84,7 @@ class Publisher:
         unseen = np.zeros(len(self._keys), bool)
         if draws is not None:
             drawn = self._readout(draws)
-            margins = self._decoder.margins[self._rows] * belief.doubt**0.5
+            margins = self._decoder.margins[self._rows] * min(belief.doubt**0.5, _MOST_WIDENING)
             columns += _bounds(columns[0], drawn, margins)
             unseen = drawn.std(axis=0) >= _PRIOR_SHARE * self._decoder.spread[self._rows]
         coded = np.array(columns)

@@ -13,7 +13,7 @@ from beamhelm.core.config.latent import SeekingConfig
 from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import Supply
 from beamhelm.studies.latent.rig import Truth, Watch
-from beamhelm.studies.latent.trials import FITTED, render
+from beamhelm.studies.latent.trials import goal_of, render
 
 STORED = {
     "es": SeekingConfig(gain=25.0, amplitude=0.2, decay=0.998, steps=1200, start="mean"),
@@ -58,14 +58,13 @@ def sweep(supply: Supply, config: SeekingConfig, workers: Workers) -> SeekingCon
 def steps_to_fit(supply: Supply, candidates: Sequence[SeekingConfig], index: int) -> list[int]:
     model, truth = supply.rig.model, supply.truth(index)
     decoder, pulse = model.decoder, observed(supply, truth, index, list(supply.rig.cameras))
-    true = model.encoder(truth.settings[None], truth.beam.image[None])[0]
     counts = []
     for config in candidates:
         count = 2 * config.steps
         if pulse:
             cost = Cost(decoder, pulse, config.cost)
             path = seek(cost, first_guess(decoder, pulse, config), make_seeker(decoder, config))
-            goal, steps = FITTED * cost(true), enumerate(islice(path, config.steps))
+            goal, steps = goal_of(model, truth, cost), enumerate(islice(path, config.steps))
             count = next((step for step, (reached, _) in steps if reached <= goal), count)
         counts.append(count)
     return counts

@@ -10,6 +10,7 @@ from beamhelm.control.latent.es import EsTracker
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import total_variation
 from beamhelm.core.config.latent import SeekingConfig
+from beamhelm.nn.latent.model import LatentModel
 from beamhelm.studies.latent.beams import Supply
 from beamhelm.studies.latent.rig import Signals, Truth, Watch
 from beamhelm.studies.latent.scoring import (
@@ -64,6 +65,10 @@ def render(
     return supply.rig.render(truth, names, site, supply.rng(index, shot))
 
 
+def goal_of(model: LatentModel, truth: Truth, cost: Cost) -> float:
+    return FITTED * cost(model.encoder(truth.settings[None], truth.beam.image[None])[0])
+
+
 def _run(supply: Supply, truth: Truth, frames: Signals, tracker: str, es: SeekingConfig) -> Run:
     model = supply.rig.model
     watch = Watch(model, supply.rig.config(tracker=tracker, es=es))
@@ -72,7 +77,7 @@ def _run(supply: Supply, truth: Truth, frames: Signals, tracker: str, es: Seekin
     if proposal.estimate is None:
         return Run(result, 0.0, stuck=True)
     cost = Cost(model.decoder, timed.pulse, es.cost)
-    goal = FITTED * cost(model.encoder(truth.settings[None], truth.beam.image[None])[0])
+    goal = goal_of(model, truth, cost)
     final = np.asarray(proposal.estimate.quantities["latent"].value)
     costs = timed.tracker.costs if isinstance(timed.tracker, EsTracker) else [cost(final)]
     steps = next((step for step, one in enumerate(costs, 1) if one <= goal), len(costs))
