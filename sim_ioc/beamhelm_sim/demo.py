@@ -178,9 +178,12 @@ def _narrate(demo: Running, seconds: float) -> None:
 
 
 def _start_seeking(demo: Running) -> None:
-    reply = demo.client.submit("spacing", _CLOSE)
-    holding = f"{example.KNOB} now dithers, to hold the spacing at {1e6 * example.SPACING_M:g} um."
-    print(holding if reply.ok else f"The spacing loop did not close: {reply.message}", flush=True)
+    print(f"Closing the spacing loop: {example.KNOB} is to hold {1e6 * example.SPACING_M:g} um.")
+    # The other two loops are worth watching without it.
+    try:
+        demo.close("spacing")
+    except BeamhelmError as error:
+        print(error, flush=True)
 
 
 def _step_the_phase(demo: Running) -> None:
