@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from scipy.linalg import toeplitz
@@ -16,6 +16,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import WINDOW_SIGMAS, E, Shapes, Z, overlap, window_edges
 
 CostKind = Literal["overlap", "shape"]
+Values = TypeVar("Values", float, Floats)
 
 
 def as_seen(width: Width, pixels: int, size: float, offset: float = 0.0) -> Floats:
@@ -46,7 +47,8 @@ class Cost:
         at = decoder.columns.at
         rows = [at(term.view.place, [E, SIZE + Z, SIZE + E]) for term in self._views]
         rows += [at(number.place, [number.column]) for number in numbers]
-        self._readout = decoder.readout(np.concatenate(rows))
+        self._rows = np.concatenate(rows)
+        self._readout = decoder.readout(self._rows)
         self._values = np.array([number.value for number in numbers])
         self._spans = np.array(
             [4 * decoder.spread[at(n.place, [n.column])[0]] + n.noise for n in numbers]
@@ -55,9 +57,17 @@ class Cost:
         self._weights = np.array(weights) / sum(weights)
 
     def __call__(self, latent: Floats) -> float:
-        return float(self._weights @ self.terms(latent))
+        return float(self._weights @ self._terms(latent))
 
-    def terms(self, latent: Floats) -> Floats:
+    def nearest(self) -> Floats:
+        """Training latents, in the order of how well their moments alone would match."""
+        numbers, count = self.decoder.example_numbers[:, self._rows].T, 3 * len(self._views)
+        moves = [term.move(*numbers[3 * i : 3 * i + 3]) for i, term in enumerate(self._views)]
+        missed = np.abs(numbers[count:].T - self._values) / self._spans
+        ranked: Floats = self.decoder.examples[np.argsort(self._weights @ [*moves, *missed.T])]
+        return ranked
+
+    def _terms(self, latent: Floats) -> Floats:
         """Those of the views, then those of the numbers."""
         numbers, hidden = self._readout(latent), self.decoder.hidden(latent)
         heads = self.decoder.phase_spaces
@@ -89,13 +99,15 @@ class _Term:
             else sides[0] @ shape.sum(axis=1, keepdims=True)
         )
         distance = 1.0 - float(np.minimum(predicted, self._measured).sum())
-        if self._kind == "overlap":
-            return distance
-        stretch = sum(
-            abs(math.log(math.hypot(size, width.blur) / width.rms))
-            for size, width in zip(sizes, self._widths, strict=True)
-        )
-        return distance + stretch + math.log1p(abs(offset) / self.view.energy.rms)
+        aligning = self.move(energy_ev, log_z, log_energy) if self._kind == "shape" else 0.0
+        return distance + aligning
+
+    def move(self, energy_ev: Values, log_z: Values, log_energy: Values) -> Values:
+        """The shift and the stretches that lay a prediction on the measurement."""
+        moved: Values = np.log1p(abs(energy_ev - self.view.energy_ev) / self.view.energy.rms)
+        for size, width in zip((log_energy, log_z), self._widths, strict=False):
+            moved += abs(np.log((np.exp(2 * size) + width.blur**2) / width.rms**2)) / 2
+        return moved
 
     def _sides(self, sizes: list[float], offset_ev: float) -> list[Floats]:
         return [

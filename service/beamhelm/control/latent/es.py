@@ -7,7 +7,6 @@ import numpy as np
 
 from beamhelm.control.latent.costs import Cost
 from beamhelm.control.latent.decoder import Decoder
-from beamhelm.control.latent.evidence import Evidence
 from beamhelm.control.latent.observations import Observation
 from beamhelm.control.latent.tracker import Belief
 from beamhelm.control.seeking import Seeker
@@ -20,11 +19,9 @@ ALARM_OVERLAP = 0.5
 """A pulse is not explained if the prediction misses more than this share of what is measured."""
 
 
-def first_guess(decoder: Decoder, pulse: Sequence[Observation], config: SeekingConfig) -> Floats:
-    if config.start == "mean":
-        return np.zeros(decoder.size)
-    nearest: Floats = decoder.examples[Evidence(decoder, pulse).nearest(1)[0]]
-    return nearest
+def first_guess(cost: Cost, config: SeekingConfig) -> Floats:
+    guess: Floats = cost.nearest()[0] if config.start == "nearest" else np.zeros(cost.decoder.size)
+    return guess
 
 
 def make_seeker(decoder: Decoder, config: SeekingConfig) -> Seeker:
@@ -61,11 +58,12 @@ class EsTracker:
 
     def follow(self, pulse: Sequence[Observation], time_s: float) -> Belief:
         decoder, config = self._decoder, self._config
-        start = first_guess(decoder, pulse, config) if self._latent is None else self._latent
+        cost = Cost(decoder, pulse, config.cost)
+        start = first_guess(cost, config) if self._latent is None else self._latent
         self._seeker.restart()
-        path = seek(Cost(decoder, pulse, config.cost), start, self._seeker)
+        path = seek(cost, start, self._seeker)
         steps = list(islice(path, config.steps + 1))
-        self.costs = [cost for cost, _ in steps]
+        self.costs = [reached for reached, _ in steps]
         _, self._latent = min(steps, key=lambda step: step[0])
         missed = Cost(decoder, pulse, "overlap")(self._latent)
         alarm = f"the prediction misses {missed:.0%} of the measured beam"

@@ -44,9 +44,8 @@ class Fit:
 
 def try_at(evidence: Evidence, known: Knowledge, latent: Floats) -> Fit:
     residual, jacobian = evidence.linearise(latent)
-    return Fit(
-        latent, residual, jacobian, residual @ residual + latent @ latent + known.cost(latent)
-    )
+    cost = float(residual @ residual + latent @ latent) + known.cost(latent)
+    return Fit(latent, residual, jacobian, cost)
 
 
 def descend(evidence: Evidence, known: Knowledge, fit: Fit, axes: Floats | None = None) -> Fit:
@@ -66,7 +65,7 @@ def descend(evidence: Evidence, known: Knowledge, fit: Fit, axes: Floats | None 
         if trial.cost < fit.cost:
             fit, damping = trial, damping / 5
         else:
-            damping = max(5 * damping, -slope @ step / (step @ step) / 2)
+            damping = max(5 * damping, float(-slope @ step / (step @ step)) / 2)
     return fit
 
 

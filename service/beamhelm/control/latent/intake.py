@@ -118,10 +118,12 @@ class Intake:
         return together and math.isfinite(read["pulse_id"])
 
     def save(self) -> State:
-        parts = self.faults, self._stamps_s, self._heard_s, self._settings
-        return dict(
-            zip(("faults", "stamps_s", "heard_s", "settings"), map(dict, parts), strict=True)
-        )
+        return {
+            "faults": dict(self.faults),
+            "stamps_s": dict(self._stamps_s),
+            "heard_s": dict(self._heard_s),
+            "settings": dict(self._settings),
+        }
 
     def load(self, state: State) -> None:
         self.faults, self._settings = dict(state["faults"]), dict(state["settings"])

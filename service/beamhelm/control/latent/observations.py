@@ -109,7 +109,7 @@ def view_spectrum(
     centres, pixel = (edges[1:] + edges[:-1]) / 2, abs(step_ev)
     mean_ev = float(share @ centres)
     blur = math.sqrt(spectrum.blur_ev**2 + pixel**2 / 12)
-    energy = Width(math.sqrt(max(share @ (centres - mean_ev) ** 2, blur**2)), blur, pixel)
+    energy = Width(math.sqrt(max(float(share @ (centres - mean_ev) ** 2), blur**2)), blur, pixel)
     shape = overlap(edges, window_edges(mean_ev, energy.rms, BINS)) @ share[:, None]
     errors = noise, *_errors(spectrum, mean_ev, float(centres.mean()))
     return View(name, place, shape / shape.sum(), mean_ev, energy, None, *errors, spectrum.weight)

@@ -20,7 +20,7 @@ from beamhelm.core.proposal import Estimate, Picture, Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings
 
-_PULSE_ID_HORIZON = 10_000
+_PULSE_ID_HORIZON = 1e4
 
 
 def make_tracker(decoder: Decoder, config: LatentLoop) -> Tracker:

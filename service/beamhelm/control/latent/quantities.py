@@ -92,8 +92,8 @@ class Publisher:
         quantities = {}
         for key, numbers, prior in zip(self._keys, plain.T.tolist(), unseen, strict=True):
             label: Label = "prior" if prior else "measured" if key in measured else "inferred"
-            value, low, high = (*numbers, None, None)[:3]
-            quantities[key] = Quantity(value, low, high, label)
+            low, high = numbers[1:] or (None, None)
+            quantities[key] = Quantity(numbers[0], low, high, label)
         return quantities
 
     def _measured(self, pulse: Sequence[Observation]) -> set[str]:
@@ -120,14 +120,11 @@ class Publisher:
         amperes = charge.value * LIGHT_M_S / (length.value * (edges[1] - edges[0]))
         current = (amperes * head.profile(hidden)).astype(np.float64)
         label: Label = "inferred" if length.label == "measured" else length.label
-        if others is None or length.low is None or length.high is None:
+        if others is None or length.low is None or length.high is None or peak.high is None:
             profile, axis = Quantity(current), Quantity(centres * length.value)
         else:
             # The scale is as uncertain as the peak current, and each bin as the shape there.
-            margin = (
-                current * np.log(np.divide(peak.high, peak.low)) / 2
-                + _PROFILE_ERROR * current.max()
-            )
+            margin = current * np.log(peak.high / peak.value) + _PROFILE_ERROR * current.max()
             low, high = _bounds(current, amperes * head.profile(others), margin)
             ends = np.sort([centres * length.low, centres * length.high], axis=0)
             profile = Quantity(current, low.clip(0), high, label)

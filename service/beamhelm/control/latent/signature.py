@@ -60,7 +60,7 @@ def shift_slopes(components: Floats) -> Floats:
     return slopes
 
 
-def _waves(numbers: Floats, pixels: int) -> NDArray[np.complex128]:
+def _waves(numbers: NDArray[np.floating], pixels: int) -> NDArray[np.complex128]:
     if pixels == 1:
         return np.ones((1, len(numbers)), np.complex128)
     width = 2 * WINDOW_SIGMAS / pixels

@@ -67,7 +67,7 @@ class Tower:
             gate = _sigmoid(summed)
             carried *= gate * (1 + summed * (1 - gate))
             carried[0] = summed * gate
-        result = carried @ self.out + start @ self.direct
+        result: Floats = carried @ self.out + start @ self.direct
         result[0] += self.bias
         return result
 

@@ -20,24 +20,23 @@ def input_features(beamline: Beamline, settings: Floats, images: Shapes, modes: 
 class Encoder:
     def __init__(self, beamline: Beamline, network: Arrays) -> None:
         self._beamline = beamline
-        self._modes = network["image_modes"].astype(np.float32)
-        self._typical = network["typical_features"]
-        scale, unrotate = network["feature_scale"], np.linalg.inv(network["axes"])
-        self._offset, self._scale = network["feature_offset"], scale
-        tower = Tower.from_arrays(network, "encoder")
-        self._run = lambda features: (tower(features) - network["centre"]) @ unrotate
+        self._modes = network["image_modes"]
+        self._offset, self._scale = network["feature_offset"], network["feature_scale"]
+        self._typical, self._centre = network["typical_features"], network["centre"]
+        self._tower = Tower.from_arrays(network, "encoder")
+        self._to_axes = np.linalg.inv(network["axes"])
 
     def __call__(self, settings: Floats, images: Shapes) -> Floats:
         """For many beams. Settings that show only in the image are not looked at."""
         features = input_features(self._beamline, settings, images, self._modes)
-        latents: Floats = self._run((features - self._offset) / self._scale)
-        return latents
+        return self._encode((features - self._offset) / self._scale)
 
     def from_settings(self, settings: Floats) -> Floats:
         """With the image that these settings typically give."""
         line = self._beamline
-        latent: Floats = self._run(
-            (settings - line.nominal) / (line.high - line.low) @ self._typical[:-1]
-            + self._typical[-1]
-        )
+        scaled = (settings - line.nominal) / (line.high - line.low)
+        return self._encode(scaled @ self._typical[:-1] + self._typical[-1])
+
+    def _encode(self, features: Floats) -> Floats:
+        latent: Floats = (self._tower(features) - self._centre) @ self._to_axes
         return latent

@@ -28,7 +28,7 @@ def fit_image_head(beams: BeamSet, rows: range, hidden: Floats) -> dict[str, NDA
     whiten = (axes / np.sqrt(variances + 1e-6 * variances[-1]))[:, -max(len(rows) // 4, 1) :]
     features = np.hstack([np.ones((len(rows), 1)), (hidden - centre) @ whiten])
     to_features = np.vstack([whiten, -centre @ whiten])
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for place in range(len(beams.beamline.places)):
         sums = _regress(beams, rows, place, (features / len(rows)).astype(np.float32))
         heads = [_Head(sums[:, pair]) for pair in range(len(PAIRS))]

@@ -51,7 +51,7 @@ def summarise(beams: BeamSet, rows: range) -> dict[str, NDArray[Any]]:
     """`features`, `numbers` and `outlines` by beam, and the `image_modes` behind the features."""
     first = rows[:_BEAMS_FOR_MODES]
     images = beams.images(first).reshape(len(first), -1)
-    image_modes = _modes(images, _IMAGE_MODES).astype(np.float16)
+    image_modes = _modes(images, _IMAGE_MODES)
     sample = np.concatenate([_outlines(_phase_spaces(beams, p)) for p in pieces(first, "Sampling")])
     # Dividing by the root of the mean makes shot noise the same in every pixel.
     even = 1 / np.sqrt(sample.mean(axis=0) + 1e-4)

@@ -63,7 +63,7 @@ def steps_to_fit(supply: Supply, candidates: Sequence[SeekingConfig], index: int
         count = 2 * config.steps
         if pulse:
             cost = Cost(decoder, pulse, config.cost)
-            path = seek(cost, first_guess(decoder, pulse, config), make_seeker(decoder, config))
+            path = seek(cost, first_guess(cost, config), make_seeker(decoder, config))
             goal, steps = goal_of(model, truth, cost), enumerate(islice(path, config.steps))
             count = next((step for step, (reached, _) in steps if reached <= goal), count)
         counts.append(count)

@@ -48,7 +48,7 @@ class Rig:
 
     def __init__(self, model: LatentModel, exact: bool = True) -> None:
         """Unless `exact`, calibrations are as wrong as a configuration's defaults allow."""
-        self._errors = {"size_error": 0.0, "energy_error": 0.0} if exact else {}
+        self._errors: dict[str, Any] = {"size_error": 0.0, "energy_error": 0.0} if exact else {}
         self.model, line = model, model.card.beamline
         centroid, size, scalars = model.decoder.moments(model.decoder.examples)
         span, self._names = list(spans(line, centroid, size).values()), line.place_names
@@ -111,7 +111,7 @@ class Rig:
         )
 
     def _spectrum(self, name: str, place: int, monitor: Spectrometer) -> Spectrum:
-        axis = {
+        axis: dict[str, Any] = {
             "first_ev": monitor.first_ev,
             "step_ev": monitor.step_ev,
             "blur_ev": monitor.blur_ev,
@@ -135,14 +135,13 @@ def _shoot(
 
 def _miscalibrated_screen(screen: Screen, camera: Camera, error: Floats) -> Screen:
     nominal = screen.calibration
+    blur_x, blur_y = nominal.blur_px * np.exp(_BLUR_PER_SIZE_ERROR * camera.size_error * error[3:])
     actual = replace(
         nominal,
         streak=nominal.streak * (1 + camera.size_error * error[0]),
         dispersion_m=nominal.dispersion_m * (1 + camera.size_error * error[1]),
         energy_ev=nominal.energy_ev * (1 + camera.energy_error * error[2]),
-        blur_px=tuple(
-            nominal.blur_px * np.exp(_BLUR_PER_SIZE_ERROR * camera.size_error * error[3:])
-        ),
+        blur_px=(blur_x, blur_y),
     )
     return replace(screen, calibration=actual)
 

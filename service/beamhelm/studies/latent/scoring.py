@@ -66,7 +66,8 @@ def mean_image(decoder: Decoder) -> tuple[Floats, Floats, Shapes]:
             window_edges(window[0], window[1], pixels), window_edges(centroid, size, pixels)
         )
         total += rebin[:, up] @ decoder.shapes(latent) @ rebin[:, across].swapaxes(-1, -2)
-    return centroid, size, total / len(latents)
+    total /= len(latents)
+    return centroid, size, total
 
 
 def score(decoder: Decoder, truth: Beam, proposal: Proposal) -> Score:

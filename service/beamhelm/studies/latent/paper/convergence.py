@@ -1,7 +1,7 @@
 """How many steps extremum seeking takes in 2, 3 and 7 dimensions (the paper's figs. 8 to 11)."""
 
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,39 +16,44 @@ from beamhelm.studies.latent.beams import Supply
 from beamhelm.studies.latent.gains import observed
 from beamhelm.studies.latent.paper.workbench import Results, Workbench
 
-STEPS, WITHIN = 600, 0.05
+STEPS, WITHIN = 500, 0.05
 PAPER_STEPS = {2: 40, 3: 150, 7: 400}
 _STARTS = {
-    "warm": SeekingConfig(gain=8.0, amplitude=0.05, decay=0.997, start="nearest"),
-    "cold": SeekingConfig(gain=8.0, amplitude=0.1, decay=0.997, start="mean"),
+    "warm": SeekingConfig(gain=50.0, amplitude=0.08, decay=0.997, start="nearest"),
+    "cold": SeekingConfig(gain=20.0, amplitude=0.2, decay=0.996, start="mean"),
 }
 
 
 def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
-    """A run has converged when its cost first comes within 5% of the lowest that can be found."""
+    """A run has converged when its cost has come 95% of the way from the mean latent's to the best.
+
+    `strict` asks for a cost within 5% of the best itself. A run that never does counts `STEPS`.
+    """
     figure, results = Figure(figsize=(13, 4.5), layout="constrained"), {}
-    for axes, (size, paper) in zip(
-        figure.subplots(1, 3, sharey=True), PAPER_STEPS.items(), strict=True
-    ):
+    panels = figure.subplots(1, len(PAPER_STEPS), sharey=True)
+    for axes, (size, paper) in zip(panels, PAPER_STEPS.items(), strict=True):
         supply = bench.supply(size, seed)
         supply.check(samples)
         runs = ordered_map(partial(_excesses, supply), range(samples), bench.workers, "Seeking")
-        for start, excess in zip(_STARTS, np.stack(list(runs), axis=1), strict=True):
-            steps = (excess > WITHIN).sum(axis=1)
-            results[f"{size} dimensions, {start}"] = {
-                "median_steps": float(np.median(steps)),
-                "p90_steps": float(np.percentile(steps, 90, method="higher")),
-                "stuck": int((steps == STEPS).sum()),
-                "paper_steps": paper,
-            }
-            low, middle, high = np.percentile(1 + excess, (10, 50, 90), axis=0)
-            axes.loglog(np.arange(STEPS) + 1, middle, label=f"{start} start")
+        excesses = dict(zip(_STARTS, np.stack(list(runs), axis=1), strict=True))
+        for start, excess in excesses.items():
+            left = excess / excesses["cold"][:, :1]
+            row = _steps(left) | {"strict": _steps(excess), "paper_steps": paper}
+            results[f"{size} dimensions, {start}"] = row
+            low, middle, high = np.percentile(left, (10, 50, 90), axis=0)
+            axes.semilogx(np.arange(STEPS) + 1, middle, label=f"{start} start")
             axes.fill_between(np.arange(STEPS) + 1, low, high, alpha=0.2)
-        axes.axhline(1 + WITHIN, color="k", linestyle=":", label="converged")
+        axes.axhline(WITHIN, color="k", linestyle=":", label="converged")
         axes.axvline(paper, color="k", linestyle="--", label="the paper's steps")
-        axes.set(title=f"{size} dimensions", xlabel="step", ylabel="lowest cost so far / best")
+        axes.set(title=f"{size} dimensions", xlabel="step", ylabel="share of the way left")
         axes.legend()
     return figure, results
+
+
+def _steps(left: Floats) -> Results:
+    steps = (left > WITHIN).sum(axis=1)
+    median, p90 = np.percentile(steps, (50, 90), method="higher").tolist()
+    return {"median_steps": median, "p90_steps": p90, "stuck": int((steps == STEPS).sum())}
 
 
 def _excesses(supply: Supply, index: int) -> Floats:
@@ -57,10 +62,12 @@ def _excesses(supply: Supply, index: int) -> Floats:
     pulse = observed(supply, supply.truth(index), index, [*rig.cameras, *rig.spectra])
     cost = Cost(decoder, pulse, "shape")
     paths = [
-        list(islice(seek(cost, first_guess(decoder, pulse, es), make_seeker(decoder, es)), STEPS))
+        list(islice(seek(cost, first_guess(cost, es), make_seeker(decoder, es)), STEPS))
         for es in _STARTS.values()
     ]
-    _, lowest = min((step for path in paths for step in path), key=lambda step: step[0])
+    # Other training beams are tried too, so that a local minimum does not pass for the best.
+    others = [(cost(latent), latent) for latent in cost.nearest()[:40]]
+    _, lowest = min(chain(others, *paths), key=lambda step: step[0])
     best = minimize(cost, lowest, method="BFGS", options={"maxiter": 30, "eps": 1e-3}).fun
     costs = np.array([[reached for reached, _ in path] for path in paths])
     excess: Floats = np.minimum.accumulate(costs, axis=1) / best - 1

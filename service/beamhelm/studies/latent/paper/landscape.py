@@ -44,7 +44,7 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
         raise BeamhelmError("no beam gave a usable frame at every TCAV")
     decoder = supply.rig.model.decoder
     figure = Figure(figsize=(16, 11), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(2, 3))
+    (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3))
     right, up = decoder.half_range
     for axes, (name, one) in zip(top.subplots(1, len(beams[0])), beams[0].items(), strict=True):
         shown = axes.imshow(

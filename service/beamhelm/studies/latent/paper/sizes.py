@@ -25,7 +25,7 @@ def study(bench: Workbench, sizes: Sequence[int]) -> tuple[Figure, Results]:
     table = np.array(errors)
     groups = {"all projections": table.mean(axis=(2, 3)), "(z,E)": table[..., ZE].mean(axis=2)}
     figure = Figure(figsize=(2.6 * (len(sizes) + 1), 7), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(3, 2))
+    (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(3, 2))
     for axes, (name, values) in zip(top.subplots(1, 2), groups.items(), strict=True):
         axes.boxplot(values, tick_labels=[str(size) for size in sizes])
         axes.set(title=f"{name}, {len(table)} test beams", ylim=(0, None))
