@@ -146,7 +146,10 @@ def main():
             soak.problems.append("the service did not exit cleanly")
         soak.collect()
         soak.audit(Recording(folder / "state" / "orbit"))
-        print(service.cli("replay").stdout, end="")
+        replayed = service.cli("replay")
+        print(replayed.stdout, end="")
+        if " 0 ticks differ" not in replayed.stdout:
+            soak.problems.append(f"the replay differs or failed: {replayed.stderr}")
     print("\n".join(soak.problems) or "no unsafe write, no lost record, flat memory")
     sys.exit(bool(soak.problems))
 

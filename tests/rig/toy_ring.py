@@ -45,50 +45,22 @@ class ToyRing:
         text = record("ao", "SR:CURRENT", VAL=200, PINI="YES", EGU="mA")
         text += record("bo", "SR:INJECTION", VAL=0, PINI="YES", ZNAM="Idle", ONAM="Top-up")
         for pv in map(self.pv, self.correctors):
-            text += record(
-                "ao",
-                f"{pv}:SP",
-                VAL=0,
-                PINI="YES",
-                EGU="mrad",
-                DRVL=-1,
-                DRVH=1,
-                OUT=f"{pv}:SUPPLY.A PP",
-                FLNK=f"{pv}:RB",
-            )
+            setpoint = {"VAL": 0, "PINI": "YES", "EGU": "mrad", "DRVL": -1, "DRVH": 1}
+            text += record("ao", f"{pv}:SP", OUT=f"{pv}:SUPPLY.A PP", FLNK=f"{pv}:LOG", **setpoint)
             # The output delay holds back the put's completion.
             text += record("calcout", f"{pv}:SUPPLY", CALC="A", ODLY=2 * slow, OUT=f"{pv}:SINK PP")
-            text += record("ao", f"{pv}:SINK")
-            text += record("ao", f"{pv}:GAIN", VAL=1, PINI="YES")
-            text += record(
-                "compress", f"{pv}:LOG", ALG="Circular Buffer", NSAM=8000, INP=f"{pv}:SP"
-            )
+            text += record("ao", f"{pv}:SINK") + record("ao", f"{pv}:GAIN", VAL=1, PINI="YES")
+            log = {"ALG": "Circular Buffer", "NSAM": 8000, "INP": f"{pv}:SP", "FLNK": f"{pv}:RB"}
+            text += record("compress", f"{pv}:LOG", **log)
+            readback = {"INPA": f"{pv}:SP", "CALC": "A", "FLNK": f"{pv}:KICK"}
+            kick = {"INPA": f"{pv}:RB", "INPB": f"{pv}:GAIN", "CALC": "A*B"}
             if slow:
                 # Each new setpoint is reached in 2 s; the readback counts in steps of 2 urad.
-                text += record(
-                    "calc",
-                    f"{pv}:KICK",
-                    SCAN=".1 second",
-                    INPA=f"{pv}:SP",
-                    CALC="C:=A#B?ABS(A-VAL)/20:C;B:=A;VAL+MAX(-C,MIN(C,A-VAL))",
-                    FLNK=f"{pv}:RB",
-                )
-                text += record(
-                    "calc", f"{pv}:RB", INPA=f"{pv}:KICK", CALC="NINT(A*500)/500", EGU="mrad"
-                )
-                text += record("ao", f"{pv}:SP", FLNK=f"{pv}:LOG")
-            else:
-                text += record(
-                    "calc", f"{pv}:RB", INPA=f"{pv}:SP", CALC="A", EGU="mrad", FLNK=f"{pv}:KICK"
-                )
-                text += record(
-                    "calc",
-                    f"{pv}:KICK",
-                    INPA=f"{pv}:RB",
-                    INPB=f"{pv}:GAIN",
-                    CALC="A*B",
-                    FLNK=f"{pv}:LOG",
-                )
+                ramp = "C:=A#B?ABS(A-VAL)/20:C;B:=A;VAL+MAX(-C,MIN(C,A-VAL))"
+                kick = {"INPA": f"{pv}:SP", "CALC": ramp, "SCAN": ".1 second", "FLNK": f"{pv}:RB"}
+                readback = {"INPA": f"{pv}:KICK", "CALC": "NINT(A*500)/500"}
+            text += record("calc", f"{pv}:RB", EGU="mrad", **readback)
+            text += record("calc", f"{pv}:KICK", **kick)
         return text
 
     def monitors(self, slow=False, without=()):

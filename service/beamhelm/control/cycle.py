@@ -54,6 +54,7 @@ class Cycle:
         self.mode: Mode = "shadow"
         self.reason = "started in shadow"
         self.number = 0
+        self.writes = 0
         self.procedure: Procedure | None = None
         self.outcome: Outcome | None = None
         self.measured: Floats | None = None
@@ -105,6 +106,7 @@ class Cycle:
             recorded_s = time.perf_counter()
             self.machine.write(approved)
             tick.sent = True
+            self.writes += 1
             tick.timings_s.update(
                 record=recorded_s - began_s, write=time.perf_counter() - recorded_s
             )

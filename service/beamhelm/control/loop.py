@@ -26,6 +26,7 @@ from beamhelm.core.status import Event, Outcome
 class Loop(Cycle):
     saved: State | None = None
     """The setpoints by name, and the time, for `restore`."""
+    _writes_when_closed = 0
 
     def command(self, command: Command, origin: str = "") -> Reply:
         """Raises `RefusedError`, having changed nothing, if the command cannot be carried out."""
@@ -62,6 +63,7 @@ class Loop(Cycle):
                 moves.require_confirmation(self.guard, move, f"{doubt}; {message}")
         self._save_setpoints()
         self.guard.arm(TASKS["closed"])
+        self._writes_when_closed = self.writes
         return message
 
     def _doubt_of_the_target(self, snapshot: Snapshot) -> str:
@@ -79,9 +81,11 @@ class Loop(Cycle):
             )
             self.begin("return", Ramp(procedure.policy.start), outcome)
             return "putting the correctors back; stop again to leave them where they are"
+        # Before its first step, a policy knows only the centre of an earlier run.
+        stepped = self.mode == "closed" and self.writes > self._writes_when_closed
         if procedure:
             self.end(Outcome(ok=False, message=f"{procedure.name} was stopped before its end"))
-        elif self.mode == "closed" and self.parts.rest and (rest := self.parts.rest()) is not None:
+        elif stepped and self.parts.rest and (rest := self.parts.rest()) is not None:
             self.begin(
                 "return", Ramp(rest), Outcome(ok=True, message="back at the dither's centre")
             )

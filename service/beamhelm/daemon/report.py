@@ -46,7 +46,7 @@ class Report:
     """A sink. Counting is cheap enough for every tick; `status` is for a few times a second."""
 
     def __init__(self) -> None:
-        self.ticks = self.writes = self.trips = self.missed_deadlines = 0
+        self.ticks = self.trips = self.missed_deadlines = 0
         self.events: deque[Event] = deque(maxlen=30)
         self._counts: Counter[str] = Counter()
         self._buckets = [0] * (len(TICK_BUCKETS_S) + 1)
@@ -57,7 +57,6 @@ class Report:
 
     def publish(self, tick: Tick) -> None:
         self.ticks += 1
-        self.writes += tick.sent
         self._buckets[bisect_left(TICK_BUCKETS_S, tick.timings_s["total"])] += 1
         self._sum_s += tick.timings_s["total"]
         if tick.proposal:
@@ -97,7 +96,7 @@ class Report:
             outcome=loop.outcome,
             model_hash=loop.parts.model_hash,
             ticks=self.ticks,
-            writes=self.writes,
+            writes=loop.writes,
             trips=self.trips,
             missed_deadlines=self.missed_deadlines,
             counts=dict(self._counts),
