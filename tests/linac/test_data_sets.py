@@ -1,5 +1,7 @@
 """`generate latent` and `import latent`."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
@@ -68,6 +70,18 @@ def test_a_set_does_not_grow_from_a_changed_lattice(own_linac, tmp_path):
     lattice.write_text(lattice.read_text().replace("-2.0", "-2.5"))
     with pytest.raises(BeamhelmError, match="digest"):
         generate(own_linac, tmp_path / "set", 4)
+
+
+def test_a_users_lattice_leads_to_a_model_that_tracks(own_linac, tmp_path):
+    generate(own_linac, tmp_path / "set", 150)
+    model, runner = str(tmp_path / "model"), CliRunner()
+    for words in (
+        ["train", "latent", str(tmp_path / "set"), model, "--epochs", "40"],
+        ["evaluate", "latent", "--model", model, "--samples", "3", "--workers", "1", "--json"],
+    ):
+        printed = runner.invoke(command_tree(), words, catch_exceptions=False).stdout
+    energy = json.loads(printed)["projections"]["exit:z,E"]
+    assert energy["auto"] < 0.7 * energy["mean_image"]
 
 
 def test_only_the_named_inputs_vary(own_linac, tmp_path):

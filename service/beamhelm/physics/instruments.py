@@ -47,7 +47,7 @@ FACET2_SPANS = {
     "BC20": Span(250e-6, 9.40e9, 10.54e9),
     "IP": Span(250e-6, 9.40e9, 10.54e9),
 }
-"""What `spans` gives for the built-in FACET-II, rounded outwards."""
+"""What `spans` gives for the built-in FACET-II, rounded."""
 
 
 def spans(beamline: Beamline, centroid: Floats, size: Floats) -> dict[str, Span]:
