@@ -120,3 +120,18 @@ def test_refusals(tmp_path, keys, message):
     np.save(tmp_path / "target.npy", 1000 * ellipse(0, (5, 5), 64) + 1)
     with pytest.raises(BeamhelmError, match=message):
         assemble(configure(tmp_path, keys))
+
+
+def test_a_loop_that_has_not_moved_since_arming_returns_nowhere(tmp_path):
+    keys = VALUE + '\nholds = [{ pv = "T:QUIET", min = 0.5 }]'
+    loop, machine = closed(tmp_path, keys, bowl())
+    run(loop, 20)
+    machine.conditions[1] = 0
+    loop.command(SetMode(mode="shadow"))
+    loop.command(SetMode(mode="shadow"))
+    machine.setpoints = np.array([1.0, 104.0])
+    run(loop, 40)
+    loop.command(SetMode(mode="closed", confirm=True))
+    loop.command(SetMode(mode="shadow"))
+    machine.conditions[1] = 1
+    assert not any(tick.sent for tick in run(loop, 40))
