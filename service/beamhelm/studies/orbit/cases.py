@@ -12,9 +12,8 @@ FAULT_M = 2e-3
 """The size of a BPM's jump, and the peak of a real distortion."""
 MASKED_FRACTION = 0.1
 
-# The best of `--full`'s sweeps on Elettra 2.0: for the first step, and for losing no beam.
 FIRST_STEP_GAIN = 0.97
-SAFE_GAIN = 0.7
+"""SVD's best in `--full`'s sweep on Elettra 2.0, for the median first step and for speed."""
 
 _DEFAULTS = SolverConfig()
 
@@ -62,7 +61,7 @@ _OURS = _own("least-squares", "auto")
 USUAL = Case(
     "usual",
     "Usual machines",
-    (_TUNED, *_svd(SAFE_GAIN), *_own("least-squares", *PAPER_CONTROLLERS, "neural", "auto")),
+    (_TUNED, *_svd(_DEFAULTS.gain), *_own("least-squares", *PAPER_CONTROLLERS, "neural", "auto")),
     STEPS,
     lifted=True,
 )
@@ -72,8 +71,8 @@ FULL = (
         USUAL,
         entrants=(
             *USUAL.entrants,
-            *_svd(0.8, 0.85, 0.9, 1.0),
-            *_svd(0.88, 0.94, steps=1),
+            *_svd(0.7, 0.9, 1.0),
+            *_svd(0.85, 0.88, 0.94, steps=1),
             *_svd(FIRST_STEP_GAIN, cut=0.03, steps=1),
         ),
     ),
@@ -87,9 +86,9 @@ FULL = (
         stop_early=True,
     ),
     Case(
-        "hard-limited",
+        "hard-in-service",
         "Hard machines, as in service",
-        (*_svd(0.5, 0.7, 1.0), *_OURS),
+        (*_svd(0.5, 1.0), *_OURS),
         40,
         error_scale=HARD_SCALE,
         stop_early=True,
@@ -117,7 +116,7 @@ FULL = (
     Case(
         "tunes",
         "Tunes moved to .08 / .29",
-        (*_svd(0.3, 0.35, 0.4, 0.5, 1.0), *_OURS),
+        (*_svd(0.35, 0.4, 0.5, 1.0), *_OURS),
         40,
         tunes=(0.08, 0.29),
         stop_early=True,

@@ -62,7 +62,7 @@ def _case_table(result: Result) -> str:
     guard = "Step limit and soft start lifted for all" if case.lifted else "The guard's defaults"
     intro = (
         f"{summary['machines']} machines; median orbit {summary['uncorrected_rms_um']:.0f}, "
-        f"floor {summary['floor_rms_um']:.1f}. {guard}; at most {case.steps} steps."
+        f"floor {summary['floor_rms_um']:.1f}. {guard}; steps allowed: {case.steps}."
     )
     rows = (
         [
@@ -138,6 +138,8 @@ def _convergence(result: Result) -> Figure:
     axes = figure.subplots()
     for name, runs in result.runs.items():
         steps = range(max(len(run.excess_m) for run in runs))
+        if len(steps) < 3:  # It competes in the first step alone.
+            continue
         medians = [1e6 * np.median([run.excess_after(step) for run in runs]) for step in steps]
         axes.semilogy(steps, medians, ".--" if name.startswith("svd") else "o-", label=name)
     axes.set(xlabel="Steps", ylabel="Median excess (µm)", title=result.case.title)
