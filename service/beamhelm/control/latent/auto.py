@@ -7,7 +7,7 @@ import numpy as np
 
 from beamhelm.control.latent.decoder import Decoder
 from beamhelm.control.latent.evidence import Evidence
-from beamhelm.control.latent.fit import Fit, descend, hold_unseen, try_at
+from beamhelm.control.latent.fit import Fit, descend, hold_unseen
 from beamhelm.control.latent.knowledge import Knowledge
 from beamhelm.control.latent.observations import Observation
 from beamhelm.control.latent.tracker import Belief
@@ -15,7 +15,9 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.protocols import State
 
 ALARM_MISFIT = 6.0
-"""A pulse whose mean square residual is above this is not explained."""
+"""A pulse is not explained if a diagnostic's mean square residual is above this."""
+# What chance may add to a sum of squares. A single number must then be 5σ out.
+_CHANCE = 19.0
 ALARM_REACH = 1.25
 """Nor is one whose latent lies this many times further out than any training beam's."""
 _GOOD_MISFIT = 2.0
@@ -55,10 +57,10 @@ class AutoTracker:
     def _best_fit(self, evidence: Evidence, known: Knowledge) -> Fit:
         fits = []
         if self._latent is not None:
-            fits.append(descend(evidence, known, try_at(evidence, known, self._latent)))
+            fits.append(descend(evidence, known, self._latent))
         if not fits or fits[0].misfit > _GOOD_MISFIT:
             for start in self._decoder.examples[evidence.nearest(_RESTARTS)]:
-                fits.append(descend(evidence, known, try_at(evidence, known, start)))
+                fits.append(descend(evidence, known, start))
                 # Two starts that end alike have found all that there is to find.
                 agreed = any(abs(fit.cost - fits[-1].cost) < fit.doubt for fit in fits[:-1])
                 if agreed or fits[-1].misfit <= _GOOD_MISFIT:
@@ -80,11 +82,14 @@ class AutoTracker:
         return (1 - self._jitter**2 / 2) * drift
 
     def _judge(self, fit: Fit, evidence: Evidence, names: list[str]) -> str:
-        if fit.misfit > ALARM_MISFIT:
-            worst = np.argmax([np.mean(fit.residual[span] ** 2) for span in evidence.spans])
+        # Each is judged alone, or three frames that fit would hide a toroid that does not.
+        squares = [fit.residual[span] ** 2 for span in evidence.spans]
+        excesses = [(one.sum() - _CHANCE) / len(one) for one in squares]
+        worst = int(np.argmax(excesses))
+        if excesses[worst] > ALARM_MISFIT:
             return (
-                f"the model cannot explain this beam: it misses by {math.sqrt(fit.misfit):.1f} "
-                f"times the expected error, most at {names[worst]}"
+                f"the model cannot explain this beam: it misses {names[worst]} by "
+                f"{math.sqrt(squares[worst].mean()):.1f} times the expected error"
             )
         if np.linalg.norm(fit.latent) > ALARM_REACH * self._furthest:
             return "this beam lies outside the range that the model was trained on"

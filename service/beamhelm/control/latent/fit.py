@@ -13,9 +13,9 @@ _MOST_STEPS = 25
 _FURTHEST = 12.0
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
 _SETTLED = 0.1
-# A pulse sees a direction if it narrows it to a third of the prior. Fainter slopes are as likely
-# the network's own as the beam's, and following them does worse than not looking.
-_SEEN = 8.0
+# A pulse begins to see a direction when it says this many times more of it than the prior does.
+# Fainter slopes are as likely the network's own as the beam's, and following them does harm.
+_SEEN = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,26 +42,23 @@ class Fit:
         return Knowledge.from_fit(self.latent, residual, jacobian)
 
 
-def try_at(evidence: Evidence, known: Knowledge, latent: Floats) -> Fit:
+def _try_at(evidence: Evidence, known: Knowledge, latent: Floats) -> Fit:
     residual, jacobian = evidence.linearise(latent)
     cost = float(residual @ residual + latent @ latent) + known.cost(latent)
     return Fit(latent, residual, jacobian, cost)
 
 
-def descend(evidence: Evidence, known: Knowledge, fit: Fit, axes: Floats | None = None) -> Fit:
-    """The nearest minimum, moving only along the columns of `axes`."""
-    axes = np.eye(len(fit.latent)) if axes is None else axes
-    damping, unit = 0.0, np.eye(axes.shape[1])
+def descend(evidence: Evidence, known: Knowledge, start: Floats) -> Fit:
+    """The minimum nearest to `start`."""
+    fit, damping, unit = _try_at(evidence, known, start), 0.0, np.eye(len(start))
     for _ in range(_MOST_STEPS):
-        jacobian = fit.jacobian @ axes
-        curvature = jacobian.T @ jacobian + axes.T @ known.precision @ axes + unit
-        held = fit.latent + known.precision @ fit.latent - known.pull
-        slope = jacobian.T @ fit.residual + axes.T @ held
+        curvature = fit.jacobian.T @ fit.jacobian + known.precision + unit
+        slope = fit.jacobian.T @ fit.residual + (known.precision + unit) @ fit.latent - known.pull
         step = np.linalg.solve(curvature + damping * unit, -slope)
         if -slope @ step < _SETTLED * fit.doubt:
             break
-        moved = fit.latent + axes @ step
-        trial = try_at(evidence, known, moved) if np.abs(moved).max() < _FURTHEST else fit
+        moved = fit.latent + step
+        trial = _try_at(evidence, known, moved) if np.abs(moved).max() < _FURTHEST else fit
         if trial.cost < fit.cost:
             fit, damping = trial, damping / 5
         else:
@@ -70,12 +67,21 @@ def descend(evidence: Evidence, known: Knowledge, fit: Fit, axes: Floats | None 
 
 
 def hold_unseen(evidence: Evidence, known: Knowledge, fit: Fit) -> tuple[Fit, Floats]:
-    """Put unseen directions back at their prior. Also gives the root of the covariance."""
-    precisions, axes = np.linalg.eigh(fit.knowledge().precision / _SEEN + known.precision)
-    free = axes[:, precisions > 1]
-    onto = free @ free.T
-    if free.shape[1] < len(fit.latent):
-        fit = descend(evidence, known, try_at(evidence, known, onto @ fit.latent), free)
-        fit = replace(fit, jacobian=fit.jacobian @ onto)
-    precisions, axes = np.linalg.eigh(onto @ (fit.knowledge() + known).precision @ onto)
-    return fit, (axes / np.sqrt(1 + precisions.clip(0))) @ axes.T
+    """Put unseen directions back at their prior. Also gives the root of the covariance.
+
+    A direction is let go gradually, or one near the limit would flicker from pulse to pulse.
+    """
+    unit = np.eye(len(fit.latent))
+    sights, axes = np.linalg.eigh(fit.knowledge().precision / _SEEN + 2 * known.precision)
+    freedom = ((sights - 1) / 4).clip(1e-6, 1)
+    held = (axes * (1 - freedom)) @ axes.T
+    if freedom.min() < 1:
+        curvatures = np.diag(
+            axes.T @ (fit.jacobian.T @ fit.jacobian + known.precision + unit) @ axes
+        )
+        tether = Knowledge((axes * curvatures * (1 / freedom - 1)) @ axes.T, 0 * known.pull)
+        fit = descend(evidence, known + tether, fit.latent - held @ fit.latent)
+    posterior = np.linalg.inv((fit.knowledge() + known).precision + unit)
+    variances, axes = np.linalg.eigh(posterior + held @ (unit - posterior) @ held)
+    root = (axes * np.sqrt(variances.clip(0))) @ axes.T
+    return replace(fit, jacobian=fit.jacobian - fit.jacobian @ held), root

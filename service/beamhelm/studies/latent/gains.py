@@ -16,8 +16,8 @@ from beamhelm.studies.latent.rig import Truth, Watch
 from beamhelm.studies.latent.trials import goal_of, render
 
 STORED = {
-    "es": SeekingConfig(gain=25.0, amplitude=0.2, decay=0.998, steps=1200, start="mean"),
-    "es-warm": SeekingConfig(gain=25.0, amplitude=0.12, decay=0.997, steps=800, start="nearest"),
+    "es": SeekingConfig(gain=25.0, amplitude=0.2, decay=0.999, steps=1200, start="mean"),
+    "es-warm": SeekingConfig(gain=25.0, amplitude=0.12, decay=0.994, steps=800, start="nearest"),
 }
 """The best of `sweep` for the shipped model. `es` starts from the mean, as in the paper."""
 # These beams are never among those that are scored.

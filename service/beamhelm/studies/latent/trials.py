@@ -101,7 +101,9 @@ def _cases(supply: Supply, truth: Truth, index: int) -> dict[str, Score]:
         later = supply.simulate(supply.drifted(truth.settings, elapsed_s, rig.config(), rng), rng)
         for name, site in (("rare_frames", supply), ("miscalibrated_rare_frames", rough)):
             cases[name] = _after_a_frame(site, truth, later, elapsed_s, index)
-        cases["stronger_wakes"] = _cold(supply, supply.truth(index, STRONGER_WAKES), index, cameras)
+        stronger = supply.truth(index, STRONGER_WAKES)
+        cases["stronger_wakes"] = _cold(supply, stronger, index, cameras)
+        cases["stronger_wakes_and_toroid"] = _cold(supply, stronger, index, [*cameras, "charge"])
     return cases
 
 

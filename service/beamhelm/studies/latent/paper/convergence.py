@@ -20,7 +20,7 @@ STEPS, WITHIN = 500, 0.05
 PAPER_STEPS = {2: 40, 3: 150, 7: 400}
 _STARTS = {
     "warm": SeekingConfig(gain=50.0, amplitude=0.08, decay=0.997, start="nearest"),
-    "cold": SeekingConfig(gain=20.0, amplitude=0.2, decay=0.996, start="mean"),
+    "cold": SeekingConfig(gain=15.0, amplitude=0.8, decay=0.993, start="mean"),
 }
 
 

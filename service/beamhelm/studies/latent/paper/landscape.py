@@ -22,7 +22,7 @@ from beamhelm.studies.latent.gains import observed
 from beamhelm.studies.latent.paper.workbench import Results, Workbench, show
 
 _GRID, _WALK = 25, 7
-_SEEKING = SeekingConfig(gain=6.0, amplitude=0.15, decay=0.997, steps=400)
+_SEEKING = SeekingConfig(gain=8.0, amplitude=1.0, decay=0.995, steps=400)
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Landscape:
     """[second axis, first axis]"""
     path: Floats
     """Of extremum seeking, from the training beam furthest from the minimum."""
+    lowest: Floats
     minima: int
     arrived: bool
 
@@ -54,8 +55,7 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
         axes.plot(*one.path[0], "ro", *one.path[-1], "w*", markersize=10)
         axes.set(title=name, xlabel="latent 1", ylabel="latent 2")
         top.colorbar(shown, label="cost")
-    path = next(iter(beams[0].values())).path
-    _draw_walk(bottom, decoder, np.linspace(path[0], path[-1], _WALK))
+    _draw_walk(bottom, decoder, np.linspace(one.path[0], one.lowest, _WALK))
     return figure, {
         name: {
             "local_minima": round(float(np.mean([beam[name].minima for beam in beams])), 1),
@@ -92,12 +92,16 @@ def _landscape(decoder: Decoder, cost: Cost) -> Landscape:
     )
     path = np.array([latent for _, latent in steps])
     return Landscape(
-        costs, path, int((costs < around - 1e-3).sum()), bool(min(c for c, _ in steps) <= goal)
+        costs,
+        path,
+        lowest,
+        int((costs < around - 1e-3).sum()),
+        bool(min(c for c, _ in steps) <= goal),
     )
 
 
 def _draw_walk(figure: SubFigure, decoder: Decoder, latents: Floats) -> None:
-    figure.suptitle("A straight walk, from the start to the end of the first path above")
+    figure.suptitle("A straight walk, from the red start to the lowest cost, on the right above")
     shown = ((0, PAIRS.index((X, Y))), (0, PAIRS.index((X, YP))), (-1, ZE))
     for row, (place, pair) in zip(figure.subplots(3, len(latents)), shown, strict=True):
         pictures = [projections(decoder, latent, place)[pair] for latent in latents]
