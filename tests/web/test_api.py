@@ -32,6 +32,11 @@ def test_bad_input_is_named(ring):
         api.OrbitCorrector(ring.config, controller="best")
     with pytest.raises(api.BeamhelmError, match=r"24 numbers; its shape is \(2, 12\)"):
         api.OrbitCorrector(ring.config).correct(np.zeros((2, 12)))
+    with pytest.raises(api.BeamhelmError, match="24 numbers: could not convert"):
+        api.OrbitCorrector(ring.config).correct(ring.bpms)
+    ring.config.with_name("response.csv").unlink()
+    with pytest.raises(api.BeamhelmError, match=r"response\.csv: No such file"):
+        api.OrbitCorrector(ring.config)
     with pytest.raises(api.BeamhelmError, match=r"^pixels: unknown key"):
         api.BeamTracker("IP", pixels=1e-5)
     with pytest.raises(api.BeamhelmError, match="no calibration"):

@@ -12,7 +12,7 @@ from beamhelm.control.tuning import Tuning
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.file import load_config
 from beamhelm.core.config.orbit import OrbitLoop
-from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.errors import BeamhelmError, user_errors
 from beamhelm.core.snapshot import Readings
 
 
@@ -49,7 +49,8 @@ class OrbitCorrector:
             # There is only the one reading to average.
             "solver": settings.solver.model_copy(update={"average": 1}),
         }
-        self._parts = parts = assemble(settings.model_copy(update=changes))
+        with user_errors():
+            self._parts = parts = assemble(settings.model_copy(update=changes))
         self._fresh = parts.policy.save()
         self._tuning = Tuning(parts.wiring)
         self.bpms = [sensor.name for sensor in parts.wiring.sensors]
@@ -89,7 +90,10 @@ class OrbitCorrector:
 
 
 def _vector(name: str, values: ArrayLike, count: int) -> Floats:
-    vector = np.array(values, dtype=float)
+    try:
+        vector = np.array(values, dtype=float)
+    except (ValueError, TypeError) as error:
+        raise BeamhelmError(f"{name} must hold {count} numbers: {error}") from error
     if vector.shape != (count,):
         raise BeamhelmError(f"{name} must hold {count} numbers; its shape is {vector.shape}")
     return vector

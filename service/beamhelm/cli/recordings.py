@@ -60,6 +60,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a recording as CSV or HDF5, in SI units."""
+    from beamhelm.core.progress import progress
     from beamhelm.store.flight.export import export, outputs
     from beamhelm.store.flight.recording import Recording
 
@@ -67,4 +68,7 @@ def export(
         if path.exists() and not overwrite:
             raise BeamhelmError(f"{path} exists already; name another, or pass --overwrite")
     (path,) = _recordings(source, config).values()
-    typer.echo(f"{export(Recording(path), out)} ticks in {' and '.join(map(str, outputs(out)))}")
+    recording = Recording(path)
+    with progress("Exporting", len(recording)) as advance:
+        count = export(recording, out, advance)
+    typer.echo(f"{count} ticks in {' and '.join(map(str, outputs(out)))}")

@@ -91,6 +91,8 @@ def measure(
 
     if out and out.exists():
         raise BeamhelmError(f"{out} exists already; name a new file")
+    if out and not out.parent.is_dir():
+        raise BeamhelmError(f"{out.parent}: no such folder")
     remote = Remote(config, loop)
     remote.send("measure", kick_fraction=kick, average=average, why=why)
     path = remote.follow().path

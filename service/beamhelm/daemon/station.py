@@ -116,6 +116,8 @@ class Station:
             return "the comparison has ended"
         if self.loop.procedure:
             raise RefusedError(f"{self.loop.procedure.name} is still running")
+        if command.model and not command.model.is_dir():
+            raise RefusedError(f"{command.model}: not a model bundle: no such folder")
         sources = Sources(self._sources.name, reconfigured(self._sources.config, *named))
         old, new = self._sources.parts, sources.parts
         if (old.wiring, old.quantities, old.places) != (new.wiring, new.quantities, new.places):

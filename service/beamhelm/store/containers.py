@@ -27,7 +27,11 @@ class Stack:
 
 
 def in_npy(path: Path, held: ExitStack) -> Iterator[Stack]:
-    yield from _in_array("", np.lib.format.open_memmap(path, mode="r"))
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"it is cut short, or is no plain array of numbers ({error})") from error
+    yield from _in_array("", array)
 
 
 def in_npz(path: Path, held: ExitStack) -> Iterator[Stack]:

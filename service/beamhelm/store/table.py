@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -30,6 +30,7 @@ _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
+@lru_cache
 def column_key(heading: str) -> str:
     """`Max step`, `MAX_STEP` and `maxStep` are one column."""
     return re.sub(r"[\s_-]", "", heading).casefold()
@@ -157,12 +158,15 @@ def _read_rows(path: Path, lines: list[str], skipped: int, separator: str) -> Ta
     width = max(place for place, heading in enumerate(headings) if heading.strip()) + 1
     records = []
     for cells in reader:
-        line, content = skipped + reader.line_num, "".join(cells).strip()
+        line, joined = skipped + reader.line_num, "".join(cells)
+        content = joined.strip()
         if not content or _COMMENT.match(content) or cells == headings:
             continue
         if "".join(cells[width:]).strip():
             raise BeamhelmError(f"{path}, row {line}: there are more cells than headings")
-        if any("\n" in cell and cell.count(separator) >= width - 1 > 0 for cell in cells):
+        if "\n" in joined and any(
+            "\n" in cell and cell.count(separator) >= width - 1 > 0 for cell in cells
+        ):
             raise BeamhelmError(f"{path}, row {line}: a quote opened above has swallowed rows")
         records.append((line, cells))
     return Table(path, headings[:width], records)

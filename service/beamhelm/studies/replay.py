@@ -87,6 +87,11 @@ def replay(
     advance: Callable[[], None] = lambda: None,
 ) -> Replayed:
     """With the recorded controller unless told otherwise; lists the first `most` differences."""
+    controllers = (controller or s.state["config"].get("controller") for s in recording.stretches())
+    if model and all(one in ("svd", "least-squares") for one in controllers):
+        raise BeamhelmError(
+            "a classical controller uses no model; name one that does with --controller"
+        )
     result = Replayed()
     built_for: object = None
     for stretch in recording.stretches():

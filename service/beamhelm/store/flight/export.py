@@ -2,40 +2,60 @@
 
 import csv
 import math
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 import h5py
 import numpy as np
+from pydantic_core import to_json
 
+from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Proposal
+from beamhelm.core.status import Event
 from beamhelm.store.flight import layout
 from beamhelm.store.flight.layout import Record
 from beamhelm.store.flight.recording import Recording, Stretch
 
 STAGES = ("total", "read", "propose", "record", "write")
-Row = dict[str, Any]
+BATCH_NUMBERS = 500_000
+Names = dict[str, list[str]]
+Columns = dict[str, Any]
+"""Some rows, column by column. A part of `Names` is one array, of rows by devices."""
 
 
-def export(recording: Recording, path: Path) -> int:
-    """Writes one row per tick, and returns how many. Events go in too, or beside a CSV."""
+def export(
+    recording: Recording, path: Path, advance: Callable[[int], None] = lambda _: None
+) -> int:
+    """Writes one row per tick, and returns how many. Events go in too, or beside a CSV.
+
+    The files appear only when they are whole, so a failure leaves an earlier export as it was.
+    """
     kind = path.suffix.casefold()
     if kind not in (".csv", ".h5", ".hdf5"):
         raise BeamhelmError(f"{path}: an export ends in .csv, .h5 or .hdf5")
-    names = _column_names(recording)
-    events = [event.model_dump() for event in recording.events()]
-    if kind == ".csv":
-        _write_csv(outputs(path)[1], events, {})
-        return _write_csv(path, _rows(recording, names, waveforms=False), names)
-    with h5py.File(path, "w") as file:
-        file.attrs["format_version"] = layout.VERSION
-        for part, listed in names.items():
-            file[f"names/{part}"] = np.array(listed, dtype=h5py.string_dtype())
-        _write_hdf5(file.create_group("events"), events)
-        return _write_hdf5(file, _rows(recording, names, waveforms=True))
+    if not path.parent.is_dir():
+        raise BeamhelmError(f"{path.parent}: no such folder")
+    if path.is_dir():
+        raise BeamhelmError(f"{path} is a folder")
+    if not any(recording.stretches()):
+        raise BeamhelmError(f"{recording.segments[0]}: no tick has been recorded")
+    names, found = _column_names(recording), recording.events()
+    events = {key: [getattr(event, key) for event in found] for key in Event.model_fields}
+    batches = _batches(recording, names, kind != ".csv", advance)
+    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as stage:
+        drafts = outputs(Path(stage, path.name))
+        if kind == ".csv":
+            _write_csv(drafts[1], [events], {})
+            count = _write_csv(drafts[0], batches, names)
+        else:
+            count = _write_hdf5(drafts[0], batches, names, events)
+        for draft in drafts:
+            draft.replace(path.with_name(draft.name))
+    return count
 
 
 def outputs(path: Path) -> list[Path]:
@@ -44,12 +64,12 @@ def outputs(path: Path) -> list[Path]:
     return [path, *events * (path.suffix.casefold() == ".csv")]
 
 
-def _own_names(stretch: Stretch) -> dict[str, list[str]]:
+def _own_names(stretch: Stretch) -> Names:
     actuators, scalars = stretch.state["actuators"], stretch.state["scalars"]
     return stretch.names | {"proposed": actuators, "written": actuators, "estimate": scalars}
 
 
-def _column_names(recording: Recording) -> dict[str, list[str]]:
+def _column_names(recording: Recording) -> Names:
     """The device table may have changed from one run to the next, so these are unions."""
     names: dict[str, dict[str, None]] = {}
     for stretch in recording.stretches():
@@ -58,35 +78,67 @@ def _column_names(recording: Recording) -> dict[str, list[str]]:
     return {part: list(listed) for part, listed in names.items() if listed}
 
 
-def _rows(recording: Recording, names: dict[str, list[str]], waveforms: bool) -> Iterator[Row]:
+def _batches(
+    recording: Recording, names: Names, with_arrays: bool, advance: Callable[[int], None]
+) -> Iterator[Columns]:
     places = {part: {name: i for i, name in enumerate(listed)} for part, listed in names.items()}
     for stretch in recording.stretches():
-        own, rows = _own_names(stretch), stretch.rows
-        columns = {
-            part: np.array([places[part][name] for name in own[part]], int) for part in names
-        }
-        for record in stretch.records():
-            proposal = record.proposal or Proposal()
-            found = proposal.estimate.quantities if proposal.estimate else {}
-            row = _summary(record, proposal) | {"model_hash": stretch.state["model_hash"]}
-            values: Row = {part: record.arrays["values"][where] for part, where in rows.items()}
-            values |= {"proposed": proposal.setpoints, "written": record.written}
-            values["estimate"] = [
-                found[key].value if key in found else math.nan for key in own["estimate"]
-            ]
+        own, records = _own_names(stretch), stretch.records()
+        where = {part: np.array([places[part][name] for name in own[part]], int) for part in names}
+        while batch := _take(records):
+            ticks = [(record, record.proposal or Proposal()) for record in batch]
+            summaries = [_summary(*tick) for tick in ticks]
+            columns: Columns = {key: [row[key] for row in summaries] for key in summaries[0]}
+            columns["model_hash"] = [stretch.state["model_hash"]] * len(batch)
+            numbers = _numbers(stretch, ticks)
             for part in names:
-                row[part] = np.full(len(names[part]), np.nan)
-                if values[part] is not None and len(values[part]) == len(columns[part]):
-                    row[part][columns[part]] = values[part]
-            if waveforms:
-                row["arrays"] = {
-                    name: w.data for name, w in record.snapshot.waveforms.items() if w.data.size
-                }
-                row["arrays"] |= {key: q.value for key, q in found.items() if np.ndim(q.value)}
-            yield row
+                columns[part] = np.full((len(batch), len(names[part])), np.nan)
+                columns[part][:, where[part]] = numbers[part]
+            if with_arrays:
+                columns["arrays"] = [_arrays(*tick) for tick in ticks]
+            yield columns
+            advance(len(batch))
 
 
-def _summary(record: Record, proposal: Proposal) -> Row:
+def _take(records: Iterator[Record]) -> list[Record]:
+    """A thousand of a small ring's, or one that holds a large frame."""
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        # A record's own objects weigh as much as a few hundred numbers.
+        size += 300 + sum(array.size for array in record.arrays.values())
+        if size > BATCH_NUMBERS:
+            break
+    return batch
+
+
+def _numbers(stretch: Stretch, ticks: list[tuple[Record, Proposal]]) -> Columns:
+    blank = np.full(len(stretch.state["actuators"]), np.nan)
+
+    def filled(setpoints: Floats | None) -> Floats:
+        return blank if setpoints is None or len(setpoints) != len(blank) else setpoints
+
+    values = np.array([record.arrays["values"] for record, _ in ticks])
+    estimates = (proposal.estimate.quantities if proposal.estimate else {} for _, proposal in ticks)
+    return {part: values[:, where] for part, where in stretch.rows.items()} | {
+        "proposed": [filled(proposal.setpoints) for _, proposal in ticks],
+        "written": [filled(record.written) for record, _ in ticks],
+        "estimate": [
+            [found[key].value if key in found else math.nan for key in stretch.state["scalars"]]
+            for found in estimates
+        ],
+    }
+
+
+def _arrays(record: Record, proposal: Proposal) -> dict[str, Any]:
+    frames = record.snapshot.waveforms if record.detail["waveforms"] else {}
+    found = proposal.estimate.quantities if proposal.estimate else {}
+    return {name: frame.data for name, frame in frames.items() if frame.data.size} | {
+        key: quantity.value for key, quantity in found.items() if np.ndim(quantity.value)
+    }
+
+
+def _summary(record: Record, proposal: Proposal) -> dict[str, Any]:
     estimate = proposal.estimate
     return {
         "tick": record.number,
@@ -105,48 +157,68 @@ def _summary(record: Record, proposal: Proposal) -> Row:
 
 def _as_text(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    return (
-        f"'{cell}"
-        if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        else cell
-    )
+    if isinstance(cell, str):
+        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return cell if cell == cell else ""
 
 
-def _write_csv(path: Path, rows: Iterable[Row], names: dict[str, list[str]]) -> int:
+def _write_csv(path: Path, batches: Iterable[Columns], names: Names) -> int:
     count = 0
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        for count, row in enumerate(rows, 1):
-            plain = [key for key in row if key not in names]
-            if count == 1:
-                writer.writerow(
-                    plain + [f"{part}:{name}" for part in names for name in names[part]]
-                )
-            numbers = [x if x == x else "" for part in names for x in row[part].tolist()]
-            writer.writerow(
-                [_as_text(row[key]) if row[key] == row[key] else "" for key in plain] + numbers
-            )
+        for batch in batches:
+            plain = [key for key in batch if key not in names]
+            if not count:
+                devices = [f"{part}:{name}" for part in names for name in names[part]]
+                file.writelines(_lines([plain + devices]))
+            lines = _lines(zip(*(map(_as_text, batch[key]) for key in plain), strict=True))
+            if names:
+                numbers = _spelled(np.hstack([batch[part] for part in names]))
+                lines = [f"{a[:-2]},{b}\r\n" for a, b in zip(lines, numbers, strict=True)]
+            file.writelines(lines)
+            count += len(lines)
     return count
 
 
-def _write_hdf5(group: Any, rows: Iterable[Row]) -> int:
-    count, remaining = 0, iter(rows)
-    while batch := list(islice(remaining, 256)):
-        arrays: dict[tuple[str, tuple[int, ...]], list[tuple[int, Any]]] = {}
-        for index, row in enumerate(batch, count):
-            for name, array in row.pop("arrays", {}).items():
-                arrays.setdefault((name, array.shape), []).append((index, array))
-        for key in batch[0]:
-            _append(group, key, [row[key] for row in batch])
-        # A camera's size may change, so each size has its own stack, with the rows it belongs to.
-        for (name, shape), found in arrays.items():
-            stack = group.require_group(
-                f"arrays/{name.replace('/', '_')}/{'x'.join(map(str, shape))}"
-            )
-            _append(stack, "row", [index for index, _ in found])
-            _append(stack, "data", [array for _, array in found])
-        count += len(batch)
+def _lines(rows: Iterable[Iterable[object]]) -> list[str]:
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(rows)
+    return lines
+
+
+def _spelled(numbers: Floats) -> list[str]:
+    """Each row's cells, which read back exactly. `csv` would take several times as long."""
+    text = to_json(numbers.tolist()).decode().replace("NaN", "").replace("Infinity", "inf")
+    return text[2:-2].split("],[")
+
+
+def _write_hdf5(path: Path, batches: Iterable[Columns], names: Names, events: Columns) -> int:
+    count = 0
+    with h5py.File(path, "w") as file:
+        file.attrs["format_version"] = layout.VERSION
+        for part, listed in names.items():
+            file[f"names/{part}"] = np.array(listed, dtype=h5py.string_dtype())
+        group = file.create_group("events")
+        for key, column in events.items():
+            if column:
+                _append(group, key, column)
+        for batch in batches:
+            _append_arrays(file, batch.pop("arrays"), count)
+            for key, column in batch.items():
+                _append(file, key, column)
+            count += len(batch["tick"])
     return count
+
+
+def _append_arrays(file: Any, rows: list[dict[str, Any]], first: int) -> None:
+    """A camera's size may change, so each size has its own stack, with the rows it belongs to."""
+    stacks: dict[tuple[str, tuple[int, ...]], list[tuple[int, Any]]] = {}
+    for index, arrays in enumerate(rows, first):
+        for name, array in arrays.items():
+            stacks.setdefault((name, array.shape), []).append((index, array))
+    for (name, shape), found in stacks.items():
+        stack = file.require_group(f"arrays/{name.replace('/', '_')}/{'x'.join(map(str, shape))}")
+        _append(stack, "row", [index for index, _ in found])
+        _append(stack, "data", [array for _, array in found])
 
 
 def _append(group: Any, name: str, values: list[Any]) -> None:

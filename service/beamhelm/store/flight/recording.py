@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import State
@@ -15,8 +16,8 @@ from beamhelm.store.flight import layout
 from beamhelm.store.flight.layout import Record
 
 MAX_FILE_BYTES = 500_000_000
-BATCH = 256
-"""Ticks read in one transaction. A long one would keep the recorder's log from being reused."""
+BATCH, BATCH_BYTES = 256, 10_000_000
+"""Read in one transaction. A long one would keep the recorder's log from being reused."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Stretch:
             "ORDER BY number LIMIT ?"
         )
         with _reading(self.segment) as db:
-            while rows := db.execute(query, (after, self.until, BATCH)).fetchall():
+            while rows := _batch(db.execute(query, (after, self.until, BATCH))):
                 yield from [Record.decode(*row) for row in rows]
                 after = rows[-1][0]
 
@@ -84,8 +85,10 @@ class Recording:
         count = 0
         for segment in self._present():
             with _reading(segment) as db:
+                # Asked for in one SELECT, the two ends would cost a scan of the whole table.
                 count += db.execute(
-                    "SELECT coalesce(max(number) - min(number) + 1, 0) FROM ticks"
+                    "SELECT coalesce((SELECT max(number) FROM ticks)"
+                    " - (SELECT min(number) FROM ticks) + 1, 0)"
                 ).fetchone()[0]
         return count
 
@@ -126,6 +129,17 @@ class Recording:
                     blank = not db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]
                 if not blank or len(self.segments) == 1:
                     yield segment
+
+
+def _batch(cursor: sqlite3.Cursor) -> list[tuple[Any, ...]]:
+    """Cut short where ticks hold camera frames."""
+    rows, size = [], 0
+    with closing(cursor):
+        for row in cursor:
+            rows.append(row)
+            if (size := size + len(row[2])) > BATCH_BYTES:
+                break
+    return rows
 
 
 @contextmanager
