@@ -20,7 +20,7 @@ from beamhelm.physics.ring.plant import draw_plant, rms
 from beamhelm.studies.site import write_site
 from beamhelm_sim import example
 from beamhelm_sim.demo import Running, running, write_files
-from beamhelm_sim.fault_client import search_loopback, switch_fault
+from beamhelm_sim.fault_client import request, search_loopback, switch_fault
 from beamhelm_sim.fault_names import Fault
 from beamhelm_sim.options import PlantKind
 from benchmarks.harness import Figure
@@ -103,7 +103,7 @@ def seeking(seconds: int) -> Iterator[Figure]:
         before, start_s, path = _pulses(site), time.monotonic(), []
         while (elapsed_s := time.monotonic() - start_s) < seconds:
             time.sleep(0.1)
-            path.append((elapsed_s, read(example.MONITOR_PV, repeater=False).data[0]))
+            path.append((elapsed_s, request(read, example.MONITOR_PV).data[0]))
         rate_hz = (_pulses(site) - before) / elapsed_s
     times_s, errors_um = np.transpose(path)[:, 3:]
     errors_um = 1e6 * (errors_um - example.SPACING_M)
@@ -131,8 +131,7 @@ def sample(site: Running) -> tuple[Floats, Floats]:
     inputs = {}
     for _ in range(200):
         pulse, estimate = (
-            read(pv, data_type="time", repeater=False)
-            for pv in ("SIM:LI:TRUE:inputs", "BH:latent:latent")
+            request(read, pv, data_type="time") for pv in ("SIM:LI:TRUE:inputs", "BH:latent:latent")
         )
         inputs[round(pulse.metadata.timestamp, 3)] = np.array(pulse.data, float)
         if (stamp_s := round(estimate.metadata.timestamp, 3)) in inputs:

@@ -1,9 +1,10 @@
 """Reads and switches a running simulator's faults, over Channel Access on loopback."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from caproto import CaprotoError
+from caproto import CaprotoError, CaprotoTimeoutError
 from caproto.sync import client
 
 from beamhelm.core.errors import BeamhelmError
@@ -16,6 +17,18 @@ _NO_SIMULATOR = "no simulator answers on this machine; start `beamhelm sim`, or 
 
 def search_loopback(ports: Sequence[int]) -> None:
     os.environ.update(loopback_environment(*ports))
+
+
+def request(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """One of caproto's `read` or `write`, tried twice.
+
+    Each call searches from a new socket that allows its port to be shared. Now and then the kernel
+    gives it the port of an IOC on this machine, which then gets the answer.
+    """
+    try:
+        return call(*arguments, repeater=False, **options)
+    except CaprotoTimeoutError:
+        return call(*arguments, repeater=False, **options)
 
 
 def offered_faults(timeout_s: float = 2.0) -> list[Fault] | None:
@@ -38,7 +51,7 @@ def switch_fault(fault: Fault, devices: Sequence[str]) -> str:
     if len(wanted) > TEXT_CHARACTERS or not wanted.isascii():
         raise BeamhelmError(f"a fault's PV holds at most {TEXT_CHARACTERS} ASCII characters")
     try:
-        reply = client.write(fault.pv, [wanted], notify=True, repeater=False)
+        reply = request(client.write, fault.pv, [wanted], notify=True)
     except CaprotoError as error:
         raise BeamhelmError(_NO_SIMULATOR) from error
     if not reply.status.success:
@@ -54,6 +67,6 @@ def _offered() -> list[Fault]:
 
 def _read(pv: str, timeout_s: float = 2.0) -> list[str]:
     try:
-        return [text.decode() for text in client.read(pv, timeout=timeout_s, repeater=False).data]
+        return [text.decode() for text in request(client.read, pv, timeout=timeout_s).data]
     except CaprotoError as error:
         raise BeamhelmError(_NO_SIMULATOR) from error

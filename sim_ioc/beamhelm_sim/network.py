@@ -33,7 +33,7 @@ def claim_environment(interface: str, port: int) -> None:
     except ValueError as error:
         raise BeamhelmError(f"--interface: {error}") from error
     os.environ.update(loopback_environment(port), EPICS_CAS_INTF_ADDR_LIST=interface)
-    if offered_faults(timeout_s=0.2) is not None:
+    if offered_faults(timeout_s=0.1) is not None:
         raise BeamhelmError(f"a simulator is already on port {port}; stop it, or give --port")
 
 

@@ -6,7 +6,7 @@ import pytest
 from caproto.sync import client
 
 from beamhelm.core.loopback import free_port, loopback_environment
-from beamhelm_sim.fault_client import fault_states, switch_fault
+from beamhelm_sim.fault_client import fault_states, request, switch_fault
 from rig.service import BEAMHELM
 from rig.waiting import until
 
@@ -31,13 +31,13 @@ class Simulator:
         return self._log.read_text()
 
     def read(self, pv, data_type="time"):
-        return client.read(pv, data_type=data_type, timeout=10, repeater=False)
+        return request(client.read, pv, data_type=data_type, timeout=10)
 
     def get(self, pv):
         return self.read(pv).data[0]
 
     def put(self, pv, value):
-        return client.write(pv, value, notify=True, timeout=10, repeater=False).status.success
+        return request(client.write, pv, value, notify=True, timeout=10).status.success
 
     def next(self, pv):
         """A reading that was begun after this call; one may be under way already."""
