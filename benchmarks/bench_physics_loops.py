@@ -26,8 +26,6 @@ from beamhelm_sim.options import PlantKind
 from benchmarks.harness import Figure
 
 SEEDS = (701, 702, 703)
-ES = "[loops.latent.es]\ngain = 90.0\namplitude = 0.06\nsteps = 160\ndecay = 0.99\n"
-"""Tuned on the learned plant, with another seed."""
 
 
 def run(quick: bool) -> Iterator[Figure]:
@@ -61,7 +59,7 @@ def following(tracker: str, seconds: int) -> Iterator[Figure]:
     with TemporaryDirectory() as folder:
         config = Path(folder, "beamhelm.toml")
         loop = example.latent_loop(Path(folder), tracker)
-        config.write_text(f"[service]\nhttp_port = {free_port()}\n\n{loop}\n{ES}")
+        config.write_text(f"[service]\nhttp_port = {free_port()}\n\n{loop}")
         with running(config, PlantKind.PHYSICS, SEEDS[0]) as site:
             site.close("latent")
             time.sleep(3)
