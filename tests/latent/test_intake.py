@@ -48,6 +48,8 @@ def test_a_frame_is_not_read_with_a_calibration_that_came_after_it(rig, truths):
     flipped = feed(100.1, CAL=(-1e3 * streak, 100.15))
     assert "settings changed" in flipped.rejected["cam"]
     assert flipped.estimate.stamp_s == 100.0
+    # A slow camera is still delivering frames from before the change.
+    assert "settings changed" in feed(100.13, CAL=(-1e3 * streak, 100.15)).rejected["cam"]
     assert "no calibration" in feed(100.2, CAL=(np.nan, 100.15)).rejected["cam"]
 
 
@@ -70,6 +72,16 @@ def test_pulse_ids_match_readings_whose_clocks_disagree(rig, truths):
     )
     raced = feed(100.1, CID=(9, 100.2), Q=(charge, 900.0), QID=(7, 900.0))
     assert raced.counts == {"pulses": 0, "refused": 0, "unmatched": 1}
+
+
+def test_a_backlog_of_frames_is_not_taken_for_the_present(rig, truths):
+    feed = Feed(rig, truths[0], loop(rig, tcav_on={"pv": "ON"}))
+    feed(100.0, ON=(1, 1.0))
+    feed.time_s += 600
+    backlog = feed(100.1, ON=(1, 1.0))
+    assert backlog.estimate.stale
+    assert "s old" in backlog.rejected["cam"]
+    assert not feed(700.2, ON=(1, 1.0)).estimate.stale
 
 
 def test_a_silent_camera_is_named(rig, truths):

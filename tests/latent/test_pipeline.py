@@ -51,6 +51,31 @@ def test_training_replaces_nothing_unasked(folder):
         cli("train", "latent", folder / "beams", folder / "latent-2")
 
 
+def test_nothing_is_scored_on_beams_that_were_trained_on_or_do_not_fit(folder):
+    small = {
+        "samples": 3,
+        "particles": 4096,
+        "vary": ["L1_phase", "L2_phase"],
+        "workers": Workers(1),
+    }
+    generate(folder / "again", pixels=32, **small)
+    generate(folder / "coarse", pixels=16, seed=1, **small)
+    generate(folder / "fresh", pixels=32, seed=1, **small)
+    with pytest.raises(BeamhelmError, match="another --seed"):
+        cli("train", "latent", folder / "beams", folder / "other", "--test", folder / "again")
+    words = ("evaluate", "latent", "--model", folder / "latent-2", "--samples", 1, "--data")
+    for data, message in (
+        ("beams", "trained on"),
+        ("again", "trained on"),
+        ("coarse", "16 pixels"),
+    ):
+        with pytest.raises(BeamhelmError, match=message):
+            cli(*words, folder / data)
+    with pytest.raises(BeamhelmError, match="7 are needed"):
+        cli(*words, folder / "fresh", "--full")
+    assert json.loads(cli(*words, folder / "fresh", "--json"))["beams"] == 1
+
+
 def test_a_study_writes_its_plot_and_replaces_none_unasked(folder):
     words = ("study", "sizes", folder, "--data", folder / "beams", "--epochs", 60)
     cli(*words, "--latent", 1, "--latent", 2)

@@ -83,6 +83,13 @@ def test_a_beam_that_cannot_be_explained_raises_an_alarm_that_only_a_frame_clear
     assert not watch.pulse(see(rig.cameras)).estimate.alarm
 
 
+def test_frames_that_fit_do_not_hide_a_toroid_that_does_not(rig, watch, see):
+    signals = see([*rig.cameras, "charge"])
+    assert not watch.pulse(signals).estimate.alarm
+    wrong = signals | {"charge": signals["charge"] + 15 * rig.scalars["charge"]}
+    assert "misses charge" in watch.pulse(wrong).estimate.alarm
+
+
 def test_a_beam_far_outside_the_training_range_raises_an_alarm(supply, rig, watch, see, rng):
     line = rig.model.card.beamline
     settings = line.nominal.copy()
@@ -162,9 +169,12 @@ def test_a_noisier_camera_widens_the_intervals_without_an_alarm(rig, watch, trut
 
 
 def test_extremum_seeking_lowers_the_residual_from_frames_alone(rig, see, truths):
-    watch = Watch(rig.model, rig.config(tracker="es", es=SeekingConfig(start="mean")))
+    watch = Watch(
+        rig.model,
+        rig.config(tracker="es", es=SeekingConfig(start="mean", gain=25, amplitude=0.1, steps=100)),
+    )
     frames = see(rig.cameras)
-    proposals = [watch.pulse(frames) for _ in range(12)]
+    proposals = [watch.pulse(frames) for _ in range(6)]
     first, *_, last = (one.estimate.quantities["residual"].value for one in proposals)
     assert last < 0.7 * first
     assert score(rig.model.decoder, truths[0].beam, proposals[-1]).bunch_length_error < 0.05

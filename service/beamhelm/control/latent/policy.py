@@ -36,7 +36,7 @@ class LatentPolicy:
         self._decoder, self._config = decoder, config
         self.tracker = make_tracker(decoder, config)
         self.publisher = Publisher(decoder)
-        self._intake = Intake(instruments, config.pulse_tolerance_s, config.stale_after_s)
+        self._intake = Intake(instruments, config)
         by_id = instruments[0].config.pulse_id_pv is not None
         keys = (0.0, _PULSE_ID_HORIZON) if by_id else (config.pulse_tolerance_s, math.inf)
         self._matcher = PulseMatcher(*keys, config.pulse_wait_s, config.stale_after_s)

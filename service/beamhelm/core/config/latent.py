@@ -122,15 +122,15 @@ class Measurement(Diagnostic):
 class SeekingConfig(Strict):
     """The `es` tracker: bounded extremum seeking on the latent vector."""
 
-    gain: PositiveFloat = 25.0
+    gain: PositiveFloat = 90.0
     """Radians of dither phase per unit of cost."""
-    amplitude: Annotated[float, Field(gt=0, le=1)] = 0.1
+    amplitude: Annotated[float, Field(gt=0, le=1)] = 0.06
     """The dither's radius, over the latent's half range. Steep axes get down to a tenth of it."""
     dither: Literal["cosine", "square"] = "cosine"
     """The dither's waveform."""
-    decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.99
     """Multiplies the amplitude after each step; it is restored for each pulse."""
-    steps: Annotated[int, Field(ge=1, le=100_000)] = 50
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 160
     """Steps for each pulse."""
     cost: Literal["shape", "overlap"] = "shape"
     """`overlap` is the paper's L1 distance; `shape` compares moments and shapes apart."""
@@ -159,7 +159,7 @@ class LatentLoop(LoopConfig):
     pulse_wait_s: NonNegativeFloat = 0.3
     """How long a pulse waits for its other readings before it is fitted without them."""
     stale_after_s: PositiveFloat = 3.0
-    """The estimate is marked stale when no pulse has been fitted for this long."""
+    """With no pulse for this long the estimate is stale. A reading this late is refused."""
     drift_time_s: PositiveFloat = 60.0
     """The time in which the machine drifts across the model's range. Old frames fade with it."""
     jitter: Annotated[float, Field(gt=0, le=1)] = 0.1

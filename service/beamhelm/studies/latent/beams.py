@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.latent import LatentLoop
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.nn.latent.model import Card, load_model
+from beamhelm.nn.latent.model import Card, LatentModel, load_model
 from beamhelm.physics.linac.catalogue import load_linac
 from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BeamSet
@@ -50,8 +50,8 @@ class Supply:
         source = _beam_set(self.data) if self.data else load_linac(str(card.source))
         if source.beamline != card.beamline:
             raise BeamhelmError(f"{self.data or card.source} is not the model's beamline")
-        if isinstance(source, BeamSet) and len(source) < samples:
-            raise BeamhelmError(f"{self.data} has only {len(source)} beams; lower --samples")
+        if isinstance(source, BeamSet):
+            _check_held_out(source, self.rig.model, samples)
 
     def rng(self, index: int, case: int = 0) -> np.random.Generator:
         return sample_rng(self.seed, index, _STREAM, case)
@@ -84,6 +84,23 @@ class Supply:
         normal = ndtri((settings - line.low) / (line.high - line.low))
         normal = rng.normal(correlation * normal, np.sqrt(1 - correlation**2))
         return np.where(_varied(card), line.low + (line.high - line.low) * ndtr(normal), settings)
+
+
+def _check_held_out(beams: BeamSet, model: LatentModel, samples: int) -> None:
+    if beams.pixels != model.card.pixels:
+        raise BeamhelmError(
+            f"{beams.path} has {beams.pixels} pixels a side, and the model {model.card.pixels}"
+        )
+    if len(beams) < samples:
+        raise BeamhelmError(
+            f"{beams.path} has {len(beams)} beams, and {samples} are needed; lower --samples"
+        )
+    # The bundle keeps its first training beams' latents, by which they are known in any set.
+    rows = range(min(samples, 25))
+    latents = model.encoder(beams.settings[rows], beams.images(rows))
+    apart = np.abs(latents[:, None, :3] - model.decoder.examples[:, :3]).max(axis=2).min(axis=1)
+    if beams.fingerprint == model.card.data or np.median(apart) < 1e-5:
+        raise BeamhelmError(f"the model was trained on the beams of {beams.path}; name others")
 
 
 def _varied(card: Card) -> list[bool]:

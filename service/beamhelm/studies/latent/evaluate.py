@@ -10,7 +10,7 @@ import numpy as np
 from beamhelm.core.beam import COORDINATES, PAIRS
 from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import Supply
-from beamhelm.studies.latent.gains import STORED, sweep
+from beamhelm.studies.latent.gains import STORED, TUNING_BEAMS, sweep
 from beamhelm.studies.latent.scoring import Score, unseen
 from beamhelm.studies.latent.trials import Run, Trial, trial
 
@@ -20,15 +20,16 @@ _LENGTH_TOLERANCE = 0.05
 
 def evaluate(supply: Supply, samples: int, full: bool, workers: Workers) -> Report:
     """Errors and times are medians over the beams."""
-    supply.check(samples)
+    supply.check(samples + full * TUNING_BEAMS)
     seekers = {"es": STORED["es"]}
     if full:
-        seekers = {name: sweep(supply, config, workers) for name, config in STORED.items()}
+        seekers = {name: sweep(supply, config, samples, workers) for name, config in STORED.items()}
     work = partial(trial, supply, seekers, full)
     trials = list(ordered_map(work, range(samples), workers, "Tracking"))
     decoder = supply.rig.model.decoder
     report: Report = {
         "beams": samples,
+        "calibration": "exact",
         "model": supply.rig.model.digest,
         "mean_image_error": _median(unseen(decoder, one.mean_image_errors) for one in trials),
         "identifiable_error": _median(one.identifiable_error for one in trials),
@@ -89,6 +90,7 @@ def _median(values: Iterable[float]) -> float:
 def as_text(report: Report) -> str:
     lines = [
         f"{report['beams']} beams; medians. Error is the total variation of unseen projections.",
+        "Calibrations are exact, and declared so, except in the rows that say otherwise.",
         f"mean image {report['mean_image_error']:.3f}, "
         f"identifiable limit {report['identifiable_error']:.3f}",
         "",

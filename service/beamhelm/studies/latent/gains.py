@@ -20,8 +20,8 @@ STORED = {
     "es-warm": SeekingConfig(gain=25.0, amplitude=0.12, decay=0.994, steps=800, start="nearest"),
 }
 """The best of `sweep` for the shipped model. `es` starts from the mean, as in the paper."""
-# These beams are never among those that are scored.
-_FIRST_TUNING_BEAM, _TUNING_BEAMS = 10**6, 6
+TUNING_BEAMS = 6
+_FIRST_FRESH_TUNING_BEAM = 10**6
 
 
 def observed(
@@ -45,12 +45,13 @@ def neighbours(config: SeekingConfig) -> list[SeekingConfig]:
     return [config.model_copy(update=change) for change in changes]
 
 
-def sweep(supply: Supply, config: SeekingConfig, workers: Workers) -> SeekingConfig:
+def sweep(supply: Supply, config: SeekingConfig, scored: int, workers: Workers) -> SeekingConfig:
     """The neighbour that fits in the fewest steps. Being stuck counts as twice the limit."""
-    first = 0 if supply.data else _FIRST_TUNING_BEAM
+    # These beams come after all those that are scored.
+    first = scored if supply.data else _FIRST_FRESH_TUNING_BEAM
     candidates = neighbours(config)
     work = partial(steps_to_fit, supply, candidates)
-    beams = range(first, first + _TUNING_BEAMS)
+    beams = range(first, first + TUNING_BEAMS)
     steps = list(ordered_map(work, beams, workers, "Sweeping the gains"))
     return candidates[int(np.argmin(np.mean(steps, axis=0)))]
 

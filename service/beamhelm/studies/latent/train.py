@@ -62,6 +62,9 @@ def split(data: Path, test: Path | None, samples: int | None) -> Split:
         raise BeamhelmError(f"{test} has another beamline, or other pixels, than {data}")
     if not len(test_beams):
         raise BeamhelmError(f"{test} has no beams")
+    trained = {settings.tobytes() for settings in beams.settings[rows]}
+    if any(settings.tobytes() in trained for settings in test_beams.settings[:TEST_BEAMS]):
+        raise BeamhelmError(f"{test} repeats beams of {data}; generate it with another --seed")
     return Split(beams, rows, test_beams, range(len(test_beams))[:TEST_BEAMS])
 
 

@@ -25,9 +25,9 @@ _STARTS = {
 
 
 def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
-    """A run has converged when its cost has come 95% of the way from the mean latent's to the best.
+    """A run has converged when its cost is within 5% of the lowest that can be found.
 
-    `strict` asks for a cost within 5% of the best itself. A run that never does counts `STEPS`.
+    `loose` asks only for 95% of the way there from the mean latent's cost.
     """
     figure, results = Figure(figsize=(13, 4.5), layout="constrained"), {}
     panels = figure.subplots(1, len(PAPER_STEPS), sharey=True)
@@ -38,14 +38,14 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
         excesses = dict(zip(_STARTS, np.stack(list(runs), axis=1), strict=True))
         for start, excess in excesses.items():
             left = excess / excesses["cold"][:, :1]
-            row = _steps(left) | {"strict": _steps(excess), "paper_steps": paper}
+            row = _steps(excess) | {"loose": _steps(left), "paper_steps": paper}
             results[f"{size} dimensions, {start}"] = row
-            low, middle, high = np.percentile(left, (10, 50, 90), axis=0)
-            axes.semilogx(np.arange(STEPS) + 1, middle, label=f"{start} start")
+            low, middle, high = np.percentile(1 + excess, (10, 50, 90), axis=0)
+            axes.loglog(np.arange(STEPS) + 1, middle, label=f"{start} start")
             axes.fill_between(np.arange(STEPS) + 1, low, high, alpha=0.2)
-        axes.axhline(WITHIN, color="k", linestyle=":", label="converged")
+        axes.axhline(1 + WITHIN, color="k", linestyle=":", label="converged")
         axes.axvline(paper, color="k", linestyle="--", label="the paper's steps")
-        axes.set(title=f"{size} dimensions", xlabel="step", ylabel="share of the way left")
+        axes.set(title=f"{size} dimensions", xlabel="step", ylabel="lowest cost so far / best")
         axes.legend()
     return figure, results
 
