@@ -15,6 +15,7 @@ from benchmarks.harness import FIGURES_HEADER, HEADER, Comparison, Figure, resul
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
+ONLY_BY_NAME = {"million_ticks"}
 
 
 def main() -> int:
@@ -27,7 +28,7 @@ def main() -> int:
     os.environ.update(loopback_environment(free_port()))
     sys.path.append(str(HERE.parent / "tests"))
     results, failed = [], []
-    for name in options.names or NAMES:
+    for name in options.names or sorted(set(NAMES) - ONLY_BY_NAME):
         began_s = time.monotonic()
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             try:
