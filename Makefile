@@ -1,16 +1,27 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+MODELS := service/beamhelm/models
 # Tests start the service dozens of times; without cached bytecode each start compiles it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo lint soak test
+.PHONY: demo test lint docs bench soak models models-orbit models-latent
 
-demo: $(VENV)/.demo
+demo: $(VENV)/.linac
 	$(BIN)/beamhelm demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# Regenerates docs/reference from the code.
+docs: $(VENV)/.dev
+	$(BIN)/python docs/reference/generate.py
 
 # One or several: make bench ARGS="tick rate"
 bench: $(VENV)/.bench
@@ -20,38 +31,22 @@ bench: $(VENV)/.bench
 soak: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(ARGS)
 
-lint: $(VENV)/.dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict
-	$(BIN)/lint-imports
+# Rebuilds the shipped bundles, and resumes if it was interrupted. The data stays in work/.
+models: models-orbit models-latent
+
+models-orbit: $(VENV)/.linac
+	$(BIN)/beamhelm generate orbit work/orbit --seed 1
+	$(BIN)/beamhelm train orbit work/orbit $(MODELS)/orbit --overwrite
+
+models-latent: $(VENV)/.linac
+	$(BIN)/beamhelm generate latent work/latent --seed 1
+	$(BIN)/beamhelm generate latent work/latent-test --seed 2 --samples 500 --particles 100000
+	$(BIN)/beamhelm train latent work/latent $(MODELS)/latent --test work/latent-test --overwrite
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[linac]"
+# Each of these marks the package as installed with the extra of that name.
+$(VENV)/.linac $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e ".[$*]"
 	touch $@
-
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
-	touch $@ $(VENV)/.demo
-
-.PHONY: docs
-docs: $(VENV)/.dev
-	$(BIN)/python docs/reference/generate.py
-
-$(VENV)/.bench: $(VENV)/.dev
-	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
-	touch $@
-
-.PHONY: models-orbit
-models-orbit: $(VENV)/.demo
-	$(BIN)/beamhelm generate orbit work/orbit --seed 1
-	$(BIN)/beamhelm train orbit work/orbit service/beamhelm/models/orbit --overwrite
-
-.PHONY: models-latent
-models-latent: $(VENV)/.demo
-	$(BIN)/beamhelm generate latent work/latent --seed 1
-	$(BIN)/beamhelm generate latent work/latent-test --seed 2 --samples 500 --particles 100000
-	$(BIN)/beamhelm train latent work/latent service/beamhelm/models/latent --test work/latent-test --overwrite

@@ -58,7 +58,7 @@ def running(config: Path, plant: PlantKind | None, seed: int = 0) -> Iterator[Ru
     simulator_port = service_port = free_port()
     while service_port == simulator_port:
         service_port = free_port()
-    client = Client.from_config(load_config(config))
+    client = Client.from_config(config)
     options = ["--config", str(config)]
     with ExitStack() as children:
         arguments = ["sim", *options, f"--seed={seed}", *([f"--plant={plant}"] if plant else [])]

@@ -9,7 +9,6 @@ from contextlib import suppress
 import psutil
 
 from beamhelm.core import commands
-from beamhelm.core.config.file import load_config
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.web.client import Client
 from rig.waiting import until
@@ -32,7 +31,7 @@ class Service:
             self.environment["EPICS_PVA_ADDR_LIST"] = " ".join(
                 f"127.0.0.1:{i.search_port}" for i in iocs
             )
-        self.client = Client.from_config(load_config(self.config))
+        self.client = Client.from_config(self.config)
         self.process = None
 
     @property

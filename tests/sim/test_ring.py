@@ -11,7 +11,6 @@ from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
 from beamhelm.core.commands import SetMode
-from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import free_port
 from beamhelm.web.client import Client
@@ -162,7 +161,7 @@ def test_corrector_faults(sim):
 def test_a_service_with_the_same_settings_closes_and_is_found(sim):
     service = subprocess.Popen([*BEAMHELM, "run", "--config", sim.config], env=sim.environment)
     try:
-        client = Client.from_config(load_config(sim.config))
+        client = Client.from_config(sim.config)
         until(client.ready, 60)
         until(lambda: client.submit("orbit", SetMode(mode="closed", confirm=True)).ok)
         until(lambda: client.status("orbit").rms_m["x"] < 40e-6, what=client.statuses)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from beamhelm.core.config.file import load_config
 from beamhelm.store.flight.recording import Recording
 from beamhelm.web.client import Client
 
@@ -11,7 +10,7 @@ def connect(service: Path | str, token: str = "") -> Client:
     """A running service, by its configuration file or, with `token` to command it, by its URL."""
     if "://" in str(service):
         return Client(str(service), token)
-    return Client.from_config(load_config(Path(service)))
+    return Client.from_config(Path(service))
 
 
 def open_recording(path: Path | str) -> Recording:

@@ -1,6 +1,7 @@
 """The `beamhelm` program."""
 
 import importlib
+import os
 import pkgutil
 import sys
 from importlib.metadata import entry_points
@@ -22,6 +23,8 @@ def command_tree() -> typer.Typer:
 
 
 def main() -> None:
+    # Looking for pydantic plug-ins reads every installed package's metadata, a tenth of `status`.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
         with user_errors():
             command_tree()(prog_name="beamhelm")

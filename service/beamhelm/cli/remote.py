@@ -19,12 +19,9 @@ Why = Annotated[str, typer.Option(help="A note for the record and the next shift
 
 class Remote:
     def __init__(self, config: Path, loop: str) -> None:
-        from beamhelm.core.config.file import load_config
         from beamhelm.web.client import Client
 
-        loaded = load_config(config)
-        self.loop, self.config = loop, loaded.loop(loop)
-        self.client = Client.from_config(loaded)
+        self.loop, self.client = loop, Client.from_config(config)
 
     def send(self, action: str, **fields: object) -> "Reply":
         """Prints the reply. At a terminal, a large move is put to the operator."""

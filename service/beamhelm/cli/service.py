@@ -66,10 +66,9 @@ def _print_table(rows: list[tuple[str, ...]]) -> None:
 @app.command()
 def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show each loop's mode, and why."""
-    from beamhelm.core.config.file import load_config
     from beamhelm.web.client import Client
 
-    statuses = Client.from_config(load_config(config)).statuses()
+    statuses = Client.from_config(config).statuses()
     if as_json:
         typer.echo(
             json.dumps({name: one.model_dump(mode="json") for name, one in statuses.items()})

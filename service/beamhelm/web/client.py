@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from pathlib import Path
 from typing import Self
 from urllib.parse import quote, urlsplit
 
 from beamhelm.core.commands import Command, Reply
-from beamhelm.core.config.file import Config
-from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.config.service import ServiceConfig, load_service
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Layout, LoopStatus
 from beamhelm.store.token import read_token
@@ -36,9 +36,10 @@ class Client:
         self._token = token
 
     @classmethod
-    def from_config(cls, config: Config) -> Self:
+    def from_config(cls, path: Path) -> Self:
         """The token is read only for a command, so that anyone may watch."""
-        return cls(local_url(config.service), lambda: read_token(config.service.token_path))
+        service = load_service(path)
+        return cls(local_url(service), lambda: read_token(service.token_path))
 
     def statuses(self) -> dict[str, LoopStatus]:
         loops = self._request("api/loops")
@@ -77,6 +78,8 @@ class Client:
         timeout_s = READ_TIMEOUT_S if command is None else COMMAND_TIMEOUT_S
         try:
             with closing(connect(self._address.netloc, timeout=timeout_s)) as connection:
+                # First, so that a service which is not running is not mistaken for a missing token.
+                connection.connect()
                 if command is None:
                     connection.request("GET", path)
                 else:

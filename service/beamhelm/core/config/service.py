@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from beamhelm.core.config.model import ConfigPath, Strict
+from beamhelm.core.config.toml_file import read_toml
 
 
 class ServiceConfig(Strict):
@@ -32,3 +33,12 @@ class ServiceConfig(Strict):
     @property
     def token_path(self) -> Path:
         return self.state_dir / "token"
+
+
+class _ServiceOnly(Strict, extra="ignore"):
+    service: ServiceConfig
+
+
+def load_service(path: Path) -> ServiceConfig:
+    """Enough to reach the service: a mistake in a loop's table must not prevent a stop."""
+    return read_toml(path, _ServiceOnly, service={}).service
