@@ -13,7 +13,7 @@ FAULT_M = 2e-3
 MASKED_FRACTION = 0.1
 
 FIRST_STEP_GAIN = 0.97
-"""SVD's best in `--full`'s sweep on Elettra 2.0, for the median first step and for speed."""
+"""SVD's best for the median first step on Elettra 2.0; 0.94 ties with it within the scatter."""
 
 _DEFAULTS = SolverConfig()
 
