@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from xopt import VOCS, Evaluator, Xopt
 from xopt.generators.sequential import ExtremumSeekingGenerator
 
@@ -59,6 +60,8 @@ def run(quick: bool) -> Iterator[Comparison]:
         )
         return replace(result, peer=f"{name}; stuck on {1 - np.mean(outcomes):.0%} of beams")
 
+    # As the service and `track` run. It is the faster setting for the peers too.
+    threadpool_limits(1)
     ours(cases[0])
     yield measure("the paper's cold extremum seeking", papers, 1 if quick else 5)
     yield measure("Xopt's extremum seeking", xopts, 1 if quick else 2)

@@ -2,6 +2,8 @@
 
 import math
 
+from threadpoolctl import ThreadpoolController
+
 from beamhelm.assembly.latent import make_instruments
 from beamhelm.control.latent.policy import make_tracker
 from beamhelm.control.latent.quantities import Publisher
@@ -24,10 +26,13 @@ class FrameTracker:
             make_tracker(model.decoder, config),
             Publisher(model.decoder),
         )
+        self._pools = ThreadpoolController()
 
     def track(self, frame: Frame, time_s: float = 0.0) -> Estimate | BadFrame:
-        seen = self._instrument.observe(frame, self._values)
-        if isinstance(seen, BadFrame):
-            return seen
-        belief = self._tracker.follow([seen], time_s)
-        return Estimate(self._publisher.quantities(belief, [seen]), time_s, alarm=belief.alarm)
+        # As in the service: on matrices this small, BLAS threads make a fit four times slower.
+        with self._pools.limit(limits=1):
+            seen = self._instrument.observe(frame, self._values)
+            if isinstance(seen, BadFrame):
+                return seen
+            belief = self._tracker.follow([seen], time_s)
+            return Estimate(self._publisher.quantities(belief, [seen]), time_s, alarm=belief.alarm)

@@ -1,5 +1,7 @@
 """The `beamhelm` program."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -25,6 +27,8 @@ def command_tree() -> typer.Typer:
 def main() -> None:
     # Looking for pydantic plug-ins reads every installed package's metadata, a tenth of `status`.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # At exit Python would walk every imported object, only to throw them all away.
+    atexit.register(gc.freeze)
     try:
         with user_errors():
             command_tree()(prog_name="beamhelm")
