@@ -25,9 +25,10 @@ def whole_correction(guard: Guard, response: Floats, change: Floats) -> Floats:
     rows = np.isfinite(change) & guard.tuning.sensors_on
     weights = guard.tuning.weights[rows]
     # In units of `max_step`, kicks and the RF frequency are comparable.
-    unit: Floats = guard.limits.max_step * guard.tuning.actuators_on
+    unit = guard.limits.max_step * guard.tuning.actuators_on
     matrix = weights[:, None] * response[rows] * unit
-    return unit * np.linalg.lstsq(matrix, weights * change[rows], rcond=1e-3)[0]
+    move: Floats = unit * np.linalg.lstsq(matrix, weights * change[rows], rcond=1e-3)[0]
+    return move
 
 
 def describe(guard: Guard, response: Floats | None, move: Floats) -> str:
