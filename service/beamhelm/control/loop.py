@@ -161,9 +161,8 @@ class Loop(Cycle):
     def _preview(self, command: commands.Preview, origin: str) -> Reply:
         response = self._response("a preview")
         if (move := self._next_move()) is None:
-            raise RefusedError(
-                f"no step is on offer: {self.last and (self.last.reason or self.mode)}"
-            )
+            why = self.last.reason if self.last else ""
+            raise self._refusal(f"no step is on offer: {why or f'the loop is {self.mode}'}")
         wiring, orbit = self.parts.wiring, self.guard.sensors.values + response @ move
         data = {
             "step": {a.name: step for a, step in zip(wiring.actuators, move.tolist(), strict=True)},
@@ -206,9 +205,11 @@ class Loop(Cycle):
             return self._retarget(
                 self._changed({"golden orbit": orbit | command.orbit_m}, command, origin), command
             )
+        if self.last is None:
+            raise NotYetError("the loop has not read the machine yet")
         stop = self.guard.conditions.permit_stop()
         if problem := (stop and stop.reason) or self.guard.sensors.shortage(self.tuning.sensors_on):
-            raise RefusedError(f"there is no orbit to capture: {problem}")
+            raise self._refusal(f"there is no orbit to capture: {problem}")
         # Bumps stay on top of the golden orbit, so they are not part of it.
         present = self.guard.sensors.values - (self.tuning.target - self.tuning.golden)
         read = {name: float(y) for name, y in zip(names, present, strict=True) if np.isfinite(y)}
@@ -251,8 +252,7 @@ class Loop(Cycle):
         snapshot, guard = self.last.snapshot, self.guard
         found = findings(self.parts, guard, snapshot, TASKS[request])
         if failures := [str(finding) for finding in found if finding.level == "failure"]:
-            starting = snapshot.time_s - guard.conditions.first_s < guard.config.max_age_s
-            raise (NotYetError if starting else RefusedError)(some(failures))
+            raise self._refusal(some(failures))
         if request != "closed" and (hold := guard.conditions.hold_stop(snapshot.time_s)):
             raise (RefusedError if any(guard.conditions.failures) else NotYetError)(hold.reason)
         # Another feedback, on whatever host, shows itself by moving the setpoints again and again.
@@ -262,6 +262,15 @@ class Loop(Cycle):
         ):
             raise NotYetError("another client keeps moving these setpoints")
         return snapshot
+
+    @property
+    def starting(self) -> bool:
+        """Whether PVs may still be connecting, and timestamps have yet to prove themselves."""
+        now_s = self.last.snapshot.time_s if self.last else 0.0
+        return now_s - self.guard.conditions.first_s < self.guard.config.max_age_s
+
+    def _refusal(self, reason: str) -> RefusedError:
+        return NotYetError(reason) if self.starting else RefusedError(reason)
 
     def _start(self, name: str, policy: Ramp | Measurement | None, success: str) -> None:
         self.mode = next_mode(name, self.mode, self.reason)

@@ -41,10 +41,14 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 async def _serve(config: Config, token: str) -> None:
-    stop = asyncio.Event()
+    stop, supervisor = asyncio.Event(), Supervisor(config)
+
+    def on_signal() -> None:
+        supervisor.dismiss()
+        stop.set()
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    supervisor = Supervisor(config)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
     try:
         # These load while the workers start.
         from beamhelm.pv import server as pv_server

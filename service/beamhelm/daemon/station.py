@@ -210,11 +210,7 @@ class Station:
 
     def _note_conditions(self, status: LoopStatus) -> None:
         loop = self.loop
-        if (
-            not loop.last
-            or loop.last.snapshot.time_s - loop.guard.conditions.first_s
-            < loop.config.guard.max_age_s
-        ):
+        if not loop.last or loop.starting:
             return
         masked = [f"{name} {why}" for name, why in status.masked.items() if why != "masked"]
         conditions = [

@@ -34,7 +34,7 @@ class _Post:
         self._events = asyncio.get_running_loop()
         self.layout: asyncio.Future[Layout] = self._events.create_future()
         self.ended = asyncio.Event()
-        self.leaving = False
+        self._leaving = False
         self._patience_s = SILENT_S + loop.read_timeout_s
         self._silence: asyncio.TimerHandle | None = None
         self._numbers = itertools.count()
@@ -93,7 +93,7 @@ class _Post:
             self.layout.set_exception(
                 BeamhelmError(f"loop {status.name}: the worker died while starting")
             )
-        elif not self.leaving and not self.layout.exception():
+        elif not self._leaving and not self.layout.exception():
             logs.configure().error(reason, loop=status.name)
         trip = Event(wall_s=time.time(), level="error", message=f"tripped: {reason}")
         self.status = status.model_copy(
@@ -128,9 +128,12 @@ class _Post:
         except (TimeoutError, OSError):
             return Reply(ok=False, message="the worker does not answer")
 
-    async def stop(self) -> None:
-        self.leaving = True
+    def dismiss(self) -> None:
+        self._leaving = True
         self.process.terminate()
+
+    async def stop(self) -> None:
+        self.dismiss()
         try:
             await asyncio.wait_for(self.ended.wait(), EXIT_S)
         except TimeoutError:
@@ -179,6 +182,11 @@ class Supervisor:
             )
         await post.ask(command, origin)
         return Reply(message="a new worker is running, in shadow")
+
+    def dismiss(self) -> None:
+        """Ends the writing now, rather than once HTTP has shut down."""
+        for post in self._posts.values():
+            post.dismiss()
 
     async def stop(self) -> None:
         await asyncio.gather(*(post.stop() for post in self._posts.values()))

@@ -15,7 +15,7 @@ from beamhelm.daemon.station import Station
 
 STATUS_S = 0.09
 PATIENCE_S = 4.0
-"""How long arming may wait for PVs to connect and for other clients to fall quiet."""
+"""How long a command may wait for PVs to connect and for other clients to fall quiet."""
 STALLED_S = 5.0
 PARTING_S = 3.0
 """How long a shutdown waits for a dither or a measurement's kick to be taken out."""
@@ -49,7 +49,8 @@ class _Worker:
         self._heartbeat_s = orders.heartbeat_s
         self._deadline_s = time.monotonic()
         self._reported_s = self._ticked_s = -math.inf
-        self._arming: tuple[Request, float] | None = None
+        self._waiting: list[tuple[Request, float]] = []
+        """Commands to try again after the next tick, each with the end of its patience."""
         self._leave_s = math.inf
         self._told_to_stop = False
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_told_to_stop", True))
@@ -58,7 +59,7 @@ class _Worker:
         while not self._finished():
             # Arming is judged on a read made after the request, even between slow ticks.
             due_s = (
-                min(self._deadline_s, self._ticked_s + 0.2) if self._arming else self._deadline_s
+                min(self._deadline_s, self._ticked_s + 0.2) if self._waiting else self._deadline_s
             )
             wait_s = due_s - time.monotonic()
             # poll() rounds up to a millisecond, so the last one is slept.
@@ -98,11 +99,11 @@ class _Worker:
             missed = int((now_s - self._deadline_s) / self._period_s)
             station.report.missed_deadlines += missed
             self._deadline_s += (missed + 1) * self._period_s
-        if self._arming:
-            request, until_s = self._arming
-            self._arming = None
-            if not self._carry_out(request, patient=now_s < until_s):
-                self._arming = request, until_s
+        self._waiting = [
+            (request, until_s)
+            for request, until_s in self._waiting
+            if not self._carry_out(request, now_s < until_s and not station.loop.task.writes)
+        ]
         if now_s >= self._reported_s + STATUS_S or before != (
             station.loop.mode,
             station.loop.procedure,
@@ -110,15 +111,16 @@ class _Worker:
             self._report()
 
     def _take(self, request: Request) -> None:
-        if self._arming and (arms(request.command) or stops(request.command)):
-            self._answer(self._arming[0], Reply(ok=False, message="a later command came first"))
-            self._arming = None
-        if arms(request.command) and not self._station.loop.task.writes:
-            self._arming = request, time.monotonic() + PATIENCE_S
-        else:
-            self._carry_out(request)
+        if arms(request.command) or stops(request.command):
+            for earlier, _ in self._waiting:
+                self._answer(earlier, Reply(ok=False, message="a later command came first"))
+            self._waiting = []
+        # Waiting brings extra ticks, which a loop that writes must not get.
+        patient = not self._station.loop.task.writes
+        if (patient and arms(request.command)) or not self._carry_out(request, patient):
+            self._waiting.append((request, time.monotonic() + PATIENCE_S))
 
-    def _carry_out(self, request: Request, patient: bool = False) -> bool:
+    def _carry_out(self, request: Request, patient: bool) -> bool:
         late = self._told_to_stop or time.monotonic() > request.expires_s
         if late and not stops(request.command):
             self._answer(
