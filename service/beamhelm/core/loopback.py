@@ -1,18 +1,28 @@
 """EPICS settings that keep a process's traffic on this machine."""
 
+import random
 import socket
+from contextlib import suppress
+
+from beamhelm.core.errors import BeamhelmError
 
 
 def free_port() -> int:
-    """A loopback port that is free for both TCP and UDP, as Channel Access needs."""
-    while True:
-        with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
-            tcp.bind(("127.0.0.1", 0))
-            try:
-                udp.bind(tcp.getsockname())
-            except OSError:
-                continue
-            return int(tcp.getsockname()[1])
+    """A loopback port that is free for both TCP and UDP, as Channel Access needs.
+
+    It lies below the ephemeral range: the kernel may give a client's search socket a port of that
+    range on which an IOC is listening, since both allow reuse.
+    """
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
+        with (
+            socket.socket() as tcp,
+            socket.socket(type=socket.SOCK_DGRAM) as udp,
+            suppress(OSError),
+        ):
+            tcp.bind(("127.0.0.1", port))
+            udp.bind(("127.0.0.1", port))
+            return port
+    raise BeamhelmError("found no free port on 127.0.0.1")
 
 
 def loopback_environment(serve_port: int, *search_ports: int) -> dict[str, str]:
