@@ -22,12 +22,12 @@ from beamhelm.web.client import Client
 from beamhelm_sim import example
 from beamhelm_sim.children import Child
 from beamhelm_sim.fault_client import search_loopback, switch_fault
-from beamhelm_sim.fault_names import Fault
+from beamhelm_sim.fault_names import OFF, Fault
 from beamhelm_sim.network import SERVING
 from beamhelm_sim.options import PlantKind
 
 START_S = 120.0
-SEEK_S, PHASE_STEP_S = 3.0, 15.0
+SEEK_S, PHASE_STEP_S = 2.0, 20.0
 SPACING = "IP:bunch_spacing"
 _CLOSE = SetMode(mode="closed", confirm=True, why="the demo")
 _COLUMNS = "{:>6}  {:>14}  {:>14}  {:>15}  {:>14}"
@@ -145,6 +145,7 @@ def _introduce(demo: Running, config: Path) -> None:
         f"Faults     beamhelm fault --port {demo.simulator_port} dead-bpm BPM007X",
         f'PVs        export EPICS_CA_AUTO_ADDR_LIST=NO EPICS_CA_ADDR_LIST="{addresses}"',
         "",
+        f"The ring is misaligned, and the linac's {example.KNOB} is off.",
         "The residual is the untuned model's, then the tracked one's. Ctrl-C stops everything.",
         "",
         _COLUMNS.format(*_HEADINGS),
@@ -153,12 +154,15 @@ def _introduce(demo: Running, config: Path) -> None:
 
 
 def _narrate(demo: Running, seconds: float) -> None:
+    # At its nominal settings the beam is what the untuned model shows, and leaves nothing to track.
+    search_loopback([demo.simulator_port])
+    switch_fault(Fault.PHASE_STEP, [example.KNOB])
+    settled_s = time.time() + 0.2
     _wait(lambda: bool(demo.client.status("orbit").rms_m), demo.children)
-    _wait(lambda: demo.client.status("latent").estimate is not None, demo.children)
+    _wait(lambda: _estimated_since(demo.client.status("latent"), settled_s), demo.children)
     _print_row("open", demo.client.statuses())
     demo.close("latent")
     demo.close("orbit")
-    search_loopback([demo.simulator_port])
     start_s, modes = time.monotonic(), {"orbit": "closed", "latent": "closed"}
     script = [(SEEK_S, _start_seeking), (PHASE_STEP_S, _step_the_phase)]
     while True:
@@ -177,6 +181,10 @@ def _narrate(demo: Running, seconds: float) -> None:
         time.sleep(min(0.25 if elapsed_s < SEEK_S else 2.0, seconds - elapsed_s))
 
 
+def _estimated_since(status: LoopStatus, wall_s: float) -> bool:
+    return status.estimate is not None and status.estimate.stamp_s > wall_s
+
+
 def _start_seeking(demo: Running) -> None:
     print(f"Closing the spacing loop: {example.KNOB} is to hold {1e6 * example.SPACING_M:g} um.")
     # The other two loops are worth watching without it.
@@ -187,7 +195,7 @@ def _start_seeking(demo: Running) -> None:
 
 
 def _step_the_phase(demo: Running) -> None:
-    switch_fault(Fault.PHASE_STEP, [example.KNOB])
+    switch_fault(Fault.PHASE_STEP, [OFF])
     print(f"{example.KNOB} has jumped; the spacing loop is not told.", flush=True)
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -33,6 +34,8 @@ def test_both_loops_write_and_ctrl_c_leaves_nothing(tmp_path):
             output = demo.communicate(timeout=30)[0]
     assert demo.returncode == 0, output
     assert client.url in output
+    untuned, tracked = map(float, re.search(r"open .* (\S+) -> (\S+)", output).groups())
+    assert tracked < untuned / 2
     assert output.endswith("Stopped.\n")
     assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
     assert not list(tmp_path.glob("beamhelm-demo-*"))
