@@ -29,6 +29,7 @@ from beamhelm_sim.options import PlantKind
 START_S = 120.0
 SEEK_S, PHASE_STEP_S = 2.0, 20.0
 SPACING = "IP:bunch_spacing"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CLOSE = SetMode(mode="closed", confirm=True, why="the demo")
 _COLUMNS = "{:>6}  {:>14}  {:>14}  {:>15}  {:>14}"
 _HEADINGS = ("time s", "orbit x rms um", "orbit y rms um", "latent residual", "spacing um")
@@ -84,7 +85,7 @@ def _wait(done: Callable[[], bool], children: Sequence[Child]) -> None:
 
 
 def demonstrate(plant: PlantKind | None, http_port: int, seconds: float | None) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _STOP_SIGNALS:
         signal.signal(number, _interrupt)
     with suppress(KeyboardInterrupt), TemporaryDirectory(prefix="beamhelm-demo-") as folder:
         _check_port(http_port)
@@ -106,7 +107,7 @@ def _interrupt(*_: object) -> None:
 
 def _ignore_signals() -> None:
     """A second Ctrl-C must not cut the cleaning up short."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

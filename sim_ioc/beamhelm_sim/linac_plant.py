@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from beamhelm.control.latent.columns import Columns
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import ZE, Beamline, E, X, Y, Z, window_edges
+from beamhelm.core.beam import ZE, Beamline, E, Z, window_edges
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.nn.latent.model import load_model
 from beamhelm.nn.latent.plant import Shot, load_plant
@@ -56,6 +57,7 @@ class InstrumentedLinac:
             learned = load_plant(model)
             plant, beamline, self._fire = "as a trained model", learned.beamline, learned.respond
         known = FACET2_SPANS if model is None else self._survey(beamline)
+        self._columns = Columns(beamline)
         self.about = Outline(f"{beamline.name} {plant}", beamline, known)
 
     def respond(self, request: tuple[Floats, Sequence[View]]) -> Pulse:
@@ -84,14 +86,11 @@ class InstrumentedLinac:
         return instrument.shoot_density(density.sum(axis=1), edges[E], rng)
 
     def _quantities(self, shot: Shot) -> dict[str, float]:
-        beamline = self.about.beamline
-        scalars = ("bunch_spacing" if name == "spacing" else name for name in beamline.scalars)
-        names = ["x", "y", "energy", "size_x", "size_y", *scalars]
-        rows = np.hstack([shot.centroid[:, [X, Y, E]], shot.size[:, [X, Y]], shot.scalars]).tolist()
+        rows = np.hstack([shot.centroid, shot.size, shot.scalars]).tolist()
         return {
-            f"{place}:{name}": value
-            for place, row in zip(beamline.place_names, rows, strict=True)
-            for name, value in zip(names, row, strict=True)
+            f"{place}:{name}": row[column]
+            for place, row in zip(self.about.beamline.place_names, rows, strict=True)
+            for name, (column, _) in self._columns.quantities.items()
         }
 
 

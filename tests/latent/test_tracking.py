@@ -8,8 +8,8 @@ import pytest
 
 from beamhelm.core.beam import PAIRS, ZE, E, Z
 from beamhelm.core.config.latent import SeekingConfig
-from beamhelm.studies.latent.rig import Watch
 from beamhelm.studies.latent.scoring import identifiable_error, score
+from beamhelm.studies.latent.watch import Watch
 
 LENGTH = "IP:bunch_length"
 

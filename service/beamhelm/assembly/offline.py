@@ -22,10 +22,8 @@ class FrameTracker:
         self._values = self._instrument.constants | dict.fromkeys(
             self._instrument.sensors, math.nan
         )
-        self._tracker, self._publisher = (
-            make_tracker(model.decoder, config),
-            Publisher(model.decoder),
-        )
+        self._tracker = make_tracker(model.decoder, config)
+        self._publisher = Publisher(model.decoder)
         self._pools = ThreadpoolController()
 
     def track(self, frame: Frame, time_s: float = 0.0) -> Estimate | BadFrame:

@@ -40,7 +40,6 @@ class Table:
     def __init__(self, path: Path, headings: list[str], records: list[tuple[int, list[str]]]):
         self.path = path
         self.headings = [_text(heading) for heading in headings]
-        self.columns = [heading.casefold() for heading in self.headings]
         self.rows = [Row(self, line, cells) for line, cells in records]
         self._places: dict[str, list[int]] = {}
         for place, heading in enumerate(self.headings):

@@ -67,10 +67,6 @@ class Evidence:
         both = self._whiten(np.column_stack([seen - self._values, slopes[:, None] * jacobian]))
         return both[:, 0], both[:, 1:]
 
-    def residuals(self, latents: Floats) -> Floats:
-        """[latent vector, residual]"""
-        return self._whiten((self._as_seen(self._rows.readout(latents)) - self._values).T).T
-
     def nearest(self, count: int) -> Ints:
         """The training examples that look most like this pulse, the nearest first."""
         rows = self._rows

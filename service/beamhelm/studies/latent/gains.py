@@ -12,8 +12,9 @@ from beamhelm.control.latent.observations import Observation
 from beamhelm.core.config.latent import SeekingConfig
 from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import Supply
-from beamhelm.studies.latent.rig import Truth, Watch
+from beamhelm.studies.latent.rig import Truth
 from beamhelm.studies.latent.trials import goal_of, render
+from beamhelm.studies.latent.watch import Watch
 
 STORED = {
     "es": SeekingConfig(gain=25.0, amplitude=0.2, decay=0.999, steps=1200, start="mean"),

@@ -1,25 +1,15 @@
-"""A model's beamline with simulated diagnostics, watched by the service's own loop."""
+"""A model's beamline with simulated diagnostics, and the configuration that describes them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from time import process_time
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from beamhelm.assembly.latent import assemble_with
-from beamhelm.control.latent.observations import Observation
-from beamhelm.control.latent.policy import LatentPolicy
-from beamhelm.control.latent.tracker import Belief, Tracker
-from beamhelm.control.loop import Loop
-from beamhelm.control.memory import MemoryMachine, Sensed
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beam, Cloud, E, X, Y, Z
 from beamhelm.core.config.latent import Camera, LatentLoop, Measurement, Spectrum, Switch
-from beamhelm.core.proposal import Proposal
-from beamhelm.core.protocols import State
-from beamhelm.core.snapshot import Waveform
 from beamhelm.nn.latent.model import LatentModel
 from beamhelm.physics.camera import Screen
 from beamhelm.physics.instruments import spans
@@ -56,9 +46,8 @@ class Rig:
         self.spectra = {
             f"spectrum-{self._names[at]}": (at, span[at].spectrometer) for at in line.spectrometers
         }
-        spread = _scalars(centroid, scalars).std(axis=0) + 1e-3 * _scalars(size, scalars).mean(
-            axis=0
-        )
+        least = 1e-3 * _scalars(size, scalars).mean(axis=0)
+        spread = _scalars(centroid, scalars).std(axis=0) + least
         self.scalars = dict(zip(("x", "y", "charge"), _SCALAR_NOISE * spread, strict=True))
         """Each one's noise."""
         self._config = LatentLoop(
@@ -152,64 +141,3 @@ def _miscalibrated_monitor(
     middle = (monitor.low_ev + monitor.high_ev) / 2 * (1 + spectrum.energy_error * error[0])
     half = (monitor.high_ev - monitor.low_ev) / 2 * (1 + spectrum.size_error * error[1])
     return replace(monitor, low_ev=middle - half, high_ev=middle + half)
-
-
-class Stopwatch:
-    """Stands around a tracker, and keeps its latest pulse and the processor time that it took."""
-
-    def __init__(self, tracker: Tracker) -> None:
-        self.tracker = tracker
-        self.pulse: Sequence[Observation] = ()
-        self.seconds = 0.0
-
-    def follow(self, pulse: Sequence[Observation], time_s: float) -> Belief:
-        start_s = process_time()
-        belief = self.tracker.follow(pulse, time_s)
-        self.pulse, self.seconds = pulse, process_time() - start_s
-        return belief
-
-    def save(self) -> State:
-        return self.tracker.save()
-
-    def load(self, state: State) -> None:
-        self.tracker.load(state)
-
-
-class Watch:
-    """A latent loop that has just started, on a machine in memory."""
-
-    def __init__(self, model: LatentModel, config: LatentLoop) -> None:
-        self.parts = assemble_with(config, model)
-        policy = self.parts.policy
-        assert isinstance(policy, LatentPolicy)
-        self.stopwatch = policy.tracker = Stopwatch(policy.tracker)
-        self._signals: Signals = {}
-        self._machine = MemoryMachine(self.parts.wiring, self._sense, config.period_s)
-        self._loop = Loop(self.parts, config, self._machine)
-        # Timestamps must be seen to advance before anything is believed.
-        self._loop.tick()
-        self._loop.tick()
-
-    def pulse(self, signals: Signals, later_s: float = 0.0) -> Proposal:
-        """One tick, `later_s` after its usual time, with only these diagnostics in use."""
-        self._signals = signals
-        self._machine.time_s += later_s
-        tick = self._loop.tick()
-        if tick.proposal is None:
-            raise RuntimeError(f"the loop made no proposal: {tick.reason}")
-        return tick.proposal
-
-    def _sense(self, _: Floats, time_s: float) -> Sensed:
-        wiring, signals = self.parts.wiring, self._signals
-        sensors = [
-            float(
-                signals.get(sensor.name, 0.0)
-                if sensor.live
-                else sensor.name.split(":")[0] in signals
-            )
-            for sensor in wiring.sensors
-        ]
-        waveforms = {
-            name: Waveform(signals.get(name, np.zeros(1)), time_s) for name in wiring.waveforms
-        }
-        return np.array(sensors), waveforms

@@ -55,10 +55,8 @@ def mean_image(decoder: Decoder) -> tuple[Floats, Floats, Shapes]:
     """The average of training beams on physical axes: its centroids, sizes and shapes."""
     latents, pixels = decoder.examples[:_BEAMS_IN_THE_MEAN], decoder.pixels
     centroids, sizes, _ = decoder.moments(latents)
-    centroid, size = (
-        centroids.mean(axis=0),
-        np.sqrt(centroids.var(axis=0) + np.mean(sizes**2, axis=0)),
-    )
+    centroid = centroids.mean(axis=0)
+    size = np.sqrt(centroids.var(axis=0) + np.mean(sizes**2, axis=0))
     across, up = np.transpose(PAIRS)
     total = np.zeros((len(centroid), len(PAIRS), pixels, pixels), np.float32)
     for latent, *window in zip(latents, centroids, sizes, strict=True):

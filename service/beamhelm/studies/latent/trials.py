@@ -12,13 +12,9 @@ from beamhelm.core.beam import total_variation
 from beamhelm.core.config.latent import SeekingConfig
 from beamhelm.nn.latent.model import LatentModel
 from beamhelm.studies.latent.beams import Supply
-from beamhelm.studies.latent.rig import Signals, Truth, Watch
-from beamhelm.studies.latent.scoring import (
-    Score,
-    identifiable_error,
-    mean_image,
-    score,
-)
+from beamhelm.studies.latent.rig import Signals, Truth
+from beamhelm.studies.latent.scoring import Score, identifiable_error, mean_image, score
+from beamhelm.studies.latent.watch import Watch
 
 FITTED = 1.25
 """A beam is fitted once the cost is at most this many times that of its true latent."""

@@ -10,9 +10,10 @@ from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import Supply
 from beamhelm.studies.latent.gains import STORED
 from beamhelm.studies.latent.paper.workbench import Results
-from beamhelm.studies.latent.rig import Rig, Watch
+from beamhelm.studies.latent.rig import Rig
 from beamhelm.studies.latent.scoring import score
 from beamhelm.studies.latent.trials import render
+from beamhelm.studies.latent.watch import Watch
 
 _COLUMNS = ("unseen_error", "bunch_length_error", "es_bunch_length_error")
 _TITLES = ("auto: unseen projections", "auto: bunch length", "es: bunch length")
