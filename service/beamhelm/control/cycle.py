@@ -15,9 +15,9 @@ from beamhelm.control.procedures import Measurement, Ramp
 from beamhelm.control.tuning import Tuning
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.loop import LoopConfig
-from beamhelm.core.errors import JournalError, RefusedError
+from beamhelm.core.errors import JournalError, NotYetError, RefusedError
 from beamhelm.core.protocols import Journal, Machine, Parts, Sink, State
-from beamhelm.core.snapshot import Readings
+from beamhelm.core.snapshot import Readings, Snapshot
 from beamhelm.core.status import Event, Mode, Outcome
 from beamhelm.core.tick import Approved, Tick
 
@@ -69,6 +69,25 @@ class Cycle:
     @property
     def task(self) -> Task:
         return TASKS[self.procedure.name if self.procedure else self.mode]
+
+    @property
+    def starting(self) -> bool:
+        """Whether PVs may still be connecting, and timestamps have yet to prove themselves."""
+        now_s = self.last.snapshot.time_s if self.last else 0.0
+        return now_s - self.guard.conditions.first_s < self.guard.config.max_age_s
+
+    def refusal(self, reason: str) -> RefusedError:
+        return NotYetError(reason) if self.starting else RefusedError(reason)
+
+    def require_snapshot(self) -> Snapshot:
+        if self.last is None:
+            raise NotYetError("the loop has not read the machine yet")
+        return self.last.snapshot
+
+    def require_response(self, purpose: str) -> Floats:
+        if self.parts.response is None:
+            raise RefusedError(f"only an orbit loop has {purpose}")
+        return self.parts.response
 
     def tick(self) -> Tick:
         began_s = time.perf_counter()
@@ -149,6 +168,7 @@ class Cycle:
         if tick.proposal and tick.proposal.progress is not None:
             procedure.progress = tick.proposal.progress
         waited_s = tick.snapshot.time_s - procedure.started_s
+        patience_s = max(STEP_PATIENCE_S, STEP_PATIENCE_TICKS * self.config.period_s)
         if procedure.progress >= 1 and isinstance(procedure.policy, Measurement):
             self.measured = procedure.policy.response
             self.begin("return", Ramp(procedure.policy.start), procedure.outcome)
@@ -159,9 +179,7 @@ class Cycle:
         elif procedure.policy is None and tick.sent:
             # A ramp to nowhere ends once the step's puts and readbacks are verified.
             procedure.policy = Ramp(np.full(len(self.parts.wiring.actuators), np.nan))
-        elif procedure.policy is None and waited_s > max(
-            STEP_PATIENCE_S, STEP_PATIENCE_TICKS * self.config.period_s
-        ):
+        elif procedure.policy is None and waited_s > patience_s:
             why = tick.reason or (tick.proposal and tick.proposal.why) or "nothing to correct"
             self.end(Outcome(ok=False, message=f"no step was made: {why}"))
 

@@ -1,26 +1,24 @@
 """A loop: the tick, and the operators' commands that are applied between ticks."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import timedelta
 
 import numpy as np
 
 from beamhelm.control import moves
+from beamhelm.control.changes import CHANGES
 from beamhelm.control.cycle import Cycle
 from beamhelm.control.guard.stop import some
 from beamhelm.control.modes import TASKS, next_mode
-from beamhelm.control.orbit.bumps import local_bump
 from beamhelm.control.preflight import findings, implausible_matrix
 from beamhelm.control.procedures import Measurement, Ramp
-from beamhelm.control.tuning import Tuning
 from beamhelm.core import commands
 from beamhelm.core.arrays import Floats
 from beamhelm.core.commands import Command, Reply
 from beamhelm.core.errors import NotYetError, RefusedError, UnconfirmedError
 from beamhelm.core.protocols import Parts, State
 from beamhelm.core.snapshot import Snapshot
-from beamhelm.core.status import Event, Outcome
+from beamhelm.core.status import Outcome
 
 
 class Loop(Cycle):
@@ -30,6 +28,8 @@ class Loop(Cycle):
 
     def command(self, command: Command, origin: str = "") -> Reply:
         """Raises `RefusedError`, having changed nothing, if the command cannot be carried out."""
+        if change := CHANGES.get(command.action):
+            return Reply(message=change(self, command, origin))
         reply: Reply | str = getattr(self, f"_{command.action}")(command, origin)
         return Reply(message=reply) if isinstance(reply, str) else reply
 
@@ -47,9 +47,9 @@ class Loop(Cycle):
         else:
             message = self._close(command.confirm)
         self.mode = mode
-        self.reason = f"set to {mode} by {origin or 'a program'}" + f": {command.why}" * bool(
-            command.why
-        )
+        self.reason = f"set to {mode} by {origin or 'a program'}"
+        if command.why:
+            self.reason += f": {command.why}"
         return f"now {mode}; {message}" if message else f"now {mode}"
 
     def _close(self, confirmed: bool) -> str:
@@ -105,10 +105,10 @@ class Loop(Cycle):
         return "the trip is cleared and the loop is in shadow"
 
     def _step(self, command: commands.Step, origin: str) -> str:
-        response = self._response("a step")
+        response = self.require_response("a step")
         self._check("step")
         # A single step has no soft start to find a wrong unit while the move is still tiny.
-        for finding in () if command.confirm else implausible_matrix(self.parts):
+        if not command.confirm and (finding := implausible_matrix(self.parts)):
             raise UnconfirmedError(str(finding))
         message = "making one step"
         if (move := self._next_move()) is not None:
@@ -144,7 +144,7 @@ class Loop(Cycle):
         return message
 
     def _measure(self, command: commands.MeasureResponse, origin: str) -> str:
-        self._response("a response measurement")
+        self.require_response("a response measurement")
         self._check("measure")
         self._save_setpoints()
         kicks = command.kick_fraction * self.guard.limits.max_step
@@ -159,10 +159,10 @@ class Loop(Cycle):
         return "total travel now counts from the present setpoints"
 
     def _preview(self, command: commands.Preview, origin: str) -> Reply:
-        response = self._response("a preview")
+        response = self.require_response("a preview")
         if (move := self._next_move()) is None:
             why = self.last.reason if self.last else ""
-            raise self._refusal(f"no step is on offer: {why or f'the loop is {self.mode}'}")
+            raise self.refusal(f"no step is on offer: {why or f'the loop is {self.mode}'}")
         wiring, orbit = self.parts.wiring, self.guard.sensors.values + response @ move
         data = {
             "step": {a.name: step for a, step in zip(wiring.actuators, move.tolist(), strict=True)},
@@ -174,69 +174,6 @@ class Loop(Cycle):
         }
         return Reply(message=moves.describe(self.guard, response, move), data=data)
 
-    def _adjust(self, command: commands.Adjust, origin: str) -> str:
-        values: dict[str, object] = {f"enabled {name}": on for name, on in command.enabled.items()}
-        values |= {f"weight {name}": weight for name, weight in command.weights.items()}
-        if self.procedure:
-            raise RefusedError(f"{self.procedure.name} is running; abort it first")
-        was_on = self.tuning.actuators_on
-        trial = self._trial(self._changed(values, command, origin))
-        if self.task.writes and (trial.actuators_on & ~was_on).any():
-            raise RefusedError(
-                "an actuator joins only through the arming checks; open the loop first"
-            )
-        if (
-            self.parts.wiring.actuators
-            and not (trial.weights * trial.sensors_on).any()
-            and trial.weights.size
-        ):
-            raise RefusedError("that would leave no sensor in use")
-        if was_on.any() and not trial.actuators_on.any():
-            raise RefusedError("that would leave no actuator in use; stop the loop instead")
-        self.tuning.load(trial.save())
-        return some((f"{key} = {str(value).lower()}" for key, value in values.items()), most=20)
-
-    def _golden(self, command: commands.SetGolden, origin: str) -> str:
-        self._response("a golden orbit")
-        names = list(self.tuning.sensor_index)
-        orbit = dict(zip(names, self.tuning.golden.tolist(), strict=True))
-        if command.orbit_m is not None:
-            self.tuning.require_sensors(command.orbit_m)
-            return self._retarget(
-                self._changed({"golden orbit": orbit | command.orbit_m}, command, origin), command
-            )
-        if self.last is None:
-            raise NotYetError("the loop has not read the machine yet")
-        stop = self.guard.conditions.permit_stop()
-        if problem := (stop and stop.reason) or self.guard.sensors.shortage(self.tuning.sensors_on):
-            raise self._refusal(f"there is no orbit to capture: {problem}")
-        # Bumps stay on top of the golden orbit, so they are not part of it.
-        present = self.guard.sensors.values - (self.tuning.target - self.tuning.golden)
-        read = {name: float(y) for name, y in zip(names, present, strict=True) if np.isfinite(y)}
-        message = self._retarget(
-            self._changed({"golden orbit": orbit | read}, command, origin), command
-        )
-        missed = [name for name in names if name not in read]
-        return message + f"; unreadable and left as before: {some(missed)}" * bool(missed)
-
-    def _bump(self, command: commands.SetBump, origin: str) -> str:
-        response, bump = self._response("a bump"), {}
-        if command.offsets_m:
-            self.tuning.require_sensors(command.offsets_m)
-            offsets = local_bump(response, self.parts.wiring, command.offsets_m).tolist()
-            bump = {name: y for name, y in zip(self.tuning.sensor_index, offsets, strict=True) if y}
-        elif f"bump {command.name}" not in self.tuning.save():
-            raise RefusedError(f"there is no bump named {command.name!r}")
-        return self._retarget(
-            self._changed({f"bump {command.name}": bump}, command, origin), command
-        )
-
-    def _revert(self, command: commands.Revert, origin: str) -> str:
-        if self.task.writes:
-            raise RefusedError("this unmasks devices and moves the target; open the loop first")
-        self.tuning.load({})
-        return "the loop is as configured"
-
     def _pictures(self, command: commands.ShowPictures, origin: str) -> Reply:
         if self.parts.pictures is None or command.place not in ("", *self.parts.places):
             raise RefusedError(f"this loop has no pictures of {command.place!r}")
@@ -247,14 +184,14 @@ class Loop(Cycle):
         next_mode(request, self.mode, self.reason)
         if self.procedure:
             raise RefusedError(f"{self.procedure.name} is still running")
-        if self.last is None:
-            raise NotYetError("the loop has not read the machine yet")
-        snapshot, guard = self.last.snapshot, self.guard
+        snapshot, guard = self.require_snapshot(), self.guard
         found = findings(self.parts, guard, snapshot, TASKS[request])
         if failures := [str(finding) for finding in found if finding.level == "failure"]:
-            raise self._refusal(some(failures))
+            raise self.refusal(some(failures))
         if request != "closed" and (hold := guard.conditions.hold_stop(snapshot.time_s)):
-            raise (RefusedError if any(guard.conditions.failures) else NotYetError)(hold.reason)
+            if any(guard.conditions.failures):
+                raise RefusedError(hold.reason)
+            raise NotYetError(hold.reason)  # Only the delay after the hold is left.
         # Another feedback, on whatever host, shows itself by moving the setpoints again and again.
         quiet_s, moved_s = max(1.0, 3 * self.config.period_s), guard.supplies.foreign_s
         if len(moved_s) > 2 and snapshot.time_s < min(
@@ -263,24 +200,10 @@ class Loop(Cycle):
             raise NotYetError("another client keeps moving these setpoints")
         return snapshot
 
-    @property
-    def starting(self) -> bool:
-        """Whether PVs may still be connecting, and timestamps have yet to prove themselves."""
-        now_s = self.last.snapshot.time_s if self.last else 0.0
-        return now_s - self.guard.conditions.first_s < self.guard.config.max_age_s
-
-    def _refusal(self, reason: str) -> RefusedError:
-        return NotYetError(reason) if self.starting else RefusedError(reason)
-
     def _start(self, name: str, policy: Ramp | Measurement | None, success: str) -> None:
         self.mode = next_mode(name, self.mode, self.reason)
         self.guard.arm(TASKS[name])
         self.begin(name, policy, Outcome(ok=True, message=success))
-
-    def _response(self, purpose: str) -> Floats:
-        if self.parts.response is None:
-            raise RefusedError(f"only an orbit loop has {purpose}")
-        return self.parts.response
 
     def _save_setpoints(self) -> None:
         present = zip(
@@ -301,34 +224,10 @@ class Loop(Cycle):
     def _next_move(self) -> Floats | None:
         """The latest approved step, while it is still current."""
         tick, last = self.last_step, self.last
-        if (
-            not (tick and tick.readings and tick.approved and last)
-            or tick.approved.setpoints is None
-        ):
+        if not (tick and tick.readings and tick.approved and last):
+            return None
+        if tick.approved.setpoints is None:
             return None
         if last.verdict in ("held", "refused") or not self.task.proposes:
             return None
         return tick.approved.setpoints - tick.readings.setpoints
-
-    def _changed(self, values: Mapping[str, object], command: Command, origin: str) -> State:
-        wall_s = self.last.snapshot.wall_s if self.last else 0.0
-        event = Event(wall_s=wall_s, level="info", message=command.why, origin=origin)
-        return self.tuning.changed(values, event)
-
-    def _trial(self, state: State) -> Tuning:
-        trial = Tuning(self.parts.wiring)
-        trial.load(state)
-        return trial
-
-    def _retarget(self, state: State, command: commands.Move) -> str:
-        """The loop will follow a new target, so one that is far off needs confirming."""
-        response, target = self._response("a target"), self._trial(state).target
-        change, error = target - self.tuning.target, target - self.guard.sensors.values
-        message = f"the target moves by up to {1e6 * np.abs(change).max():.1f} um"
-        if not command.confirm:
-            # A target that comes to where the orbit is, as in a capture, moves nothing.
-            ways = (change, np.where(np.isfinite(error), error, change))
-            sizes = [np.abs(moves.whole_correction(self.guard, response, way)) for way in ways]
-            moves.require_confirmation(self.guard, np.minimum(*sizes), message)
-        self.tuning.load(state)
-        return message

@@ -35,13 +35,14 @@ class Finding:
 
 def findings(parts: Parts, guard: Guard, snapshot: Snapshot, task: Task) -> list[Finding]:
     """Everything amiss in a snapshot that the guard has just inspected."""
+    matrix = implausible_matrix(parts)
     return [
         *_conditions(guard, task),
         *_setpoints(guard, snapshot),
         *_readbacks(guard, snapshot),
         *(_sensors(guard, snapshot) if task.sensors else ()),
         *_arrays(parts, guard, snapshot),
-        *implausible_matrix(parts),
+        *([matrix] if matrix else []),
     ]
 
 
@@ -157,12 +158,13 @@ def _arrays(parts: Parts, guard: Guard, snapshot: Snapshot) -> Iterator[Finding]
             yield Finding("failure", signal, "holds whole numbers, and would truncate the estimate")
 
 
-def implausible_matrix(parts: Parts) -> Iterator[Finding]:
+def implausible_matrix(parts: Parts) -> Finding | None:
     if parts.response is None:
-        return
+        return None
     # Correctors only: the RF frequency's column is in m/Hz.
     columns = [not a.unit.casefold().endswith("hz") for a in parts.wiring.actuators]
     largest = float(np.abs(parts.response[:, columns]).max(initial=0.0))
-    if not PLAUSIBLE_M_PER_RAD[0] <= largest <= PLAUSIBLE_M_PER_RAD[1]:
-        text = f"matrix has {largest:.3g} for its largest entry, which is unlike m/rad"
-        yield Finding("warning", Signal("the response", "the response"), text)
+    if PLAUSIBLE_M_PER_RAD[0] <= largest <= PLAUSIBLE_M_PER_RAD[1]:
+        return None
+    text = f"matrix has {largest:.3g} for its largest entry, which is unlike m/rad"
+    return Finding("warning", Signal("the response", "the response"), text)
