@@ -39,9 +39,8 @@ class Remote:
             typer.confirm(f"{reply.message}\nGo ahead?", abort=True)
             return self.send(action, **fields | {"confirm": True})
         if not reply.ok:
-            raise BeamhelmError(
-                f"{self.loop}: {reply.message}" + "; confirm with --yes" * reply.needs_confirmation
-            )
+            advice = "; confirm with --yes" if reply.needs_confirmation else ""
+            raise BeamhelmError(f"{self.loop}: {reply.message}{advice}")
         typer.echo(f"{self.loop}: {reply.message}")
         return reply
 
@@ -69,5 +68,5 @@ class Remote:
                 time.sleep(0.1)
             if status.outcome is None or not status.alive:
                 raise BeamhelmError(f"{self.loop}: {status.reason}")
-            advance((100 - shown) * status.outcome.ok, "")
+            advance(100 - shown if status.outcome.ok else 0, "")
         return status.outcome

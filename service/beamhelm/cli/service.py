@@ -93,7 +93,9 @@ def _summary(status: "LoopStatus") -> list[str]:
     if estimate := status.estimate:
         found = estimate.quantities
         shown = [f"{key} {found[key].value:.3g}" for key in ("residual", "cost") if key in found]
-        lines.append(" ".join([*shown, *["(stale)"] * estimate.stale, estimate.alarm]).strip())
+        if estimate.stale:
+            shown.append("(stale)")
+        lines.append(" ".join([*shown, estimate.alarm]).strip())
     if status.procedure:
         lines.append(f"{status.procedure} is {status.progress:.0%} done")
     elif status.actor:
@@ -122,4 +124,4 @@ def _summary(status: "LoopStatus") -> list[str]:
 
 
 def _first(lines: list[str], most: int = 10) -> list[str]:
-    return lines[:most] + [f"and {len(lines) - most} more"] * (len(lines) > most)
+    return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most} more"]

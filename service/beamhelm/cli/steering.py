@@ -1,5 +1,8 @@
 """Commands that change a loop's mode or move its actuators."""
 
+import contextlib
+import json
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,6 +10,7 @@ import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, LoopName, app, group
 from beamhelm.cli.remote import Remote, Why, Yes
+from beamhelm.core.errors import BeamhelmError
 
 response = group("response", "Measure the response matrix.")
 
@@ -65,10 +69,6 @@ def renew(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, why: Why = "") ->
 @app.command()
 def preview(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show the next step and the orbit that it should give."""
-    import contextlib
-    import json
-    import sys
-
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         reply = Remote(config, loop).send("preview")
     if as_json:
@@ -86,8 +86,6 @@ def measure(
 ) -> None:
     """Kick each corrector both ways and put it back, also after Ctrl-C."""
     import shutil
-
-    from beamhelm.core.errors import BeamhelmError
 
     if out and out.exists():
         raise BeamhelmError(f"{out} exists already; name a new file")

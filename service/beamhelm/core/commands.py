@@ -26,7 +26,9 @@ class Command(Strict):
             for key, value in given.items()
             if not isinstance(value, dict)
         ]
-        return " ".join([self.action, *words, *[f"({self.why})"] * bool(self.why)])
+        if self.why:
+            words.append(f"({self.why})")
+        return " ".join([self.action, *words])
 
 
 class Move(Command):

@@ -80,14 +80,15 @@ class Report:
     def status(self, name: str, loop: Loop, problems: list[str], **more: Any) -> LoopStatus:
         unconnected = [pv for pv in loop.parts.wiring.channels if pv not in loop.guard.channels]
         obstacle = self.obstacle(loop) or (unconnected and f"not connected: {some(unconnected)}")
+        reason = loop.reason
+        if obstacle and loop.mode != "tripped":
+            reason += f"; {obstacle}"
         return LoopStatus.model_construct(
             name=name,
             kind=loop.config.kind,
             period_s=loop.config.period_s,
             mode=loop.mode,
-            reason=f"{loop.reason}; {obstacle}"
-            if obstacle and loop.mode != "tripped"
-            else loop.reason,
+            reason=reason,
             actor=self._proposal.actor,
             why=self._proposal.why,
             warnings=problems,

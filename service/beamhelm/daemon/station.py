@@ -130,22 +130,27 @@ class Station:
             return f"comparing with {label} ({new.model_hash})"
         self._sources = sources
         self.loop.swap(new)
-        was = dict(self._configured)
-        self._swaps = {
-            key: self._swaps[key]
-            if key in self._swaps and self._swaps[key].value == str(value)
-            else Change(
-                what=key,
-                value=str(value),
-                configured=str(was[key]),
-                wall_s=time.time(),
-                origin=origin,
-                why=command.why,
-            )
-            for key, value in sources.config
-            if value != was[key]
-        }
+        self._list_swaps(origin, command.why)
         return f"using {label} ({new.model_hash}) until the service restarts"
+
+    def _list_swaps(self, origin: str, why: str) -> None:
+        """The keys that now differ from the configuration. One left as it was keeps its history."""
+        configured, earlier = dict(self._configured), self._swaps
+        self._swaps = {}
+        for key, value in self._sources.config:
+            if value == configured[key]:
+                continue
+            if key in earlier and earlier[key].value == str(value):
+                self._swaps[key] = earlier[key]
+            else:
+                self._swaps[key] = Change(
+                    what=key,
+                    value=str(value),
+                    configured=str(configured[key]),
+                    wall_s=time.time(),
+                    origin=origin,
+                    why=why,
+                )
 
     def _store_measurement(self) -> None:
         loop, path = self.loop, self._folder / f"response-{datetime.now(UTC):%Y%m%d-%H%M%S}.csv"

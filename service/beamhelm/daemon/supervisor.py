@@ -103,8 +103,10 @@ class _Post:
                 "alive": False,
                 "procedure": "",
                 "progress": None,
+                "trips": status.trips + 1,
+                "last_trip": trip,
+                "events": [*status.events, trip],
             }
-            | {"trips": status.trips + 1, "last_trip": trip, "events": [*status.events, trip]}
         )
         for answer in self._waiting.values():
             if not answer.done():

@@ -104,10 +104,8 @@ class _Worker:
             for request, until_s in self._waiting
             if not self._carry_out(request, now_s < until_s and not station.loop.task.writes)
         ]
-        if now_s >= self._reported_s + STATUS_S or before != (
-            station.loop.mode,
-            station.loop.procedure,
-        ):
+        changed = before != (station.loop.mode, station.loop.procedure)
+        if changed or now_s >= self._reported_s + STATUS_S:
             self._report()
 
     def _take(self, request: Request) -> None:

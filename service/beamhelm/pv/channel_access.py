@@ -53,9 +53,10 @@ class ChannelAccess:
         channels = self._channels
         # A restart between two reads must still show as a disconnect.
         self._dropped = frozenset(channels.dropped.pop() for _ in range(len(channels.dropped)))
-        situation = channels.revision, self._dropped, frozenset(self._silent.copy())
+        silent = frozenset(self._silent.copy())
+        situation = channels.revision, self._dropped, silent
         if situation != self._planned_for:
-            self._plan(situation[2])
+            self._plan(silent)
             self._planned_for = situation
         self._buffer["severity"] = self._unanswered
         deque(starmap(self._ca.ca_sg_array_get, self._gets), maxlen=0)

@@ -17,13 +17,18 @@ DECISION_S = 1.0
 """The longest that may pass from the start of a read to its write: a permit gets old."""
 
 
+def _prefix(name: str) -> str:
+    """That of the name's protocol; Channel Access has none."""
+    return PVA if name.startswith(PVA) else ""
+
+
 def _connect(scalars: list[str], arrays: list[str], written: list[str]) -> dict[str, Client]:
     """A client for each protocol in use, by its prefix."""
 
     def share(prefix: str) -> Channels:
         return Channels(
             *(
-                tuple(n.removeprefix(prefix) for n in names if n.startswith(PVA) == (prefix == PVA))
+                tuple(n.removeprefix(prefix) for n in names if _prefix(n) == prefix)
                 for names in (scalars, arrays, written)
             )
         )
@@ -85,14 +90,10 @@ class EpicsMachine:
         count = len(self._scales)
         values, stamps_s = np.full((2, count), np.nan)
         severities = np.empty(count, np.int8)
-        for column, field in (
-            (values, "values"),
-            (severities, "severities"),
-            (stamps_s, "stamps_s"),
-        ):
-            column[self._rows] = np.concatenate([getattr(a, field) for a in answers.values()])[
-                self._slots
-            ]
+        rows, slots, parts = self._rows, self._slots, answers.values()
+        values[rows] = np.concatenate([part.values for part in parts])[slots]
+        severities[rows] = np.concatenate([part.severities for part in parts])[slots]
+        stamps_s[rows] = np.concatenate([part.stamps_s for part in parts])[slots]
         for channel, (rows, indices) in self._elements.items():
             if isinstance(array := self._arrays[channel], int):
                 severities[rows] = array
@@ -132,11 +133,7 @@ class EpicsMachine:
         for key, output in approved.outputs.items():
             puts[self._wiring.outputs[key]] = float(output[0]) if output.size == 1 else output
         for prefix, client in self._clients.items():
-            mine = {
-                n.removeprefix(prefix): v
-                for n, v in puts.items()
-                if n.startswith(PVA) == bool(prefix)
-            }
+            mine = {n.removeprefix(prefix): v for n, v in puts.items() if _prefix(n) == prefix}
             # A second put to a busy record stalls its whole IOC. The guard waits for setpoints;
             # an estimate is simply skipped.
             for name in client.puts.pending.copy():

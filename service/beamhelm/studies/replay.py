@@ -96,7 +96,9 @@ def replay(
     built_for: object = None
     for stretch in recording.stretches():
         state = stretch.state
-        if built_for != (built_for := (state["config"], state["files"], state["model_hash"])):
+        sources = state["config"], state["files"], state["model_hash"]
+        if sources != built_for:
+            built_for = sources
             with TemporaryDirectory() as folder:
                 recorded = recorded_config(stretch, Path(folder))
                 config = reconfigured(recorded, controller, response, model)
@@ -126,9 +128,10 @@ def _rerun(stretch: Stretch, parts: Parts, config: AnyLoop) -> Iterator[tuple[Re
     tape = _Tape(load_channels(stretch.state["channels"]), parts.policy)
     loop = Cycle(replace(parts, policy=tape), config, tape)
     loop.load(stretch.state["loop"])
-    for tape.record in stretch.records():
+    for record in stretch.records():
+        tape.record = record
         tick = loop.tick()
-        yield tape.record, _compare(parts.wiring, tape.record, tick, tape.proposal or tick.proposal)
+        yield record, _compare(parts.wiring, record, tick, tape.proposal or tick.proposal)
 
 
 def _compare(wiring: Wiring, record: Record, tick: Tick, proposal: Proposal | None) -> str:
@@ -144,12 +147,10 @@ def _compare(wiring: Wiring, record: Record, tick: Tick, proposal: Proposal | No
 
 
 def _setpoints(wiring: Wiring, which: str, then: Floats | None, now: Floats | None) -> str:
+    if then is None and now is None:
+        return ""
     if then is None or now is None:
-        return (
-            ""
-            if then is now
-            else f"a step was {which} only in the {'rerun' if then is None else 'recording'}"
-        )
+        return f"a step was {which} only in the {'rerun' if then is None else 'recording'}"
     if np.array_equal(then, now, equal_nan=True):
         return ""
     gaps = np.abs(now - then) / [actuator.max_step for actuator in wiring.actuators]

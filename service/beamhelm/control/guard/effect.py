@@ -159,7 +159,8 @@ class Effect(Remembering):
         self.fraction = min(self.fraction, 0.25)
         self.doubt = f"our steps make the orbit worse: {advice}"
         urgent = self.unproven or answer.after_m > 1.3 * self.first_error_m
-        return Stop("tripped", self.doubt) if self.harmful >= HARMFUL_STEPS - urgent else None
+        trip_at = HARMFUL_STEPS - 1 if urgent else HARMFUL_STEPS
+        return Stop("tripped", self.doubt) if self.harmful >= trip_at else None
 
     def _no_effect(self) -> Stop | None:
         self.idle += 1

@@ -87,12 +87,8 @@ class Limits(Remembering):
             return Stop(
                 "waiting", f"no travel is left in this {self._config.window_s:g} s window: {names}"
             )
-        if (
-            travel
-            and (
-                spent := free & (np.abs(setpoints + scale * step - self.origin) > self._total)
-            ).any()
-        ):
+        spent = free & (np.abs(setpoints + scale * step - self.origin) > self._total)
+        if travel and spent.any():
             names = some(self._actuators[i].label for i in np.flatnonzero(spent))
             return Stop("tripped", f"the total travel since arming is used up: {names}")
         return step, scale

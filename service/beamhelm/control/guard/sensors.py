@@ -52,7 +52,9 @@ class Sensors(Remembering):
     def shortage(self, enabled: Mask, rejected: Mask | bool = False) -> str:
         """Which plane has lost too many sensors, and why; empty if none has."""
         unused = enabled & (~self.good | rejected)
-        for plane, members in self.planes.items() if unused.any() else ():
+        if not unused.any():
+            return ""
+        for plane, members in self.planes.items():
             lost = [self._sensors[i] for i in np.flatnonzero(members & unused)]
             count = np.count_nonzero(members & enabled)
             if len(lost) > self._config.max_masked_fraction * count:

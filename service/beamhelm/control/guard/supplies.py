@@ -125,13 +125,14 @@ class Supplies(Remembering):
         setpoints = snapshot.values[self._wiring.setpoint_rows]
         readable = (severities < INVALID) & np.isfinite(readbacks)
         strays = enabled & ~(readable & (np.abs(readbacks - setpoints) <= self.tolerance))
-        show = [actuator.show for actuator in self._actuators] if strays.any() else []
-        return {
-            int(i): f"reads {show[i](readbacks[i])} for a setpoint of {show[i](setpoints[i])}"
-            if readable[i]
-            else cause(severities[i])
-            for i in np.flatnonzero(strays)
-        }
+        found = {}
+        for i in np.flatnonzero(strays).tolist():
+            show = self._actuators[i].show
+            if readable[i]:
+                found[i] = f"reads {show(readbacks[i])} for a setpoint of {show(setpoints[i])}"
+            else:
+                found[i] = cause(severities[i])
+        return found
 
     def _readbacks(self, snapshot: Snapshot, setpoints: Floats, enabled: Mask) -> Stop | None:
         now_s = snapshot.time_s

@@ -60,8 +60,9 @@ def export(
 
 def outputs(path: Path) -> list[Path]:
     """The files that an export to `path` writes."""
-    events = [path.with_name(f"{path.stem}-events.csv")]
-    return [path, *events * (path.suffix.casefold() == ".csv")]
+    if path.suffix.casefold() == ".csv":
+        return [path, path.with_name(f"{path.stem}-events.csv")]
+    return [path]
 
 
 def _own_names(stretch: Stretch) -> Names:
@@ -139,7 +140,9 @@ def _arrays(record: Record, proposal: Proposal) -> dict[str, Any]:
 
 
 def _summary(record: Record, proposal: Proposal) -> dict[str, Any]:
-    estimate = proposal.estimate
+    alarm = ""
+    if estimate := proposal.estimate:
+        alarm = estimate.alarm or ("stale" if estimate.stale else "")
     return {
         "tick": record.number,
         "wall_s": record.detail["wall_s"],
@@ -151,7 +154,7 @@ def _summary(record: Record, proposal: Proposal) -> dict[str, Any]:
         "actor": proposal.actor,
         "why": proposal.why,
         "masked": "; ".join([*record.detail["masked"], *proposal.rejected]),
-        "alarm": (estimate.alarm or "stale" * estimate.stale) if estimate else "",
+        "alarm": alarm,
     } | {f"{stage}_s": record.timings_s.get(stage, math.nan) for stage in STAGES}
 
 
@@ -159,7 +162,7 @@ def _as_text(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(cell, str):
         return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-    return cell if cell == cell else ""
+    return "" if isinstance(cell, float) and math.isnan(cell) else cell
 
 
 def _write_csv(path: Path, batches: Iterable[Columns], names: Names) -> int:

@@ -83,9 +83,8 @@ def encode(tick: Tick, known_stamps_s: Mapping[str, float]) -> tuple[str, bytes]
         if approved.setpoints is not None:
             arrays["approved"] = approved.setpoints
     detail["arrays"] = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
-    return json.dumps(detail, default=_plain), b"".join(
-        array.tobytes() for array in arrays.values()
-    )
+    blob = b"".join(array.tobytes() for array in arrays.values())
+    return json.dumps(detail, default=_plain), blob
 
 
 def _plain(value: Any) -> Any:
@@ -156,8 +155,14 @@ class Record:
             for name, stamp_and_severity in detail["waveforms"].items()
         }
         return Snapshot(
-            *(detail["time_s"], detail["wall_s"], arrays["values"], arrays["severities"]),
-            *(arrays["stamps_s"], waveforms, tuple(detail["puts_pending"]), detail["puts_failed"]),
+            time_s=detail["time_s"],
+            wall_s=detail["wall_s"],
+            values=arrays["values"],
+            severities=arrays["severities"],
+            stamps_s=arrays["stamps_s"],
+            waveforms=waveforms,
+            puts_pending=tuple(detail["puts_pending"]),
+            puts_failed=detail["puts_failed"],
         )
 
     @property
@@ -170,11 +175,8 @@ class Record:
             for key, (label, shape, count) in estimate["quantities"].items():
                 size = count * math.prod(shape)
                 parts = self.arrays["estimate"][offset : offset + size].reshape(count, *shape)
-                quantities[key], offset = (
-                    Quantity(
-                        **dict(zip(("value", "low", "high"), parts, strict=False)), label=label
-                    ),
-                    offset + size,
-                )
+                numbers = dict(zip(("value", "low", "high"), parts, strict=False))
+                quantities[key] = Quantity(**numbers, label=label)
+                offset += size
             fields["estimate"] = Estimate(**estimate | {"quantities": quantities})
         return Proposal(self.arrays.get("setpoints"), self.arrays.get("predicted"), **fields)

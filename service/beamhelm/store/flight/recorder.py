@@ -120,8 +120,8 @@ class Recorder:
         self.close()
         self._folder.mkdir(parents=True, exist_ok=True)
         paths = layout.segments(self._folder)
-        for path in paths[-1:]:
-            self._tidy(path)
+        if paths:
+            self._tidy(paths[-1])
         path = self._path = self._folder / f"{int(paths[-1].stem) + 1 if paths else 1:08d}.sqlite"
         self._evict()
         try:

@@ -137,7 +137,8 @@ def _batch(cursor: sqlite3.Cursor) -> list[tuple[Any, ...]]:
     with closing(cursor):
         for row in cursor:
             rows.append(row)
-            if (size := size + len(row[2])) > BATCH_BYTES:
+            size += len(row[2])
+            if size > BATCH_BYTES:
                 break
     return rows
 
