@@ -14,8 +14,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from beamhelm.core.arrays import rms
 from beamhelm.physics.ring.lattice import load_ring
-from beamhelm.physics.ring.plant import draw_plant, rms
+from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.orbit.elegant import elegant_corrections
 from beamhelm.studies.orbit.generate import SVD_GAIN, correct
 from beamhelm.studies.site import ring_wiring

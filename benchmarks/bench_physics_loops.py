@@ -9,14 +9,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from caproto.sync.client import read
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.beam import ZE, total_variation
 from beamhelm.core.loopback import free_port
 from beamhelm.nn.latent.model import load_model
 from beamhelm.physics.linac.catalogue import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 from beamhelm.physics.ring.lattice import load_ring
-from beamhelm.physics.ring.plant import draw_plant, rms
+from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.site import write_site
 from beamhelm_sim import example
 from beamhelm_sim.demo import Running, running, write_files

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from beamhelm.assembly.learned import model_policy
+from beamhelm.core.arrays import rms
 from beamhelm.core.config.orbit import SolverConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Readings
@@ -14,7 +15,7 @@ from beamhelm.nn.orbit.folded import FoldedController
 from beamhelm.nn.orbit.paper import Controller
 from beamhelm.nn.orbit.plant import learned_plant
 from beamhelm.nn.training import seeded, to_arrays
-from beamhelm.physics.ring.plant import draw_plant, rms
+from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.site import ring_wiring
 
 LEARNED = ["paper-cnn", "neural", "auto"]

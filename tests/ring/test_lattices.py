@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beamhelm.core.arrays import rms
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.ring.lattice import load_ring
-from beamhelm.physics.ring.plant import draw_plant, rms
+from beamhelm.physics.ring.plant import draw_plant
 
 CELL = """
 D: DRIF, L=1

@@ -4,8 +4,9 @@ import at
 import numpy as np
 import pytest
 
+from beamhelm.core.arrays import rms
 from beamhelm.physics.ring.errors import HARD_SCALE
-from beamhelm.physics.ring.plant import draw_plant, rms
+from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.physics.ring.retune import retuned
 from beamhelm.store.sdds import read_sdds
 

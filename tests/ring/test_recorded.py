@@ -4,10 +4,11 @@ import pytest
 from beamhelm.assembly.checkpoint import Sources
 from beamhelm.control.loop import Loop
 from beamhelm.control.memory import MemoryMachine
+from beamhelm.core.arrays import rms
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.physics.ring.plant import draw_plant, rms
+from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.store.flight.recorder import Recorder
 from beamhelm.studies.orbit.importing import import_corrections
 from beamhelm.studies.site import write_site

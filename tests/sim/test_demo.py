@@ -12,7 +12,7 @@ from rig.service import BEAMHELM
 from rig.waiting import until
 
 
-def test_both_loops_write_and_ctrl_c_leaves_nothing(tmp_path):
+def test_the_loops_write_and_replay_and_ctrl_c_leaves_nothing(tmp_path):
     port = free_port()
     client = Client(f"http://127.0.0.1:{port}")
     with subprocess.Popen(
@@ -28,6 +28,10 @@ def test_both_loops_write_and_ctrl_c_leaves_nothing(tmp_path):
             until(lambda: client.status("latent").writes > 3, what=client.statuses)
             until(lambda: client.status("orbit").writes > 3, what=client.statuses)
             until(lambda: max(client.status("orbit").rms_m.values()) < 70e-6)
+            until(lambda: client.status("spacing").writes > 2, what=client.statuses)
+            (config,) = tmp_path.glob("beamhelm-demo-*/beamhelm.toml")
+            replayed = subprocess.check_output([*BEAMHELM, "replay", "--config", config], text=True)
+            assert replayed.count("; 0 ticks differ") == 3, replayed
             family = psutil.Process(demo.pid).children(recursive=True)
         finally:
             os.killpg(demo.pid, signal.SIGINT)

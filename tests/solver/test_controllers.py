@@ -10,12 +10,13 @@ from scipy.optimize import lsq_linear
 from beamhelm.control.orbit.bumps import local_bump
 from beamhelm.control.orbit.least_squares import LeastSquares
 from beamhelm.control.orbit.svd import Svd
+from beamhelm.core.arrays import rms
 from beamhelm.core.config.orbit import OrbitLoop, SolverConfig
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Actuator
 from beamhelm.physics.ring.lattice import load_ring
-from beamhelm.physics.ring.plant import draw_plant, rms
+from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.site import ring_wiring
 
 RING = load_ring()

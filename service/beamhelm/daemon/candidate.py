@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import Policy
 from beamhelm.core.snapshot import Readings
@@ -31,7 +31,7 @@ class Candidate:
         update: dict[str, object] = {"ticks": self.comparison.ticks + 1}
         one, other = _vector(ours), _vector(active)
         if one is not None and other is not None and one.shape == other.shape:
-            update["step_difference"] = _rms(one - other)
+            update["step_difference"] = _finite_rms(one - other)
             update["predicted_rms_m"] = _predicted_rms_m(ours, readings)
             update["active_predicted_rms_m"] = _predicted_rms_m(active, readings)
         self.comparison = self.comparison.model_copy(update=update)
@@ -46,9 +46,9 @@ def _vector(proposal: Proposal) -> Floats | None:
 def _predicted_rms_m(proposal: Proposal, readings: Readings) -> float | None:
     if proposal.predicted is None:
         return None
-    return _rms((proposal.predicted - readings.target)[readings.weights > 0])
+    return _finite_rms((proposal.predicted - readings.target)[readings.weights > 0])
 
 
-def _rms(values: Floats) -> float | None:
+def _finite_rms(values: Floats) -> float | None:
     finite = values[np.isfinite(values)]
-    return float(np.sqrt(np.mean(finite**2))) if finite.size else None
+    return rms(finite) if finite.size else None

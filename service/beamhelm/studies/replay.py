@@ -27,7 +27,8 @@ from beamhelm.store.flight.recording import Recording, Stretch
 
 SAME_STEP = 1e-6
 """Of `max_step`. Another processor rounds differently."""
-SAME_LATENT = 1e-3
+SAME_ESTIMATE = 1e-3
+"""Of its largest element."""
 
 
 @dataclass(frozen=True)
@@ -165,10 +166,14 @@ def _setpoints(wiring: Wiring, which: str, then: Floats | None, now: Floats | No
 def _estimates(then: Proposal, now: Proposal) -> str:
     if not (then.estimate and now.estimate):
         return "" if then.estimate is now.estimate else "only one of the two has an estimate"
-    before, after = (
-        np.asarray(p.quantities["latent"].value) for p in (then.estimate, now.estimate)
-    )
-    if before.shape == after.shape and np.allclose(before, after, atol=SAME_LATENT):
+    # A tracker's other quantities follow from its latent vector. A seek loop has only its cost.
+    key, shown = ("latent", "residual") if "latent" in then.estimate.quantities else ("cost",) * 2
+    both = then.estimate.quantities, now.estimate.quantities
+    before, after = (np.asarray(quantities[key].value) for quantities in both)
+    if (
+        before.shape == after.shape
+        and np.abs(after - before).max() <= SAME_ESTIMATE * np.abs(before).max()
+    ):
         return ""
-    residuals = (float(p.quantities["residual"].value) for p in (then.estimate, now.estimate))
-    return "the latent vector differs; the residual was {:.4f}, and is {:.4f}".format(*residuals)
+    was, is_now = (float(quantities[shown].value) for quantities in both)
+    return f"the estimate differs; the {shown} was {was:.4g}, and is {is_now:.4g}"

@@ -14,7 +14,7 @@ import numpy as np
 
 from beamhelm.control.guard.stop import Stop
 from beamhelm.control.remembering import Remembering
-from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.arrays import Floats, Mask, rms
 from beamhelm.core.snapshot import Readings
 
 FIRST_FRACTION = 1 / 512
@@ -25,10 +25,6 @@ TOO_STRONG, TOO_WEAK = 8.0, 0.1
 """The measured change over the predicted one."""
 HARMFUL_STEPS, IDLE_STEPS, FORGET_AFTER = 3, 5, 5
 WATCHING = Stop("waiting", "watching how the orbit moves without a step")
-
-
-def _rms(values: Floats) -> float:
-    return math.sqrt(float(values @ values) / len(values))
 
 
 class Answer(NamedTuple):
@@ -44,11 +40,11 @@ class Answer(NamedTuple):
 
     @classmethod
     def of(cls, error: Floats, change: Floats, predicted: Floats) -> "Answer":
-        expected_m, before_m, after_m = _rms(predicted), _rms(error), _rms(error + change)
+        expected_m, before_m, after_m = rms(predicted), rms(error), rms(error + change)
         along_m = float(change @ predicted) / len(change) / expected_m if expected_m else 0.0
         # A policy may give up orbit on purpose, as when a limit closes in.
-        worse_m = after_m - max(before_m, _rms(error + predicted))
-        return cls(expected_m, along_m, _rms(change), before_m, after_m, worse_m)
+        worse_m = after_m - max(before_m, rms(error + predicted))
+        return cls(expected_m, along_m, rms(change), before_m, after_m, worse_m)
 
     def wrong(self, noise_m: float) -> str:
         if self.along_m < -noise_m:
@@ -98,10 +94,10 @@ class Effect(Remembering):
             change = self.before - before
             used = np.isfinite(change if predicted is None else change + predicted)
             if used.any() and predicted is None:
-                self._watched(_rms(change[used]))
+                self._watched(rms(change[used]))
             elif used.any() and predicted is not None:
                 vectors = np.array([before - readings.target, change, predicted])
-                vectors *= readings.weights / _rms(readings.weights[used])
+                vectors *= readings.weights / rms(readings.weights[used])
                 if stop := self._stepped(vectors, used):
                     return stop
         return WATCHING if self.watch else None
@@ -139,7 +135,7 @@ class Effect(Remembering):
             self.harmful = self.idle = 0
             self._grow(math.inf if all(plane.along_m > noise_m for plane in planes) else GROWTH)
         else:
-            self.jitters_m = [*self.jitters_m[-8:], _rms(change - predicted)]
+            self.jitters_m = [*self.jitters_m[-8:], rms(change - predicted)]
             self.calm += 1
             if self.calm >= FORGET_AFTER:
                 self.harmful = self.idle = 0

@@ -6,14 +6,13 @@ believes only answers that a change of optics could give, and forgets a lesson t
 follows.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Ints, Mask
+from beamhelm.core.arrays import Floats, Ints, Mask, rms
 
 MEMORY = 16
 """Readings over which the disturbances are judged."""
@@ -42,7 +41,7 @@ class Disturbances:
     probation: int = 0
 
     def advise(self, effect: Floats, surprise: Floats) -> Advice:
-        effect_m, surprise_m = _rms(effect), _rms(surprise)
+        effect_m, surprise_m = rms(effect), rms(surprise)
         self.probation = max(self.probation - 1, 0)
         if not _believable(effect, effect + surprise):
             self._note(surprise_m)
@@ -54,7 +53,7 @@ class Disturbances:
         usual_m = max(sorted(self.recent_m)[len(self.recent_m) // 2], QUIETEST_M)
         if effect_m < SIGNAL * usual_m:
             # What lies along the step may be the matrix's error, growing into an oscillation.
-            self._note(_rms(surprise - effect * (effect @ surprise) / (effect @ effect)))
+            self._note(rms(surprise - effect * (effect @ surprise) / (effect @ effect)))
             return "ignore"
         if effect_m < SIGNAL * self.sudden_m:
             return "watch" if surprise_m > effect_m else "ignore"
@@ -127,7 +126,3 @@ def _believable(expected: Floats, answer: Floats) -> bool:
     along, square = float(expected @ answer), float(expected @ expected)
     in_range = GAINS[0] * square < along < GAINS[1] * square
     return in_range and 4 * along**2 > square * float(answer @ answer)
-
-
-def _rms(values: Floats) -> float:
-    return math.sqrt(values @ values / len(values))

@@ -1,13 +1,12 @@
 """The `auto` controller: learned steps while they pay, and least squares otherwise."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from beamhelm.control.orbit.least_squares import LeastSquares
 from beamhelm.control.remembering import Remembering
-from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.arrays import Mask, rms
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings
@@ -111,7 +110,7 @@ class Auto:
         turn, after = self._turn, replace(linear, sensors=proposal.predicted)
         turn.setpoints, turn.step = linear.setpoints.copy(), proposal.setpoints - linear.setpoints
         turn.promised_m = self._to_go_m(linear, known) - self._to_go_m(after, known)
-        if _rms(self._solver.matrix @ turn.step) < DONE_M:
+        if rms(self._solver.matrix @ turn.step) < DONE_M:
             turn.dismiss("the learned steps have done all they can", now_m)
 
     def save(self) -> State:
@@ -120,7 +119,3 @@ class Auto:
     def load(self, state: State) -> None:
         self._turn.load(state["turn"])
         self._solver.load(state["solver"])
-
-
-def _rms(orbit: Floats) -> float:
-    return math.sqrt(orbit @ orbit / len(orbit))

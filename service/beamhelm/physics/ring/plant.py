@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.ring.errors import (
     InstrumentErrors,
@@ -160,7 +160,3 @@ def draw_plant(
         if plant.move_magnets(magnets) is not None:
             return plant
     raise BeamhelmError(f"{ring.name}: no machine stores beam with errors scaled by {scale:g}")
-
-
-def rms(orbit: Floats) -> float:
-    return math.sqrt(orbit @ orbit / len(orbit))

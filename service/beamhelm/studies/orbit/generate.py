@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.ring.errors import BPM_NOISE_M, HARD_SCALE
 from beamhelm.physics.ring.lattice import Ring
-from beamhelm.physics.ring.plant import RingPlant, draw_plant, rms
+from beamhelm.physics.ring.plant import RingPlant, draw_plant
 from beamhelm.store.dataset import Dataset, Rows
 from beamhelm.studies.executor import Workers, fill, sample_rng
 from beamhelm.studies.orbit.ensembles import STEPS, SVD_CUT, create_dataset

@@ -10,7 +10,7 @@ from beamhelm.assembly.learned import model_policy
 from beamhelm.assembly.orbit import orbit_parts
 from beamhelm.control.loop import Loop
 from beamhelm.control.memory import MemoryMachine, Sensed
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.guard import Condition, GuardConfig
 from beamhelm.core.config.orbit import OrbitLoop, SolverConfig
@@ -19,7 +19,7 @@ from beamhelm.core.wiring import Wiring
 from beamhelm.nn.orbit.model import OrbitModel
 from beamhelm.physics.ring.errors import BPM_NOISE_M
 from beamhelm.physics.ring.lattice import Ring
-from beamhelm.physics.ring.plant import RingPlant, rms
+from beamhelm.physics.ring.plant import RingPlant
 from beamhelm.studies.orbit.cases import FAULT_M, MASKED_FRACTION, Case, Entrant
 from beamhelm.studies.site import ring_wiring
 
