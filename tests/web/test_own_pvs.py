@@ -28,7 +28,9 @@ import epics
 def read(name):
     pv = epics.get_pv(name, connect=True, timeout=20, auto_monitor=False)
     text = "char" in pv.type or "enum" in pv.type
-    return pv.get_ctrlvars() | pv.get_with_metadata(as_string=text) | {"writable": pv.write_access}
+    # After a caput, get_pv returns that call's monitored PV, whose cached value may lag.
+    reading = pv.get_with_metadata(as_string=text, use_monitor=False)
+    return pv.get_ctrlvars() | reading | {"writable": pv.write_access}
 def put(name, value):
     return epics.caput(name, value, wait=True)
 for line in sys.stdin:
