@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from contextlib import suppress
 
 import h5py
 import numpy as np
@@ -131,7 +132,9 @@ def test_a_recording_is_bounded_keeps_its_trip_replays_alone_and_exports(site):
     sizes, first = [], int(Recording(folder).segments[-1].stem)
 
     def rolled_over():
-        sizes.append(sum(entry.stat().st_size for entry in folder.iterdir() if entry.exists()))
+        # The recorder may delete a file between the listing and the look at its size.
+        with suppress(FileNotFoundError):
+            sizes.append(sum(entry.stat().st_size for entry in folder.iterdir()))
         return int(Recording(folder).segments[-1].stem) > first + 20
 
     until(rolled_over, timeout_s=60)
