@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from beamhelm.control.guard.guard import Guard
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.errors import UnconfirmedError
 
 
@@ -14,7 +14,7 @@ def rms_by_plane(guard: Guard, orbit: Floats, left_out: Iterable[str] = ()) -> d
     error = orbit - guard.tuning.target
     used = np.isfinite(error) & guard.tuning.sensors_on & ~guard.tuning.sensors_named(left_out)
     return {
-        plane: float(np.sqrt(np.mean(error[used & members] ** 2)))
+        plane: rms(error[used & members])
         for plane, members in guard.sensors.planes.items()
         if plane in ("x", "y") and (used & members).any()
     }
@@ -39,7 +39,7 @@ def describe(guard: Guard, response: Floats | None, move: Floats) -> str:
         return text
     now = rms_by_plane(guard, guard.sensors.values)
     if not now or guard.conditions.permit_stop():
-        change_um = 1e6 * np.sqrt(np.mean((response @ move) ** 2))
+        change_um = 1e6 * rms(response @ move)
         return f"{text}; with beam the orbit would change by {change_um:.1f} um rms"
     then = rms_by_plane(guard, guard.sensors.values + response @ move)
     planes = (f"{plane} from {1e6 * now[plane]:.1f} to {1e6 * then[plane]:.1f} um" for plane in now)
