@@ -7,12 +7,12 @@ import numpy as np
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
-from beamhelm.control.frames import islands
-from beamhelm.control.frames.background import level_and_scatter, pixel_noise
-from beamhelm.control.frames.measure import measure
-from beamhelm.control.frames.raw import as_frame
 from beamhelm.core.beam import overlap, window_edges
 from beamhelm.core.camera import Calibration, Frame
+from beamhelm.loops.latent.frames import islands
+from beamhelm.loops.latent.frames.background import level_and_scatter, pixel_noise
+from beamhelm.loops.latent.frames.measure import measure
+from beamhelm.loops.latent.frames.raw import as_frame
 from beamhelm.physics.camera import Screen
 from benchmarks.harness import Comparison, compare
 

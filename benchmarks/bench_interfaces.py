@@ -18,7 +18,7 @@ from caproto.sync import client as ca
 
 from beamhelm import api
 from beamhelm.core.loopback import free_port, loopback_environment
-from beamhelm.pv.catalog import loop_pvs
+from beamhelm.epics.catalog import loop_pvs
 from benchmarks.harness import Figure, duration
 from benchmarks.ioc_ring import running_site
 from benchmarks.stopwatch import call, command, side_by_side

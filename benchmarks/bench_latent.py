@@ -10,12 +10,12 @@ from threadpoolctl import threadpool_limits
 from xopt import VOCS, Evaluator, Xopt
 from xopt.generators.sequential import ExtremumSeekingGenerator
 
-from beamhelm.control.latent.costs import Cost
-from beamhelm.control.latent.es import make_seeker, seek
-from beamhelm.control.latent.observations import Observation
-from beamhelm.control.latent.policy import make_tracker
 from beamhelm.core.arrays import Floats
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.policy import make_tracker
+from beamhelm.loops.latent.trackers.costs import Cost
+from beamhelm.loops.latent.trackers.es import make_seeker, seek
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import STORED, observed
 from beamhelm.studies.latent.trials import goal_of
 from benchmarks.harness import Comparison, compare
@@ -35,7 +35,7 @@ Answer = tuple[Case, Floats]
 
 
 def run(quick: bool) -> Iterator[Comparison]:
-    supply = Supply(seed=3)
+    supply = BeamSource(seed=3)
     rig, cases = supply.rig, []
     for index in range(1 if quick else 5):
         truth = supply.truth(index)

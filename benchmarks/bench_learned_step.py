@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from beamhelm.nn.orbit.feed_down import FeedDown
-from beamhelm.nn.orbit.folded import FoldedController
-from beamhelm.nn.orbit.model import load_model
-from beamhelm.nn.orbit.paper import Controller
-from beamhelm.nn.training import load_arrays
+from beamhelm.loops.orbit.learned.feed_down import FeedDown
+from beamhelm.loops.orbit.learned.folded import FoldedController
+from beamhelm.loops.orbit.learned.model import load_model
+from beamhelm.studies.orbit.paper_networks import Controller
+from beamhelm.studies.training.epochs import load_arrays
 from benchmarks.harness import compare
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from beamhelm.control.orbit.least_squares import LeastSquares
-from beamhelm.core.config.orbit import SolverConfig
+from beamhelm.loops.orbit.config import SolverConfig
+from beamhelm.loops.orbit.least_squares import LeastSquares
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.site import ring_wiring

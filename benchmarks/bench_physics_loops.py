@@ -12,7 +12,7 @@ from caproto.sync.client import read
 from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.beam import ZE, total_variation
 from beamhelm.core.loopback import free_port
-from beamhelm.nn.latent.model import load_model
+from beamhelm.loops.latent.models.model import load_model
 from beamhelm.physics.linac.catalogue import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 from beamhelm.physics.ring.lattice import load_ring

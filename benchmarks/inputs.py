@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from beamhelm.assembly.checkpoint import Sources
-from beamhelm.control.loop import Loop
-from beamhelm.control.memory import MemoryMachine
 from beamhelm.core.camera import Calibration
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.file import load_config
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.memory import MemoryMachine
+from beamhelm.loops.sources import Sources
 from beamhelm.physics.camera import Screen
 from beamhelm.store.flight.recorder import Recorder
 from benchmarks.bench_frame import two_bunches

@@ -1,8 +1,10 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from beamhelm.core.loopback import free_port, loopback_environment
 
@@ -20,3 +22,58 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the outside sample files are not beside this checkout")
     return folder
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_thread():
+    """These matrices are small, and idle BLAS threads spin."""
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def ring():
+    from beamhelm.physics.ring.lattice import load_ring
+
+    return load_ring()
+
+
+@pytest.fixture(scope="session")
+def orbit_model():
+    from beamhelm.loops.orbit.learned.model import load_model
+
+    return load_model()
+
+
+@pytest.fixture(scope="session")
+def sdds():
+    """ELEGANT's output for the .ele files beside it. `ens.orb` keeps only the monitors' rows."""
+    return Path(__file__).parent / "data" / "sdds"
+
+
+@pytest.fixture(scope="session")
+def beam_source():
+    """The shipped latent model, and fresh beams from the physics."""
+    from beamhelm.studies.latent.beams import BeamSource
+
+    return BeamSource(seed=5, particles=32_768)
+
+
+@pytest.fixture(scope="session")
+def rig(beam_source):
+    return beam_source.rig
+
+
+@pytest.fixture(scope="session")
+def latent_model(rig):
+    return rig.model
+
+
+@pytest.fixture(scope="session")
+def truths(beam_source):
+    return [beam_source.truth(index) for index in range(8)]

@@ -17,7 +17,7 @@ from beamhelm.core.commands import COMMANDS, Console
 from beamhelm.core.config.file import AnyLoop
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.status import Layout, QuantityLayout
-from beamhelm.pv.catalog import HEARTBEAT, Pv, loop_pvs
+from beamhelm.epics.catalog import HEARTBEAT, Pv, loop_pvs
 from beamhelm.web.access import MAX_BODY_BYTES
 from beamhelm.web.app import create_app
 from beamhelm.web.metrics import METRICS

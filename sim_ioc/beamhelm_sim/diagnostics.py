@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamhelm.core.camera import Calibration
-from beamhelm.core.config.latent import Camera, Diagnostic, ScaledPv, Setting, Spectrum, Switch
+from beamhelm.loops.latent.config import Camera, Diagnostic, ScaledPv, Setting, Spectrum, Switch
 from beamhelm.physics.camera import Screen
 from beamhelm.physics.instruments import Span
 from beamhelm_sim.linac_plant import View

@@ -16,7 +16,7 @@ from caproto._utils import CLIENT
 from caproto.asyncio.utils import _create_udp_socket
 from caproto.server.common import DisconnectedCircuit
 
-from beamhelm.pv.hosting import Host
+from beamhelm.epics.hosting import Host
 from beamhelm_sim.network import SERVICE_PORT_OFFSET
 from beamhelm_sim.records import Record
 

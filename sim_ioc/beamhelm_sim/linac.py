@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from beamhelm.assembly.loop import assemble
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beamline
-from beamhelm.core.config.latent import LatentLoop, Measurement
-from beamhelm.core.config.seek import SeekLoop
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator
+from beamhelm.loops.assembly import assemble
+from beamhelm.loops.latent.config import LatentLoop, Measurement
+from beamhelm.loops.seek.config import SeekLoop
 from beamhelm.store.devices import read_knobs
 from beamhelm_sim.conditions import Conditions
 from beamhelm_sim.diagnostics import EnergySpectrum, Station, TcavCamera

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from beamhelm.control.latent.columns import Columns
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import ZE, Beamline, E, Z, window_edges
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.nn.latent.model import load_model
-from beamhelm.nn.latent.plant import Shot, load_plant
+from beamhelm.loops.latent.models.columns import Columns
+from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.models.plant import Shot, load_plant
 from beamhelm.physics.camera import Screen
 from beamhelm.physics.instruments import FACET2_SPANS, Span, spans
 from beamhelm.physics.spectrometer import Spectrometer

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import loopback_environment
-from beamhelm.pv.hosting import SPARE_PORTS
+from beamhelm.epics.hosting import SPARE_PORTS
 from beamhelm_sim.fault_client import offered_faults
 from beamhelm_sim.fault_names import PREFIX
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.orbit import OrbitLoop
 from beamhelm.core.units import is_frequency
 from beamhelm.core.wiring import Wiring
+from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.store.devices import read_devices
 from beamhelm.store.response import read_response
 from beamhelm_sim.conditions import Conditions

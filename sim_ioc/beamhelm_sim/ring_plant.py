@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.orbit import OrbitLoop
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Plant
 from beamhelm.core.units import is_frequency
 from beamhelm.core.wiring import Wiring
+from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm_sim.options import PlantKind
 
 
@@ -74,7 +74,7 @@ def _choose(
             )
         return _physics(loop, seed)
 
-    from beamhelm.nn.orbit.model import load_model
+    from beamhelm.loops.orbit.learned.model import load_model
 
     model = load_model(loop.model)
     # Every ring's devices are numbered alike, so only the whole set identifies one.
@@ -82,7 +82,7 @@ def _choose(
     if not fits and kind is None:
         return _physics(loop, seed) if loop.ring.lattice else None
 
-    from beamhelm.nn.orbit.plant import learned_plant
+    from beamhelm.loops.orbit.learned.plant import learned_plant
 
     plant = learned_plant(model, seed)
     return _Ring("the trained system model", plant, model.bpm_names, model.corrector_names)

@@ -12,9 +12,9 @@ from typing import Protocol
 import numpy as np
 
 from beamhelm.core.config.file import Config
-from beamhelm.core.config.latent import LatentLoop
-from beamhelm.core.config.orbit import OrbitLoop
-from beamhelm.core.config.seek import SeekLoop
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.orbit.config import OrbitLoop
+from beamhelm.loops.seek.config import SeekLoop
 from beamhelm_sim import network
 from beamhelm_sim.faults import list_faults
 from beamhelm_sim.ioc import Ioc

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from beamhelm.control.frames.measure import measure
-from beamhelm.control.frames.raw import as_frame
 from beamhelm.core.camera import Calibration
+from beamhelm.loops.latent.frames.measure import measure
+from beamhelm.loops.latent.frames.raw import as_frame
 from beamhelm_sim import example
 from beamhelm_sim.fault_client import switch_fault
 from beamhelm_sim.fault_names import Fault

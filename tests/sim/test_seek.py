@@ -3,13 +3,13 @@ import json
 import numpy as np
 import pytest
 
-from beamhelm.assembly.loop import assemble
-from beamhelm.control.loop import Loop
-from beamhelm.control.memory import MemoryMachine
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Waveform
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.memory import MemoryMachine
+from beamhelm.loops.assembly import assemble
 
 KNOBS = "name,pv,unit,min,max,max_step\nphase,T:PHASE,deg,-2,2,0.2\nvolts,T:VOLTS,MV,90,110,1\n"
 VALUE = 'cost = { pv = "T:COST" }\ngain = 8.0'

@@ -19,8 +19,8 @@ from beamhelm.store.token import ensure_token, read_token
 from beamhelm.web import pictures
 from beamhelm.web.client import Client
 from beamhelm.web.server import listen
+from rig.stand_in import TOKEN, StandIn, serving_http
 from rig.waiting import until
-from web.stand_in import TOKEN, StandIn, serving_http
 
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 

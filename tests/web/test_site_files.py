@@ -12,8 +12,8 @@ from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Layout
 from beamhelm.core.wiring import Sensor, Wiring
-from beamhelm.pv import phoebus
-from beamhelm.pv.catalog import loop_pvs
+from beamhelm.epics import phoebus
+from beamhelm.epics.catalog import loop_pvs
 from rig.toy_ring import ToyRing
 
 

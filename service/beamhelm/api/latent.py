@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from beamhelm.assembly.offline import FrameTracker
-from beamhelm.control.latent.pictures import projections
 from beamhelm.core.camera import BadFrame
-from beamhelm.core.config.latent import LatentLoop
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Estimate, Picture
-from beamhelm.nn.latent.model import load_model
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.offline import FrameTracker
+from beamhelm.loops.latent.pictures import projections
 
 
 class BeamTracker:

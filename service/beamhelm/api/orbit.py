@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from beamhelm.assembly.loop import assemble
-from beamhelm.control.tuning import Tuning
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.file import load_config
-from beamhelm.core.config.orbit import OrbitLoop
 from beamhelm.core.errors import BeamhelmError, user_errors
 from beamhelm.core.snapshot import Readings
+from beamhelm.engine.overrides import Overrides
+from beamhelm.loops.assembly import assemble
+from beamhelm.loops.orbit.config import OrbitLoop
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class OrbitCorrector:
         with user_errors():
             self._parts = parts = assemble(settings.model_copy(update=changes))
         self._fresh = parts.policy.save()
-        self._tuning = Tuning(parts.wiring)
+        self._overrides = Overrides(parts.wiring)
         self.bpms = [sensor.name for sensor in parts.wiring.sensors]
         self.correctors = [actuator.name for actuator in parts.wiring.actuators]
         self.response: Floats = np.array(parts.response)
@@ -71,7 +71,7 @@ class OrbitCorrector:
         return Correction(after, step.predicted, step.actor, step.why, step.rejected)
 
     def _readings(self, orbit: Floats, kicks: Floats) -> Readings:
-        tuning, known = self._tuning, np.isfinite(orbit)
+        overrides, known = self._overrides, np.isfinite(orbit)
         low, high, max_step = np.array(
             [(one.low, one.high, one.max_step) for one in self._parts.wiring.actuators]
         ).T
@@ -79,11 +79,11 @@ class OrbitCorrector:
             time_s=0.0,
             sensors=np.where(known, orbit, np.nan),
             stamps_s=np.zeros(len(orbit)),
-            target=tuning.target,
-            weights=tuning.weights * (known & tuning.sensors_on),
+            target=overrides.target,
+            weights=overrides.weights * (known & overrides.sensors_on),
             setpoints=kicks,
-            low=np.where(tuning.actuators_on, np.minimum(low, kicks), kicks),
-            high=np.where(tuning.actuators_on, np.maximum(high, kicks), kicks),
+            low=np.where(overrides.actuators_on, np.minimum(low, kicks), kicks),
+            high=np.where(overrides.actuators_on, np.maximum(high, kicks), kicks),
             max_step=max_step,
             resumed=True,
         )

@@ -20,7 +20,7 @@ def frame(
     bit_depth: Annotated[int | None, typer.Option(min=1, max=32, help="The camera's.")] = None,
 ) -> None:
     """Find the beam in one camera frame, or say why the frame is of no use."""
-    from beamhelm.control.frames.spot import Spot, find_spot
+    from beamhelm.loops.latent.frames.spot import Spot, find_spot
     from beamhelm.store.frames import open_frames, read_dark
 
     with open_frames(file, name) as shots:

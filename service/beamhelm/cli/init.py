@@ -17,7 +17,7 @@ def init(
     correctors: Correctors = None,
 ) -> None:
     """Write a configuration, a device table and a response matrix for a ring."""
-    from beamhelm.core.config.orbit import RingConfig
+    from beamhelm.loops.orbit.config import RingConfig
     from beamhelm.studies.site import write_site
 
     source = RingConfig(lattice=lattice, bpms=bpms, correctors=correctors)

@@ -62,11 +62,11 @@ def evaluate_latent(
 ) -> None:
     """Score the trackers on fresh beams, seen through noisy cameras by the service's own loop."""
     from beamhelm.studies.executor import Workers
-    from beamhelm.studies.latent.beams import Supply
+    from beamhelm.studies.latent.beams import BeamSource
     from beamhelm.studies.latent.evaluate import as_text
     from beamhelm.studies.latent.evaluate import evaluate as run
 
-    supply = Supply(model and model.resolve(), seed, data and data.resolve())
+    supply = BeamSource(model and model.resolve(), seed, data and data.resolve())
     report = run(supply, samples, full, Workers(workers, scheduler))
     typer.echo(json.dumps(report) if as_json else as_text(report))
 

@@ -24,7 +24,7 @@ from beamhelm.cli.app import (
 from beamhelm.core.errors import BeamhelmError
 
 if TYPE_CHECKING:
-    from beamhelm.core.config.orbit import OrbitLoop
+    from beamhelm.loops.orbit.config import OrbitLoop
     from beamhelm.physics.ring.lattice import Ring
 
 Site = Annotated[
@@ -118,7 +118,7 @@ def evaluate_orbit(
     scheduler: Scheduler = None,
 ) -> None:
     """Score every controller on fresh machines from pyAT, through the service's own tick."""
-    from beamhelm.nn.orbit.model import load_model
+    from beamhelm.loops.orbit.learned.model import load_model
     from beamhelm.store.atomic import is_vacant
     from beamhelm.studies.executor import Workers
     from beamhelm.studies.orbit import cases, report
@@ -141,7 +141,7 @@ def evaluate_orbit(
 
 def _loop(config: Path | None) -> "OrbitLoop | None":
     from beamhelm.core.config.file import load_config
-    from beamhelm.core.config.orbit import OrbitLoop
+    from beamhelm.loops.orbit.config import OrbitLoop
 
     if config is None:
         return None

@@ -9,7 +9,7 @@ from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, app
 
 if TYPE_CHECKING:
     from beamhelm.core.status import LoopStatus
-    from beamhelm.daemon.survey import Row
+    from beamhelm.daemon.check import Row
 
 
 @app.command()
@@ -28,11 +28,11 @@ def check(
 ) -> None:
     """Connect to every PV and report what would keep a loop from arming. Writes nothing."""
     from beamhelm.core.config.file import load_config
-    from beamhelm.daemon.survey import survey
+    from beamhelm.daemon.check import check_loop
 
     loaded = load_config(config)
     loops = {loop: loaded.loop(loop)} if loop else loaded.loops
-    rows = [(name, row) for name, one in loops.items() for row in survey(one)]
+    rows = [(name, row) for name, one in loops.items() for row in check_loop(one)]
     # What needs attention comes last, where a terminal leaves it in view.
     rows.sort(key=lambda pair: max((_LEVELS.index(f.level) for f in pair[1].findings), default=-1))
     _print_table(

@@ -10,17 +10,17 @@ from beamhelm.core.errors import BeamhelmError
 
 if TYPE_CHECKING:
     from beamhelm.core.config.file import Config
-    from beamhelm.pv.phoebus import LoopScreens
+    from beamhelm.epics.phoebus import LoopScreens
 
 LONGEST_ARCHIVED = 100
 
 
 def _loops(config: "Config") -> "dict[str, LoopScreens]":
     """From the loops' files; no PV is touched, and the service need not run."""
-    from beamhelm.assembly.loop import assemble
     from beamhelm.daemon.report import layout_of
-    from beamhelm.pv.catalog import loop_pvs
-    from beamhelm.pv.phoebus import LoopScreens
+    from beamhelm.epics.catalog import loop_pvs
+    from beamhelm.epics.phoebus import LoopScreens
+    from beamhelm.loops.assembly import assemble
 
     assembled = {name: assemble(loop) for name, loop in config.loops.items()}
     return {
@@ -38,7 +38,7 @@ def pvs(
 ) -> None:
     """List the service's own PVs for an archiver, one a line."""
     from beamhelm.core.config.file import load_config
-    from beamhelm.pv.catalog import HEARTBEAT, pv_name
+    from beamhelm.epics.catalog import HEARTBEAT, pv_name
 
     site = load_config(config)
     names = [
@@ -58,7 +58,7 @@ def screens(
 ) -> None:
     """Write Phoebus screens for the configured loops."""
     from beamhelm.core.config.file import load_config
-    from beamhelm.pv import phoebus
+    from beamhelm.epics import phoebus
 
     site = load_config(config)
     files = {

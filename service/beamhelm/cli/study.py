@@ -86,11 +86,11 @@ def diagnostics(
     overwrite: Overwrite = False,
 ) -> None:
     """Rank a model's TCAVs and spectra by what they reveal."""
-    from beamhelm.studies.latent.beams import Supply
+    from beamhelm.studies.latent.beams import BeamSource
     from beamhelm.studies.latent.paper.diagnostics import study as run
 
     bench = _open(folder, "diagnostics", overwrite, workers)
-    typer.echo(bench.save(*run(Supply(model, seed, data), samples, bench.workers)))
+    typer.echo(bench.save(*run(BeamSource(model, seed, data), samples, bench.workers)))
 
 
 def _open(

@@ -11,7 +11,7 @@ from beamhelm.core.status import Mode, Verdict
 
 @dataclass(frozen=True, slots=True)
 class Approved:
-    """The only thing that a machine writes. Only `control.guard` makes one."""
+    """The only thing that a machine writes. Only `engine.guard` makes one."""
 
     setpoints: Floats | None
     """Every actuator's setpoint after the step, in SI."""

@@ -14,7 +14,7 @@ from beamhelm.core.status import Event, Layout, LoopStatus
 
 
 @dataclass(frozen=True)
-class Orders:
+class WorkerArgs:
     """What a worker is started with."""
 
     name: str

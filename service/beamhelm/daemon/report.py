@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from beamhelm.control.guard.stop import some
-from beamhelm.control.loop import Loop
-from beamhelm.control.moves import rms_by_plane
 from beamhelm.core.arrays import Floats
 from beamhelm.core.proposal import Estimate, Proposal
 from beamhelm.core.protocols import Parts
@@ -26,6 +23,9 @@ from beamhelm.core.status import (
     QuantityStatus,
 )
 from beamhelm.core.tick import Tick
+from beamhelm.engine.guard.stop import some
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.moves import rms_by_plane
 
 LONG_WAIT_S = 1.5
 """Waiting is no fault, but a long wait is shown with its reason."""
@@ -112,9 +112,14 @@ class Report:
         )
 
     def _machine(self, loop: Loop, tick: Tick) -> dict[str, Any]:
-        guard, tuning, wiring, snapshot = loop.guard, loop.tuning, loop.parts.wiring, tick.snapshot
+        guard, overrides, wiring, snapshot = (
+            loop.guard,
+            loop.overrides,
+            loop.parts.wiring,
+            tick.snapshot,
+        )
         devices = (*wiring.sensors, *wiring.actuators)
-        off = np.flatnonzero(~np.concatenate([tuning.sensors_on, tuning.actuators_on]))
+        off = np.flatnonzero(~np.concatenate([overrides.sensors_on, overrides.actuators_on]))
         stamps_s = snapshot.stamps_s[wiring.sensor_rows][guard.sensors.good]
         values = _listed(snapshot.values[wiring.permit_rows.start : wiring.hold_rows.stop])
         conditions = zip(
@@ -143,7 +148,7 @@ class Report:
             },
             "rms_m": rms_by_plane(guard, guard.sensors.values, self._proposal.rejected),
             "sensors": _listed(guard.sensors.values),
-            "target": tuning.target.tolist(),
+            "target": overrides.target.tolist(),
             "predicted": [] if predicted is None else _listed(predicted),
             "setpoints": _listed(snapshot.values[wiring.setpoint_rows]),
             "low": guard.limits.low.tolist(),

@@ -44,14 +44,14 @@ async def _serve(config: Config, token: str) -> None:
     stop, supervisor = asyncio.Event(), Supervisor(config)
 
     def on_signal() -> None:
-        supervisor.dismiss()
+        supervisor.terminate()
         stop.set()
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
     try:
         # These load while the workers start.
-        from beamhelm.pv import server as pv_server
+        from beamhelm.epics import server as pv_server
         from beamhelm.web import server as web_server
         from beamhelm.web.client import local_url
 

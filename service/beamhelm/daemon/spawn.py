@@ -3,12 +3,12 @@
 import signal
 from multiprocessing.connection import Connection
 
-from beamhelm.daemon.link import Message, Orders, Request
+from beamhelm.daemon.link import Message, Request, WorkerArgs
 
 
-def enter(pipe: "Connection[Message, Request]", orders: Orders) -> None:
+def enter(pipe: "Connection[Message, Request]", args: WorkerArgs) -> None:
     # Ctrl-C reaches the whole process group; the supervisor then stops us in order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     from beamhelm.daemon.worker import work
 
-    work(pipe, orders)
+    work(pipe, args)

@@ -15,7 +15,7 @@ from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus
 from beamhelm.daemon import logs
-from beamhelm.daemon.link import Answer, Message, Orders, Request
+from beamhelm.daemon.link import Answer, Message, Request, WorkerArgs
 from beamhelm.daemon.spawn import enter
 
 EXPIRY_S, ANSWER_S = 10.0, 100.0
@@ -25,7 +25,7 @@ SILENT_S = 3.0
 EXIT_S = 6.0
 
 
-class _Post:
+class WorkerHandle:
     """One worker process, as the supervisor knows it."""
 
     def __init__(self, name: str, config: Config, death: Event | None = None) -> None:
@@ -45,8 +45,8 @@ class _Post:
         self._pipe, theirs = context.Pipe()
         self._heartbeat_s = context.RawValue(c_double)
         self._beat()
-        orders = Orders(name, loop, config.service, self._heartbeat_s, death)
-        self.process = context.Process(target=enter, args=(theirs, orders), name=name)
+        args = WorkerArgs(name, loop, config.service, self._heartbeat_s, death)
+        self.process = context.Process(target=enter, args=(theirs, args), name=name)
         self.process.start()
         theirs.close()
         self._sending = asyncio.Lock()
@@ -63,7 +63,7 @@ class _Post:
             while True:
                 self._events.call_soon_threadsafe(self._receive, self._pipe.recv())
         self.process.join()
-        self._events.call_soon_threadsafe(self._mourn)
+        self._events.call_soon_threadsafe(self._on_exit)
 
     def _receive(self, message: Message) -> None:
         if isinstance(message, LoopStatus):
@@ -85,7 +85,7 @@ class _Post:
                 update={"alive": False, "reason": "the worker has stopped reporting"}
             )
 
-    def _mourn(self) -> None:
+    def _on_exit(self) -> None:
         self.ended.set()
         status = self.status
         reason = f"the worker died (exit code {self.process.exitcode}); reset starts a new one"
@@ -130,12 +130,12 @@ class _Post:
         except (TimeoutError, OSError):
             return Reply(ok=False, message="the worker does not answer")
 
-    def dismiss(self) -> None:
+    def terminate(self) -> None:
         self._leaving = True
         self.process.terminate()
 
     async def stop(self) -> None:
-        self.dismiss()
+        self.terminate()
         try:
             await asyncio.wait_for(self.ended.wait(), EXIT_S)
         except TimeoutError:
@@ -149,46 +149,48 @@ class Supervisor:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._posts = {name: _Post(name, config) for name in config.loops}
+        self._workers = {name: WorkerHandle(name, config) for name in config.loops}
         self.layouts: dict[str, Layout] = {}
 
     async def started(self) -> None:
         """Raises the first loop's error, if any could not be assembled."""
         results = await asyncio.gather(
-            *(p.layout for p in self._posts.values()), return_exceptions=True
+            *(p.layout for p in self._workers.values()), return_exceptions=True
         )
-        for name, result in zip(self._posts, results, strict=True):
+        for name, result in zip(self._workers, results, strict=True):
             if isinstance(result, BaseException):
                 raise result
             self.layouts[name] = result
 
     @property
     def statuses(self) -> Mapping[str, LoopStatus]:
-        return {name: post.status for name, post in self._posts.items()}
+        return {name: worker.status for name, worker in self._workers.items()}
 
     async def submit(self, loop: str, command: Command, origin: str) -> Reply:
-        if isinstance(command, Reset) and self._posts[loop].ended.is_set():
+        if isinstance(command, Reset) and self._workers[loop].ended.is_set():
             return await self._replace(loop, command, origin)
-        return await self._posts[loop].ask(command, origin)
+        return await self._workers[loop].ask(command, origin)
 
     async def _replace(self, loop: str, command: Reset, origin: str) -> Reply:
-        post = self._posts[loop] = _Post(loop, self._config, self._posts[loop].status.last_trip)
+        worker = self._workers[loop] = WorkerHandle(
+            loop, self._config, self._workers[loop].status.last_trip
+        )
         try:
-            layout = await asyncio.shield(post.layout)
+            layout = await asyncio.shield(worker.layout)
         except BeamhelmError as error:
             return Reply(ok=False, message=str(error))
         if layout != self.layouts[loop]:
-            await post.stop()
+            await worker.stop()
             return Reply(
                 ok=False, message="the loop's devices have changed on disk; restart the service"
             )
-        await post.ask(command, origin)
+        await worker.ask(command, origin)
         return Reply(message="a new worker is running, in shadow")
 
-    def dismiss(self) -> None:
+    def terminate(self) -> None:
         """Ends the writing now, rather than once HTTP has shut down."""
-        for post in self._posts.values():
-            post.dismiss()
+        for worker in self._workers.values():
+            worker.terminate()
 
     async def stop(self) -> None:
-        await asyncio.gather(*(post.stop() for post in self._posts.values()))
+        await asyncio.gather(*(worker.stop() for worker in self._workers.values()))

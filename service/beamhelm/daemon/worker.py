@@ -9,9 +9,9 @@ from multiprocessing.connection import Connection
 from beamhelm.core import commands
 from beamhelm.core.commands import Reply, arms, stops
 from beamhelm.core.errors import BeamhelmError, user_errors
-from beamhelm.daemon.link import Answer, Link, Message, Orders, Request
+from beamhelm.daemon.link import Answer, Link, Message, Request, WorkerArgs
 from beamhelm.daemon.report import layout_of
-from beamhelm.daemon.station import Station
+from beamhelm.daemon.runtime import LoopRuntime
 
 STATUS_S = 0.09
 PATIENCE_S = 4.0
@@ -21,32 +21,32 @@ PARTING_S = 3.0
 """How long a shutdown waits for a dither or a measurement's kick to be taken out."""
 
 
-def work(pipe: "Connection[Message, Request]", orders: Orders) -> None:
+def work(pipe: "Connection[Message, Request]", args: WorkerArgs) -> None:
     link = Link(pipe)
     try:
         with user_errors():
-            station = Station(orders.name, orders.config, orders.service)
-        if orders.death:
-            station.inherit(orders.death)
+            runtime = LoopRuntime(args.name, args.config, args.service)
+        if args.death:
+            runtime.inherit(args.death)
     except BeamhelmError as error:
         link.send(error)
         link.drain()
         return
     try:
-        link.send(layout_of(station.loop.parts))
+        link.send(layout_of(runtime.loop.parts))
         # Without this, a full collection walks every module's objects in the middle of a tick.
         gc.freeze()
-        _Worker(station, link, orders).run()
+        _Worker(runtime, link, args).run()
     except (EOFError, ConnectionError):
         pass  # The supervisor is gone, so no one could stop us: write no more.
     finally:
-        station.close()
+        runtime.close()
 
 
 class _Worker:
-    def __init__(self, station: Station, link: Link, orders: Orders) -> None:
-        self._station, self._link, self._period_s = station, link, orders.config.period_s
-        self._heartbeat_s = orders.heartbeat_s
+    def __init__(self, runtime: LoopRuntime, link: Link, args: WorkerArgs) -> None:
+        self._runtime, self._link, self._period_s = runtime, link, args.config.period_s
+        self._heartbeat_s = args.heartbeat_s
         self._deadline_s = time.monotonic()
         self._reported_s = self._ticked_s = -math.inf
         self._waiting: list[tuple[Request, float]] = []
@@ -79,32 +79,32 @@ class _Worker:
     def _finished(self) -> bool:
         if self._told_to_stop and math.isinf(self._leave_s):
             self._leave_s = time.monotonic() + PARTING_S
-            procedure = self._station.loop.procedure
-            if self._station.loop.task.writes and not (procedure and procedure.name == "return"):
-                self._station.command(commands.SetMode(mode="off"), "the service's shutdown")
+            procedure = self._runtime.loop.procedure
+            if self._runtime.loop.task.writes and not (procedure and procedure.name == "return"):
+                self._runtime.command(commands.SetMode(mode="off"), "the service's shutdown")
         return (
             self._told_to_stop
             and not math.isinf(self._leave_s)
-            and (not self._station.loop.procedure or time.monotonic() > self._leave_s)
+            and (not self._runtime.loop.procedure or time.monotonic() > self._leave_s)
         )
 
     def _tick(self) -> None:
-        station = self._station
-        if station.loop.task.writes and time.monotonic() - self._heartbeat_s.value > STALLED_S:
-            station.trip("the supervisor has stopped listening, so no one could stop this loop")
-        before = station.loop.mode, station.loop.procedure
-        station.tick()
+        runtime = self._runtime
+        if runtime.loop.task.writes and time.monotonic() - self._heartbeat_s.value > STALLED_S:
+            runtime.trip("the supervisor has stopped listening, so no one could stop this loop")
+        before = runtime.loop.mode, runtime.loop.procedure
+        runtime.tick()
         now_s = self._ticked_s = time.monotonic()
         if now_s >= self._deadline_s:
             missed = int((now_s - self._deadline_s) / self._period_s)
-            station.report.missed_deadlines += missed
+            runtime.report.missed_deadlines += missed
             self._deadline_s += (missed + 1) * self._period_s
         self._waiting = [
             (request, until_s)
             for request, until_s in self._waiting
-            if not self._carry_out(request, now_s < until_s and not station.loop.task.writes)
+            if not self._carry_out(request, now_s < until_s and not runtime.loop.task.writes)
         ]
-        changed = before != (station.loop.mode, station.loop.procedure)
+        changed = before != (runtime.loop.mode, runtime.loop.procedure)
         if changed or now_s >= self._reported_s + STATUS_S:
             self._report()
 
@@ -114,7 +114,7 @@ class _Worker:
                 self._answer(earlier, Reply(ok=False, message="a later command came first"))
             self._waiting = []
         # Waiting brings extra ticks, which a loop that writes must not get.
-        patient = not self._station.loop.task.writes
+        patient = not self._runtime.loop.task.writes
         if (patient and arms(request.command)) or not self._carry_out(request, patient):
             self._waiting.append((request, time.monotonic() + PATIENCE_S))
 
@@ -124,7 +124,7 @@ class _Worker:
             self._answer(
                 request, Reply(ok=False, message="the command came too late, and was dropped")
             )
-        elif reply := self._station.command(request.command, request.origin, patient):
+        elif reply := self._runtime.command(request.command, request.origin, patient):
             if not isinstance(request.command, commands.ShowPictures):
                 self._report()
             self._answer(request, reply)
@@ -137,4 +137,4 @@ class _Worker:
 
     def _report(self) -> None:
         self._reported_s = time.monotonic()
-        self._link.send(self._station.status())
+        self._link.send(self._runtime.status())

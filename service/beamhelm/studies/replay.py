@@ -11,9 +11,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from beamhelm.assembly.checkpoint import reconfigured, recorded_config
-from beamhelm.assembly.loop import assemble
-from beamhelm.control.cycle import Cycle
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.file import AnyLoop
 from beamhelm.core.errors import BeamhelmError, RefusedError
@@ -22,6 +19,9 @@ from beamhelm.core.protocols import Parts, Policy, State
 from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
 from beamhelm.core.tick import Approved, Tick
 from beamhelm.core.wiring import Wiring
+from beamhelm.engine.cycle import Cycle
+from beamhelm.loops.assembly import assemble
+from beamhelm.loops.sources import reconfigured, recorded_config
 from beamhelm.store.flight.layout import Record, load_channels
 from beamhelm.store.flight.recording import Recording, Stretch
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from beamhelm.core.config.orbit import RingConfig
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator, Sensor, Wiring
+from beamhelm.loops.orbit.config import RingConfig
 from beamhelm.physics.ring.lattice import Ring, load_ring
 from beamhelm.store.devices import write_devices
 from beamhelm.store.response import write_response

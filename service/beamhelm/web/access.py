@@ -30,7 +30,7 @@ _BROWSER_RULES = [
 ]
 
 
-class Doorkeeper:
+class HostCheck:
     """Refuses unknown host names, and gives every response the rules that bind a browser.
 
     A page on another site can point its own name at this address (DNS rebinding), and would then

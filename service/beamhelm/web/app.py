@@ -21,7 +21,7 @@ from starlette.exceptions import HTTPException
 from beamhelm.core.commands import COMMANDS, Command, Console, SetMode
 from beamhelm.core.config.model import explain
 from beamhelm.core.liveness import is_ticking
-from beamhelm.web.access import Doorkeeper, read_body, require_token
+from beamhelm.web.access import HostCheck, read_body, require_token
 from beamhelm.web.feed import Feed
 from beamhelm.web.metrics import create_registry
 from beamhelm.web.pictures import Gallery
@@ -43,7 +43,7 @@ def create_app(console: Console, token: str, hosts: Iterable[str] = ()) -> FastA
 
     # FastAPI's own documentation pages load scripts from the internet.
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    app.add_middleware(Doorkeeper, names=hosts)
+    app.add_middleware(HostCheck, names=hosts)
     app.add_exception_handler(HTTPException, _failure)
     app.add_exception_handler(RequestValidationError, _failure)
     _add_loops(app, console, feed)

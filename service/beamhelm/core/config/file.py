@@ -6,13 +6,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from beamhelm.core.config.latent import LatentLoop
 from beamhelm.core.config.model import Strict
-from beamhelm.core.config.orbit import OrbitLoop
-from beamhelm.core.config.seek import SeekLoop
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.config.toml_file import read_toml
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.orbit.config import OrbitLoop
+from beamhelm.loops.seek.config import SeekLoop
 
 AnyLoop = Annotated[OrbitLoop | LatentLoop | SeekLoop, Field(discriminator="kind")]
 LoopName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")]

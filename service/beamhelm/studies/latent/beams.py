@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.latent import LatentLoop
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.nn.latent.model import Card, LatentModel, load_model
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.models.model import Card, LatentModel, load_model
 from beamhelm.physics.linac.catalogue import load_linac
 from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BeamSet
@@ -26,7 +26,7 @@ _STREAM = 7
 
 
 @dataclass(frozen=True)
-class Supply:
+class BeamSource:
     """A model and its test beams. It pickles; each worker loads the rest once."""
 
     model: Path | None = None

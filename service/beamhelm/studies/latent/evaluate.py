@@ -9,7 +9,7 @@ import numpy as np
 
 from beamhelm.core.beam import COORDINATES, PAIRS
 from beamhelm.studies.executor import Workers, ordered_map
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import STORED, TUNING_BEAMS, sweep
 from beamhelm.studies.latent.scoring import Score, unseen
 from beamhelm.studies.latent.trials import Run, Trial, trial
@@ -18,7 +18,7 @@ Report = dict[str, Any]
 _LENGTH_TOLERANCE = 0.05
 
 
-def evaluate(supply: Supply, samples: int, full: bool, workers: Workers) -> Report:
+def evaluate(supply: BeamSource, samples: int, full: bool, workers: Workers) -> Report:
     """Errors and times are medians over the beams."""
     supply.check(samples + full * TUNING_BEAMS)
     seekers = {"es": STORED["es"]}

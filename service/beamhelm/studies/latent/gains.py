@@ -6,12 +6,12 @@ from itertools import islice, product
 
 import numpy as np
 
-from beamhelm.control.latent.costs import Cost
-from beamhelm.control.latent.es import first_guess, make_seeker, seek
-from beamhelm.control.latent.observations import Observation
-from beamhelm.core.config.latent import SeekingConfig
+from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.trackers.costs import Cost
+from beamhelm.loops.latent.trackers.es import first_guess, make_seeker, seek
 from beamhelm.studies.executor import Workers, ordered_map
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.rig import Truth
 from beamhelm.studies.latent.trials import goal_of, render
 from beamhelm.studies.latent.watch import Watch
@@ -26,7 +26,7 @@ _FIRST_FRESH_TUNING_BEAM = 10**6
 
 
 def observed(
-    supply: Supply, truth: Truth, index: int, names: Sequence[str]
+    supply: BeamSource, truth: Truth, index: int, names: Sequence[str]
 ) -> Sequence[Observation]:
     """What a loop makes of these diagnostics' readings."""
     watch = Watch(supply.rig.model, supply.rig.config())
@@ -46,7 +46,9 @@ def neighbours(config: SeekingConfig) -> list[SeekingConfig]:
     return [config.model_copy(update=change) for change in changes]
 
 
-def sweep(supply: Supply, config: SeekingConfig, scored: int, workers: Workers) -> SeekingConfig:
+def sweep(
+    supply: BeamSource, config: SeekingConfig, scored: int, workers: Workers
+) -> SeekingConfig:
     """The neighbour that fits in the fewest steps. Being stuck counts as twice the limit."""
     # These beams come after all those that are scored.
     first = scored if supply.data else _FIRST_FRESH_TUNING_BEAM
@@ -57,7 +59,7 @@ def sweep(supply: Supply, config: SeekingConfig, scored: int, workers: Workers) 
     return candidates[int(np.argmin(np.mean(steps, axis=0)))]
 
 
-def steps_to_fit(supply: Supply, candidates: Sequence[SeekingConfig], index: int) -> list[int]:
+def steps_to_fit(supply: BeamSource, candidates: Sequence[SeekingConfig], index: int) -> list[int]:
     model, truth = supply.rig.model, supply.truth(index)
     decoder, pulse = model.decoder, observed(supply, truth, index, list(supply.rig.cameras))
     counts = []

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beam, Cloud, E, X, Y, Z
-from beamhelm.core.config.latent import Camera, LatentLoop, Measurement, Spectrum, Switch
-from beamhelm.nn.latent.model import LatentModel
+from beamhelm.loops.latent.config import Camera, LatentLoop, Measurement, Spectrum, Switch
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.physics.camera import Screen
 from beamhelm.physics.instruments import spans
 from beamhelm.physics.spectrometer import Spectrometer

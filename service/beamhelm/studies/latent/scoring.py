@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from beamhelm.control.latent.decoder import Decoder
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import PAIRS, ZE, Beam, Shapes, Z, overlap, total_variation, window_edges
 from beamhelm.core.proposal import Proposal
-from beamhelm.nn.latent.model import LatentModel
+from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.studies.latent.rig import Truth
 
 _BEAMS_IN_THE_MEAN = 200

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from beamhelm.assembly.offline import FrameTracker
-from beamhelm.control.frames.spot import Spot, find_spot
 from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.core.config.file import load_config
-from beamhelm.core.config.latent import Camera, LatentLoop
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Quantity
-from beamhelm.nn.latent.model import load_model
+from beamhelm.loops.latent.config import Camera, LatentLoop
+from beamhelm.loops.latent.frames.spot import Spot, find_spot
+from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.offline import FrameTracker
 
 Report = dict[str, Any]
 _IN_PIXELS = (

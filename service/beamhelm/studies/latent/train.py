@@ -7,19 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from beamhelm.control.latent.columns import Columns
-from beamhelm.control.latent.tower import Tower
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import ZE, Z, total_variation
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.nn.latent.calibration import EXAMPLES, by_visibility, error_model, whitening
-from beamhelm.nn.latent.image_head import fit_image_head
-from beamhelm.nn.latent.model import KIND, Card, LatentModel, build_model
-from beamhelm.nn.latent.network import EncoderDecoder
-from beamhelm.nn.latent.targets import Targets, pieces, standardise, summarise, true_numbers
-from beamhelm.nn.training import InMemory, Schedule, fit, seeded, to_arrays
+from beamhelm.loops.latent.models.columns import Columns
+from beamhelm.loops.latent.models.model import KIND, Card, LatentModel, build_model
+from beamhelm.loops.latent.models.tower import Tower
 from beamhelm.store.beams import BeamSet
 from beamhelm.store.bundle import check_free, save_bundle
+from beamhelm.studies.latent.training.calibration import (
+    EXAMPLES,
+    by_visibility,
+    error_model,
+    whitening,
+)
+from beamhelm.studies.latent.training.image_head import fit_image_head
+from beamhelm.studies.latent.training.network import EncoderDecoder
+from beamhelm.studies.latent.training.targets import (
+    Targets,
+    pieces,
+    standardise,
+    summarise,
+    true_numbers,
+)
+from beamhelm.studies.training.epochs import InMemory, Schedule, fit, seeded, to_arrays
 
 TEST_BEAMS = 500
 FEWEST_BEAMS = 40

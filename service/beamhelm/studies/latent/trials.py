@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from beamhelm.control.latent.costs import Cost
-from beamhelm.control.latent.es import EsTracker
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import total_variation
-from beamhelm.core.config.latent import SeekingConfig
-from beamhelm.nn.latent.model import LatentModel
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.trackers.costs import Cost
+from beamhelm.loops.latent.trackers.es import EsTracker
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.rig import Signals, Truth
 from beamhelm.studies.latent.scoring import Score, identifiable_error, mean_image, score
 from beamhelm.studies.latent.watch import Watch
@@ -40,7 +40,9 @@ class Trial:
     """`auto` with fewer diagnostics, and on physics that it was not trained on."""
 
 
-def trial(supply: Supply, seekers: Mapping[str, SeekingConfig], full: bool, index: int) -> Trial:
+def trial(
+    supply: BeamSource, seekers: Mapping[str, SeekingConfig], full: bool, index: int
+) -> Trial:
     rig, truth = supply.rig, supply.truth(index)
     decoder = rig.model.decoder
     frames = render(supply, truth, index, list(rig.cameras))
@@ -55,7 +57,7 @@ def trial(supply: Supply, seekers: Mapping[str, SeekingConfig], full: bool, inde
 
 
 def render(
-    supply: Supply, truth: Truth, index: int, names: Sequence[str], shot: int = 1
+    supply: BeamSource, truth: Truth, index: int, names: Sequence[str], shot: int = 1
 ) -> Signals:
     site = int(supply.rng(index, 100).integers(2**32))
     return supply.rig.render(truth, names, site, supply.rng(index, shot))
@@ -65,7 +67,7 @@ def goal_of(model: LatentModel, truth: Truth, cost: Cost) -> float:
     return FITTED * cost(model.encoder(truth.settings[None], truth.beam.image[None])[0])
 
 
-def _run(supply: Supply, truth: Truth, frames: Signals, tracker: str, es: SeekingConfig) -> Run:
+def _run(supply: BeamSource, truth: Truth, frames: Signals, tracker: str, es: SeekingConfig) -> Run:
     model = supply.rig.model
     watch = Watch(model, supply.rig.config(tracker=tracker, es=es))
     proposal, timed = watch.pulse(frames), watch.stopwatch
@@ -80,7 +82,7 @@ def _run(supply: Supply, truth: Truth, frames: Signals, tracker: str, es: Seekin
     return Run(result, timed.seconds * steps / len(costs), stuck=min(costs) > goal)
 
 
-def _cases(supply: Supply, truth: Truth, index: int) -> dict[str, Score]:
+def _cases(supply: BeamSource, truth: Truth, index: int) -> dict[str, Score]:
     rig, rough = supply.rig, replace(supply, exact=False)
     cameras, others = list(rig.cameras), [*rig.spectra, *rig.scalars]
     cases = {
@@ -103,14 +105,14 @@ def _cases(supply: Supply, truth: Truth, index: int) -> dict[str, Score]:
     return cases
 
 
-def _cold(supply: Supply, truth: Truth, index: int, names: Sequence[str]) -> Score:
+def _cold(supply: BeamSource, truth: Truth, index: int, names: Sequence[str]) -> Score:
     model = supply.rig.model
     proposal = Watch(model, supply.rig.config()).pulse(render(supply, truth, index, names))
     return score(model.decoder, truth.beam, proposal)
 
 
 def _after_a_frame(
-    supply: Supply, truth: Truth, later: Truth, elapsed_s: float, index: int
+    supply: BeamSource, truth: Truth, later: Truth, elapsed_s: float, index: int
 ) -> Score:
     """The last TCAV sees `truth`; only the spectra and scalars see `later`."""
     rig, config = supply.rig, supply.rig.config()

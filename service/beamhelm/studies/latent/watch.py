@@ -5,18 +5,18 @@ from time import process_time
 
 import numpy as np
 
-from beamhelm.assembly.latent import assemble_with
-from beamhelm.control.latent.observations import Observation
-from beamhelm.control.latent.policy import LatentPolicy
-from beamhelm.control.latent.tracker import Belief, Tracker
-from beamhelm.control.loop import Loop
-from beamhelm.control.memory import MemoryMachine, Sensed
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.latent import LatentLoop
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Waveform
-from beamhelm.nn.latent.model import LatentModel
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.memory import MemoryMachine, Sensed
+from beamhelm.loops.latent.assembly import assemble_with
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.policy import LatentPolicy
+from beamhelm.loops.latent.trackers.tracker import Posterior, Tracker
 from beamhelm.studies.latent.rig import Signals
 
 
@@ -28,7 +28,7 @@ class Stopwatch:
         self.pulse: Sequence[Observation] = ()
         self.seconds = 0.0
 
-    def follow(self, pulse: Sequence[Observation], time_s: float) -> Belief:
+    def follow(self, pulse: Sequence[Observation], time_s: float) -> Posterior:
         start_s = process_time()
         belief = self.tracker.follow(pulse, time_s)
         self.pulse, self.seconds = pulse, process_time() - start_s

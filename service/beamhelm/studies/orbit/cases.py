@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from beamhelm.core.config.orbit import SolverConfig
-from beamhelm.nn.orbit.model import PAPER_CONTROLLERS
+from beamhelm.loops.orbit.config import SolverConfig
+from beamhelm.loops.orbit.learned.model import PAPER_CONTROLLERS
 from beamhelm.physics.ring.errors import HARD_SCALE
 from beamhelm.studies.orbit.ensembles import STEPS
 
@@ -19,7 +19,7 @@ _DEFAULTS = SolverConfig()
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Contender:
     name: str
     controller: str
     gain: float = _DEFAULTS.gain
@@ -32,7 +32,7 @@ class Entrant:
 class Case:
     name: str
     title: str
-    entrants: tuple[Entrant, ...]
+    entrants: tuple[Contender, ...]
     steps: int
     lifted: bool = False
     """No step limit, travel limit or soft start. Otherwise they are as `init` leaves them."""
@@ -44,18 +44,20 @@ class Case:
     """End a run once it has reached the floor."""
 
 
-def _own(*names: str) -> tuple[Entrant, ...]:
-    return tuple(Entrant(name, name) for name in names)
+def _own(*names: str) -> tuple[Contender, ...]:
+    return tuple(Contender(name, name) for name in names)
 
 
 def _svd(
     *gains: float, cut: float = _DEFAULTS.cut, steps: int | None = None
-) -> tuple[Entrant, ...]:
+) -> tuple[Contender, ...]:
     suffix = f", cut {cut:g}" if cut != _DEFAULTS.cut else ""
-    return tuple(Entrant(f"svd, gain {gain:g}{suffix}", "svd", gain, cut, steps) for gain in gains)
+    return tuple(
+        Contender(f"svd, gain {gain:g}{suffix}", "svd", gain, cut, steps) for gain in gains
+    )
 
 
-_TUNED = Entrant("svd", "svd", FIRST_STEP_GAIN)
+_TUNED = Contender("svd", "svd", FIRST_STEP_GAIN)
 _OURS = _own("least-squares", "auto")
 
 USUAL = Case(

@@ -17,7 +17,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.nn.orbit.model import KIND
+from beamhelm.loops.orbit.learned.model import KIND
 from beamhelm.store.dataset import Dataset
 
 STEPS = 11

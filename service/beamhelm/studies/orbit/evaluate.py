@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from beamhelm.assembly.learned import match_devices
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.nn.orbit.model import PAPER_CONTROLLERS, OrbitModel
+from beamhelm.loops.orbit.learned.assembly import match_devices
+from beamhelm.loops.orbit.learned.model import PAPER_CONTROLLERS, OrbitModel
 from beamhelm.physics.ring.lattice import Ring
 from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.physics.ring.retune import retuned
 from beamhelm.studies.executor import Workers, ordered_map, sample_rng
 from beamhelm.studies.orbit.cases import Case
-from beamhelm.studies.orbit.trial import Arena, Run, Trial
+from beamhelm.studies.orbit.trial import Run, Scenario, Trial
 from beamhelm.studies.site import ring_wiring
 
 _PER_TASK = 15
@@ -48,14 +48,14 @@ def evaluate(
         except BeamhelmError as error:
             results.append(Result(case, {}, str(error)))
             continue
-        work = partial(_machines, Arena.of(case, ring, model), true_ring, seed)
+        work = partial(_machines, Scenario.of(case, ring, model), true_ring, seed)
         machines = [one for task in ordered_map(work, spans, workers, case.title) for one in task]
         by_entrant = zip(entrants, zip(*machines, strict=True), strict=True)
         results.append(Result(case, {entrant.name: list(runs) for entrant, runs in by_entrant}))
     return results
 
 
-def _machines(arena: Arena, true_ring: Ring, seed: int, indices: range) -> list[list[Run]]:
+def _machines(arena: Scenario, true_ring: Ring, seed: int, indices: range) -> list[list[Run]]:
     machines = []
     for index in indices:
         rng = sample_rng(seed, index, _STREAM)

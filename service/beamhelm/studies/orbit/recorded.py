@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamhelm.control.tuning import Tuning
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import INVALID
 from beamhelm.core.wiring import Signal, Wiring
+from beamhelm.engine.overrides import Overrides
 from beamhelm.store.flight.recording import Recording, Stretch
 from beamhelm.studies.orbit.ensembles import STEPS
 
@@ -49,21 +49,21 @@ def recorded_corrections(path: Path, wiring: Wiring) -> Iterator[tuple[Floats, F
 
 def _states(path: Path, wiring: Wiring) -> Iterator[_State | None]:
     """The readings that a closed loop stepped on, and None wherever it was interrupted."""
-    tuning = Tuning(wiring)
+    overrides = Overrides(wiring)
     planes = [np.flatnonzero([one.plane == plane for one in wiring.sensors]) for plane in "xy"]
     for stretch in Recording(path).stretches():
         sensors = _places(stretch, "sensors", wiring.sensors)
         setpoints = _places(stretch, "setpoints", wiring.actuators)
-        tuning.load(stretch.state["loop"]["tuning"])
+        overrides.load(stretch.state["loop"]["tuning"])
         for record in stretch.records():
             if record.mode != "closed" or record.verdict in ("held", "refused"):
                 yield None
             elif record.sent and (proposal := record.proposal):
                 values = record.arrays["values"]
-                error = values[sensors] - tuning.target
+                error = values[sensors] - overrides.target
                 good = np.isfinite(error) & (record.arrays["severities"][sensors] < INVALID)
-                good &= ~tuning.sensors_named([*record.detail["masked"], *proposal.rejected])
-                good &= tuning.sensors_on
+                good &= ~overrides.sensors_named([*record.detail["masked"], *proposal.rejected])
+                good &= overrides.sensors_on
                 if 1 - good.mean() > _MAX_MISSING:
                     yield None
                     continue

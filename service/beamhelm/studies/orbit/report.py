@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from beamhelm.nn.orbit.model import OrbitModel
+from beamhelm.loops.orbit.learned.model import OrbitModel
 from beamhelm.physics.ring.lattice import Ring
 from beamhelm.store.atomic import staged_folder
 from beamhelm.studies.orbit.evaluate import Result, summarise

@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from beamhelm.core.arrays import Arrays, Floats
-from beamhelm.nn.orbit.model import KIND, OrbitModel
+from beamhelm.loops.orbit.learned.model import KIND, OrbitModel
 from beamhelm.store.bundle import check_free, save_bundle
 from beamhelm.store.dataset import Dataset
 from beamhelm.studies.orbit.ensembles import Ensembles

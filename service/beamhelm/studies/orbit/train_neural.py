@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.nn.orbit.feed_down import Familiarity, FeedDown, sextupole_kicks
+from beamhelm.loops.orbit.learned.feed_down import Familiarity, FeedDown, sextupole_kicks
 from beamhelm.studies.orbit.ensembles import SVD_CUT, Ensembles
 
 _ORBIT_PATTERNS = 48

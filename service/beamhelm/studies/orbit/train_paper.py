@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from beamhelm.core.arrays import Arrays, Floats
-from beamhelm.nn.orbit.paper import ClosedLoop, Controller, MinMax, SystemModel
-from beamhelm.nn.training import InMemory, Schedule, fit, seeded, to_arrays
 from beamhelm.studies.orbit.ensembles import Ensembles
+from beamhelm.studies.orbit.paper_networks import ClosedLoop, Controller, MinMax, SystemModel
+from beamhelm.studies.training.epochs import InMemory, Schedule, fit, seeded, to_arrays
 
 BATCH = 16
 LEARNING_RATE = 1e-3

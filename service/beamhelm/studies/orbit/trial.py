@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from beamhelm.assembly.learned import model_policy
-from beamhelm.assembly.orbit import orbit_parts
-from beamhelm.control.loop import Loop
-from beamhelm.control.memory import MemoryMachine, Sensed
 from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.guard import Condition, GuardConfig
-from beamhelm.core.config.orbit import OrbitLoop, SolverConfig
 from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
-from beamhelm.nn.orbit.model import OrbitModel
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.memory import MemoryMachine, Sensed
+from beamhelm.loops.orbit.assembly import orbit_parts
+from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
+from beamhelm.loops.orbit.learned.assembly import model_policy
+from beamhelm.loops.orbit.learned.model import OrbitModel
 from beamhelm.physics.ring.errors import BPM_NOISE_M
 from beamhelm.physics.ring.lattice import Ring
 from beamhelm.physics.ring.plant import RingPlant
-from beamhelm.studies.orbit.cases import FAULT_M, MASKED_FRACTION, Case, Entrant
+from beamhelm.studies.orbit.cases import FAULT_M, MASKED_FRACTION, Case, Contender
 from beamhelm.studies.site import ring_wiring
 
 AT_THE_FLOOR = 1.01
@@ -61,7 +61,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Arena:
+class Scenario:
     """The loops of one case. They know the nominal ring, whatever the machine is like."""
 
     case: Case
@@ -70,7 +70,7 @@ class Arena:
     wiring: Wiring
 
     @classmethod
-    def of(cls, case: Case, ring: Ring, model: OrbitModel) -> "Arena":
+    def of(cls, case: Case, ring: Ring, model: OrbitModel) -> "Scenario":
         wiring = ring_wiring(ring)
         actuators = wiring.actuators
         if limit := _NO_LIMIT_RAD if case.lifted else case.limit_rad:
@@ -79,7 +79,7 @@ class Arena:
             actuators = tuple(replace(one, max_step=_NO_LIMIT_RAD / 10) for one in actuators)
         return cls(case, ring, model, replace(wiring, actuators=actuators, permits=(_BEAM,)))
 
-    def closed_loop(self, entrant: Entrant, machine: MemoryMachine) -> Loop:
+    def closed_loop(self, entrant: Contender, machine: MemoryMachine) -> Loop:
         solver, response = SolverConfig(gain=entrant.gain, cut=entrant.cut), self.ring.response
         guard = GuardConfig(soft_start=not self.case.lifted)
         config = OrbitLoop(devices=Path(), response=Path(), solver=solver, guard=guard)
@@ -98,7 +98,7 @@ class Arena:
 
 
 class Trial:
-    def __init__(self, arena: Arena, plant: RingPlant, rng: np.random.Generator) -> None:
+    def __init__(self, arena: Scenario, plant: RingPlant, rng: np.random.Generator) -> None:
         self._arena, self._plant, self._seed = arena, plant, rng.integers(2**63)
         self._floor = plant.floor()
         self._fault = np.zeros(len(plant.orbit))
@@ -134,7 +134,7 @@ class Trial:
                     break
         plant.magnets, plant.beam = before, beam
 
-    def run(self, entrant: Entrant) -> Run:
+    def run(self, entrant: Contender) -> Run:
         case, plant, noise = self._arena.case, self._plant, np.random.default_rng(self._seed)
         plant.magnets, plant.beam = self._magnets[0], self._beam
         sudden = case.twist in ("jump", "distortion")

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.optimize import minimize
 
-from beamhelm.control.latent.costs import Cost
-from beamhelm.control.latent.es import first_guess, make_seeker, seek
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.latent import SeekingConfig
+from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.trackers.costs import Cost
+from beamhelm.loops.latent.trackers.es import first_guess, make_seeker, seek
 from beamhelm.studies.executor import ordered_map
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import observed
 from beamhelm.studies.latent.paper.workbench import Results, Workbench
 
@@ -56,7 +56,7 @@ def _steps(left: Floats) -> Results:
     return {"median_steps": median, "p90_steps": p90, "stuck": int((steps == STEPS).sum())}
 
 
-def _excesses(supply: Supply, index: int) -> Floats:
+def _excesses(supply: BeamSource, index: int) -> Floats:
     """By how much the lowest cost so far exceeds the best, [start, step]."""
     rig, decoder = supply.rig, supply.rig.model.decoder
     pulse = observed(supply, supply.truth(index), index, [*rig.cameras, *rig.spectra])

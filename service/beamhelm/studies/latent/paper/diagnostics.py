@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from beamhelm.studies.executor import Workers, ordered_map
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import STORED
 from beamhelm.studies.latent.paper.workbench import Results
 from beamhelm.studies.latent.rig import Rig
@@ -20,7 +20,7 @@ _TITLES = ("auto: unseen projections", "auto: bunch length", "es: bunch length")
 _ES_STEPS = 400
 
 
-def study(supply: Supply, samples: int, workers: Workers) -> tuple[Figure, Results]:
+def study(supply: BeamSource, samples: int, workers: Workers) -> tuple[Figure, Results]:
     """Median errors with each choice of diagnostics, the best choice first."""
     supply.check(samples)
     scores = ordered_map(partial(_errors, supply), range(samples), workers, "Ranking")
@@ -50,7 +50,7 @@ def choices(rig: Rig) -> dict[str, list[str]]:
     return chosen | {"everything": [*cameras, *spectra, *rig.scalars]}
 
 
-def _errors(supply: Supply, index: int) -> list[list[float]]:
+def _errors(supply: BeamSource, index: int) -> list[list[float]]:
     rig, truth = supply.rig, supply.truth(index)
     signals = render(supply, truth, index, choices(rig)["everything"])
     seeking = STORED["es"].model_copy(update={"steps": _ES_STEPS})

@@ -8,16 +8,16 @@ import numpy as np
 from matplotlib.figure import Figure, SubFigure
 from scipy.ndimage import minimum_filter
 
-from beamhelm.control.latent.costs import Cost
-from beamhelm.control.latent.decoder import Decoder
-from beamhelm.control.latent.es import make_seeker, seek
-from beamhelm.control.latent.pictures import projections
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import PAIRS, YP, ZE, X, Y
-from beamhelm.core.config.latent import SeekingConfig
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.pictures import projections
+from beamhelm.loops.latent.trackers.costs import Cost
+from beamhelm.loops.latent.trackers.es import make_seeker, seek
 from beamhelm.studies.executor import ordered_map
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import observed
 from beamhelm.studies.latent.paper.workbench import Results, Workbench, show
 
@@ -66,7 +66,7 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
     }
 
 
-def _survey(supply: Supply, index: int) -> dict[str, Landscape]:
+def _survey(supply: BeamSource, index: int) -> dict[str, Landscape]:
     decoder, cameras = supply.rig.model.decoder, list(supply.rig.cameras)
     pulse = observed(supply, supply.truth(index), index, cameras)
     if len(pulse) < len(cameras):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from beamhelm.control.latent.pictures import picture, projections
 from beamhelm.core.beam import ZE, E, Z
+from beamhelm.loops.latent.pictures import picture, projections
 from beamhelm.studies.latent.paper.workbench import Results, Workbench, show
 from beamhelm.studies.latent.scoring import latent_errors
 

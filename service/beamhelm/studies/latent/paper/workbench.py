@@ -14,7 +14,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Picture
 from beamhelm.store.atomic import is_vacant, write_atomically
 from beamhelm.studies.executor import Workers
-from beamhelm.studies.latent.beams import Supply
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.train import Recipe, Split, split, train
 
 BEAMS, PARTICLES, PIXELS = 3000, 16_384, 48
@@ -46,12 +46,12 @@ class Workbench:
         generate(path, samples=BEAMS, particles=PARTICLES, pixels=PIXELS, workers=self.workers)
         return split(path, None, None)
 
-    def supply(self, latent: int, seed: int = 0) -> Supply:
+    def supply(self, latent: int, seed: int = 0) -> BeamSource:
         """A model with this many dimensions, trained unless an earlier study left the same."""
         path, data = self.folder / f"latent-{latent}", self.split
         if is_vacant(path):
             train(data, path, Recipe(latent, self.epochs))
-        supply = Supply(path, seed)
+        supply = BeamSource(path, seed)
         card = supply.rig.model.card
         if (card.data, card.epochs) != (data.beams.fingerprint, self.epochs):
             raise BeamhelmError(f"{path} was trained on other beams or epochs; name another folder")

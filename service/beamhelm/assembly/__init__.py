@@ -1,1 +1,0 @@
-"""From configuration to wiring, policies and loops."""

@@ -1,1 +1,0 @@
-"""Control logic in plain NumPy: no sockets, files, threads or clock reads."""

@@ -1,1 +1,0 @@
-"""Tracks a linac beam by tuning the latent vector of a trained decoder. NumPy only."""

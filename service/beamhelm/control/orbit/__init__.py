@@ -1,1 +1,0 @@
-"""Orbit controllers, and the parts that they share."""

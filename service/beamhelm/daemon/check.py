@@ -1,0 +1,74 @@
+"""`beamhelm check`: watches a loop's PVs for a moment, writing nothing, and lists what it finds."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.snapshot import ChannelInfo
+from beamhelm.core.wiring import Signal
+from beamhelm.engine.cycle import Cycle
+from beamhelm.engine.modes import TASKS
+from beamhelm.engine.preflight import Finding, findings
+from beamhelm.epics.machine import EpicsMachine
+from beamhelm.loops.assembly import assemble
+
+READ_EVERY_S = 0.04
+WATCH_S = 1.5
+CONNECT_S = 3.0
+
+
+@dataclass
+class Row:
+    name: str
+    pv: str
+    info: ChannelInfo | None = None
+    rate_hz: float | None = None
+    """Counted by polling, so at most `1 / READ_EVERY_S`."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+def check_loop(config: AnyLoop) -> list[Row]:
+    """A row for each PV, then one for each finding that concerns no single PV."""
+    parts = assemble(config)
+    wiring = parts.wiring
+    machine = EpicsMachine(wiring, max(config.read_timeout_s, 1.0))
+    try:
+        loop = Cycle(parts, config, machine)
+        loop.mode = "off"
+        limit_s = time.monotonic() + CONNECT_S
+        while len(machine.describe()) < len(wiring.channels) and time.monotonic() < limit_s:
+            loop.tick()
+            time.sleep(READ_EVERY_S)
+        rates_hz = _watch(loop)
+        found = findings(parts, loop.guard, loop.tick().snapshot, TASKS["closed"])
+    finally:
+        machine.close()
+    arrays = (Signal(name, pv) for name, pv in (*wiring.waveforms.items(), *wiring.outputs.items()))
+    rows = {
+        signal.pv: Row(
+            signal.name, signal.pv, loop.guard.channels.get(signal.channel), rates_hz.get(signal.pv)
+        )
+        for signal in (*wiring.signals, *arrays)
+    }
+    for finding in found:
+        rows.setdefault(finding.signal.pv, Row(finding.signal.name, "")).findings.append(finding)
+    return list(rows.values())
+
+
+def _watch(loop: Cycle) -> dict[str, float]:
+    """Each PV's update rate. Sensors that have not updated yet get until they would be stale."""
+    wiring, guard = loop.parts.wiring, loop.guard
+    longest_s = max((s.max_age_s or guard.config.max_age_s for s in wiring.sensors), default=0.0)
+    pvs = [*(signal.pv for signal in wiring.signals), *wiring.waveforms.values()]
+    history, began_s = [], time.monotonic()
+    while (elapsed_s := time.monotonic() - began_s) < (
+        max(longest_s, WATCH_S) if guard.sensors.masked else WATCH_S
+    ):
+        loop.tick()
+        frames = [guard.freshness.waveform_stamps_s.get(name, np.nan) for name in wiring.waveforms]
+        history.append(np.concatenate([guard.freshness.stamps_s, frames]))
+        time.sleep(READ_EVERY_S)
+    updates = (np.diff(history, axis=0) > 0).sum(axis=0)
+    return dict(zip(pvs, (updates / elapsed_s).tolist(), strict=True))

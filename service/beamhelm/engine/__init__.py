@@ -1,0 +1,1 @@
+"""The tick, modes, procedures and commands that every kind of loop shares."""

@@ -1,0 +1,116 @@
+"""Keeps Channel Access channels connected, and knows what each says of itself."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from ctypes import byref, c_void_p
+from dataclasses import replace
+
+from beamhelm.core.snapshot import ChannelInfo
+from beamhelm.epics import libca
+
+
+class CaChannels:
+    """libca's threads call the `_on` methods, which only set items: the GIL keeps that safe."""
+
+    def __init__(self, names: Sequence[str], written: Collection[str]) -> None:
+        self.ca, self.names = libca.open_library(), names
+        self.infos: list[ChannelInfo | None] = [None] * len(names)
+        """None until a channel is connected and has described itself."""
+        self.types = [libca.DOUBLE] * len(names)
+        self.dropped: set[int] = set()
+        """Channels that have disconnected since their reader last looked."""
+        self.revision = 0
+        self._watched = {i for i, name in enumerate(names) if name in written}
+        self._rivals: dict[str, str] = {}
+        self._described: tuple[int, dict[str, ChannelInfo]] = (0, {})
+        self._connection = libca.OnConnection(self._on_connection)
+        self._description = libca.OnEvent(self._on_description)
+        self._access = libca.OnAccess(self._on_access)
+        self._exception = libca.OnException(self._on_exception)
+        self.ca.ca_add_exception_event(self._exception, None)
+        self.ids = [c_void_p() for _ in names]
+        for i, name in enumerate(names):
+            self.ca.ca_create_channel(name.encode(), self._connection, i, 0, byref(self.ids[i]))
+        for i in self._watched:
+            self.ca.ca_replace_access_rights_event(self.ids[i], self._access)
+            # Limits may be changed while we run.
+            self.ca.ca_create_subscription(
+                libca.CTRL + libca.DOUBLE,
+                1,
+                self.ids[i],
+                libca.PROPERTY_EVENTS,
+                self._description,
+                i,
+                None,
+            )
+        self.ca.ca_flush_io()
+
+    def describe(self) -> Mapping[str, ChannelInfo]:
+        if self._described[0] != (revision := self.revision):
+            infos = {name: info for name, info in zip(self.names, self.infos, strict=True) if info}
+            for name in infos.keys() & self._rivals.copy().keys():
+                infos[name] = replace(infos[name], also_served_by=self._rivals[name])
+            self._described = revision, infos
+        return self._described[1]
+
+    def close(self) -> None:
+        for chid in self.ids:
+            self.ca.ca_clear_channel(chid)
+        self.ca.ca_add_exception_event(None, None)
+        self.ca.ca_flush_io()
+
+    def _set(self, i: int, info: ChannelInfo | None) -> None:
+        if info != self.infos[i]:
+            self.infos[i] = info
+            self.revision += 1
+
+    def _on_connection(self, args: libca.ConnectionArgs) -> None:
+        chid = c_void_p(args.chid)
+        i = self.ca.ca_puser(chid)
+        if args.op != libca.CONNECTION_UP:
+            self.dropped.add(i)
+            self._rivals.pop(self.names[i], None)
+            self._set(i, None)
+            return
+        self.types[i] = self.ca.ca_field_type(chid)
+        kind = self.types[i] if self.types[i] in (libca.ENUM, libca.STRING) else libca.DOUBLE
+        self.ca.ca_array_get_callback(libca.CTRL + kind, 1, chid, self._description, i)
+        self.ca.ca_flush_io()
+
+    def _on_description(self, args: libca.EventArgs) -> None:
+        if args.status != libca.NORMAL:
+            return
+        chid = c_void_p(args.chid)
+        info = ChannelInfo(
+            server=libca.text(self.ca.ca_host_name(chid)),
+            writable=bool(self.ca.ca_write_access(chid)),
+            count=self.ca.ca_element_count(chid),
+            integer=self.ca.ca_field_type(chid) not in (libca.FLOAT, libca.DOUBLE),
+        )
+        if args.type == libca.CTRL + libca.ENUM:
+            enum = libca.copy_of(args.data, libca.CTRL_ENUM)[0]
+            info = replace(info, states=tuple(map(libca.text, enum["states"][: enum["count"]])))
+        elif args.type == libca.CTRL + libca.DOUBLE:
+            control = libca.copy_of(args.data, libca.CTRL_DOUBLE)[0]
+            # A record ignores its limits unless DRVH is above DRVL; unset, both are zero.
+            limits = float(control["low"]), float(control["high"])
+            info = replace(
+                info,
+                unit=libca.text(control["unit"]),
+                limits=limits if limits[0] < limits[1] else None,
+            )
+        self._set(args.user, info)
+
+    def _on_access(self, args: libca.AccessArgs) -> None:
+        i = self.ca.ca_puser(c_void_p(args.chid))
+        if info := self.infos[i]:
+            self._set(i, replace(info, writable=bool(args.rights & 2)))
+
+    def _on_exception(self, args: libca.ExceptionArgs) -> None:
+        """Other exceptions repeat what a failed get, a failed put or a disconnect tells us."""
+        found = re.search(
+            r'Channel: "(.+)", Connecting to: .+, Ignored: (.+)', libca.text(args.context or b"")
+        )
+        if args.status == libca.DOUBLE_CHANNEL and found:
+            self._rivals[found[1]] = found[2]
+            self.revision += 1

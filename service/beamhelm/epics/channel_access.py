@@ -1,0 +1,183 @@
+"""Batched Channel Access: one sync group of gets into a NumPy array, and one callback per put.
+
+Gets, unlike monitors, tell a quiet PV from a dead one. Unlike plain gets, a sync group writes
+nothing into our buffer after its deadline.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from ctypes import byref, c_double, c_long, c_size_t, c_uint, c_ulong, c_void_p
+from itertools import starmap
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo, Waveform
+from beamhelm.epics import libca
+from beamhelm.epics.ca_channels import CaChannels
+from beamhelm.epics.client import Answers, Channels, Puts
+
+_DOUBLE, _TIME_DOUBLE, _ONE = c_long(libca.DOUBLE), c_long(libca.TIME + libca.DOUBLE), c_ulong(1)
+
+
+class ChannelAccess:
+    def __init__(self, channels: Channels) -> None:
+        read = (*channels.scalars, *channels.arrays)
+        names = (*read, *(name for name in channels.written if name not in read))
+        self._channels = CaChannels(names, set(channels.written))
+        self._ca = self._channels.ca
+        self._index = {name: i for i, name in enumerate(names)}
+        self._arrays = range(len(channels.scalars), len(read))
+        self._buffer = np.zeros(len(channels.scalars), libca.TIME_DOUBLE)
+        self._group = c_uint()
+        self._ca.ca_sg_create(byref(self._group))
+        self._planned_for: object = None
+        self._silent: set[str] = set()
+        """Servers that left a whole read unanswered. Each has one probe to answer, no more."""
+        self._awaited: set[int] = set()
+        self._asked: set[int] = set()
+        self._answers: dict[int, Waveform] = {}
+        self._arrived = threading.Condition()
+        self.puts = Puts()
+        self._probe_done = libca.OnEvent(self._on_probe)
+        self._array_done = libca.OnEvent(self._on_array)
+        self._put_done = libca.OnEvent(self._on_put)
+        self._probed: dict[int, str] = {}
+
+    def describe(self) -> Mapping[str, ChannelInfo]:
+        return self._channels.describe()
+
+    def request(self) -> None:
+        channels = self._channels
+        # A restart between two reads must still show as a disconnect.
+        self._dropped = frozenset(channels.dropped.pop() for _ in range(len(channels.dropped)))
+        silent = frozenset(self._silent.copy())
+        situation = channels.revision, self._dropped, silent
+        if situation != self._planned_for:
+            self._plan(silent)
+            self._planned_for = situation
+        self._buffer["severity"] = self._unanswered
+        deque(starmap(self._ca.ca_sg_array_get, self._gets), maxlen=0)
+        with self._arrived:
+            self._answers = {}
+            self._awaited = self._reachable_arrays - self._asked
+            self._asked |= self._awaited
+            wanted = list(self._awaited)
+        for i in wanted:
+            # A count of zero asks for the elements there are; any other is padded with zeros.
+            kind = libca.TIME + (channels.types[i] or libca.DOUBLE)
+            if (
+                self._ca.ca_array_get_callback(kind, 0, channels.ids[i], self._array_done, i)
+                != libca.NORMAL
+            ):
+                self._settle_array(i, None)
+        self._ca.ca_flush_io()
+
+    def _plan(self, silent: frozenset[str]) -> None:
+        infos = [
+            None if i in self._dropped else info for i, info in enumerate(self._channels.infos)
+        ]
+        self._servers = [info.server if info else "" for info in infos]
+        reachable = [i for i, info in enumerate(infos) if info and info.server not in silent]
+        self._polled = [i for i in reachable if i < len(self._buffer)]
+        self._reachable_arrays = {i for i in reachable if i in self._arrays}
+        codes = [NO_ANSWER if info else DISCONNECTED for info in infos]
+        self._unanswered, self._codes = np.array(codes[: len(self._buffer)], np.int16), codes
+        start, size = self._buffer.ctypes.data, self._buffer.itemsize
+        self._gets = [
+            (self._group, _TIME_DOUBLE, _ONE, self._channels.ids[i], c_void_p(start + i * size))
+            for i in self._polled
+        ]
+
+    def collect(self, deadline_s: float) -> Answers:
+        # A timeout of zero would wait for ever.
+        timeout_s = max(deadline_s - time.monotonic(), 1e-4)
+        if self._ca.ca_sg_block(self._group, timeout_s) != libca.NORMAL:
+            self._ca.ca_sg_reset(self._group)
+            self._find_silent_servers()
+        with self._arrived:
+            self._arrived.wait_for(lambda: not self._awaited, deadline_s - time.monotonic())
+            answers, self._awaited = self._answers, set()
+        buffer, names = self._buffer, self._channels.names
+        severities = buffer["severity"].astype(np.int8)
+        answered = severities <= INVALID
+        stamps_s = buffer["seconds"] + 1e-9 * buffer["nanoseconds"] + libca.EPOCH_S
+        return Answers(
+            np.where(answered, buffer["value"], np.nan),
+            severities,
+            np.where(answered, stamps_s, np.nan),
+            {names[i]: answers.get(i, self._codes[i]) for i in self._arrays},
+        )
+
+    def _find_silent_servers(self) -> None:
+        """Polling a frozen IOC would cost every tick its deadline, and in the end block us."""
+        answered = self._buffer["severity"] <= INVALID
+        alive = {self._servers[i] for i in self._polled if answered[i]}
+        for i in self._polled:
+            if (server := self._servers[i]) not in alive and server not in self._silent:
+                self._silent.add(server)
+                self._probed[i] = server
+                chid = self._channels.ids[i]
+                if (
+                    self._ca.ca_array_get_callback(libca.DOUBLE, 1, chid, self._probe_done, i)
+                    != libca.NORMAL
+                ):
+                    self._silent.discard(server)
+        self._ca.ca_flush_io()
+
+    def _on_probe(self, args: libca.EventArgs) -> None:
+        """An answer, or the disconnect that ends the wait for one."""
+        self._silent.discard(self._probed[args.user])
+
+    def _on_array(self, args: libca.EventArgs) -> None:
+        waveform = None
+        if args.status == libca.NORMAL:
+            dtype, offset = libca.TIME_ARRAYS[args.type - libca.TIME]
+            _, severity, seconds, nanoseconds = libca.copy_of(args.data, libca.TIME_HEADER).item()
+            data = libca.copy_of(args.data + offset, dtype, args.count)
+            waveform = Waveform(data, seconds + 1e-9 * nanoseconds + libca.EPOCH_S, severity)
+        self._settle_array(args.user, waveform)
+
+    def _settle_array(self, i: int, waveform: Waveform | None) -> None:
+        with self._arrived:
+            # An answer to an earlier read is too old to use.
+            if waveform and i in self._awaited:
+                self._answers[i] = waveform
+            self._asked.discard(i)
+            self._awaited.discard(i)
+            self._arrived.notify()
+
+    def put(self, values: Mapping[str, float | Floats]) -> None:
+        self.puts.pending.update(values)
+        put, ids, done = self._ca.ca_array_put_callback, self._channels.ids, self._put_done
+        for name, value in values.items():
+            i = self._index[name]
+            if isinstance(value, float):
+                status = put(_DOUBLE, _ONE, ids[i], byref(c_double(value)), done, c_size_t(i))
+            else:
+                data = np.ascontiguousarray(value, dtype=float)
+                status = put(
+                    _DOUBLE,
+                    c_ulong(data.size),
+                    ids[i],
+                    c_void_p(data.ctypes.data),
+                    done,
+                    c_size_t(i),
+                )
+            if status != libca.NORMAL:
+                self.puts.finish(name, self._message(status))
+        self._ca.ca_flush_io()
+
+    def _on_put(self, args: libca.EventArgs) -> None:
+        status = args.status
+        failure = "" if status == libca.NORMAL else self._message(status)
+        self.puts.finish(self._channels.names[args.user], failure)
+
+    def _message(self, status: int) -> str:
+        return libca.text(self._ca.ca_message(c_long(status)))
+
+    def close(self) -> None:
+        self._ca.ca_sg_delete(self._group)
+        self._channels.close()

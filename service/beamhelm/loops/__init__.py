@@ -1,0 +1,1 @@
+"""The built-in kinds of loop, one package each."""

@@ -1,0 +1,70 @@
+"""Decides which pixels belong to the beam."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from beamhelm.loops.latent.frames.background import Image, box_mean, level_and_scatter
+
+# The search runs on blocks of pixels, so that its cost and its reach into a large beam's tails do
+# not depend on the camera's resolution.
+SEARCH_SIDE = 192
+FINE, WIDE = 5, 13
+"""Sides of the two smoothing boxes, in blocks: for the bunches, and for their faint tails."""
+PEAK_SIGMAS, EDGE_SIGMAS = 8.0, 3.0
+LEAST_SHARE = 0.03
+"""An island with less than this share of the brightest one's counts is not a bunch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Islands:
+    box: tuple[slice, slice]
+    """The rows and columns of the frame that hold them."""
+    inside: NDArray[np.uint8]
+    """Within the box: 1 on the beam and a margin around it, else 0."""
+    pedestal: float
+
+
+def find_islands(image: Image, noise: float) -> Islands | None:
+    """The connected regions that stand above the noise and hold a fair share of the counts."""
+    rows, columns = image.shape
+    block = max(1, min(rows, columns) // SEARCH_SIDE)
+    whole = image[: rows - rows % block, : columns - columns % block]
+    size = (columns // block, rows // block)
+    blocks: Image = np.asarray(cv2.resize(whole, size, interpolation=cv2.INTER_AREA))
+    chosen = _choose(blocks, noise / block)
+    if chosen is None:
+        return None
+    inside, level = chosen
+    outside = 1 - inside
+    # A beam that leaves almost no background is clipped, and will be refused for it.
+    pedestal = cv2.mean(blocks, outside)[0] if outside.mean() > 0.02 else level
+    left, top, width, height = cv2.boundingRect(inside)
+    inside = inside[top : top + height, left : left + width].repeat(block, 0).repeat(block, 1)
+    # The last few rows and columns fill no block; they go with their neighbours.
+    below = rows % block if top + height == size[1] else 0
+    beside = columns % block if left + width == size[0] else 0
+    if below or beside:
+        inside = np.pad(inside, ((0, below), (0, beside)), mode="edge")
+    top, left = top * block, left * block
+    box = (slice(top, top + inside.shape[0]), slice(left, left + inside.shape[1]))
+    return Islands(box, inside, pedestal)
+
+
+def _choose(blocks: Image, noise: float) -> tuple[NDArray[np.uint8], float] | None:
+    fine, wide = box_mean(blocks, FINE), box_mean(blocks, WIDE)
+    level, scatter = level_and_scatter(fine, noise / FINE)
+    # Measured, not scaled from the fine box: stray light and banding do not average away.
+    _, wide_scatter = level_and_scatter(wide, scatter * FINE / WIDE)
+    above = (fine > level + EDGE_SIGMAS * scatter) | (wide > level + EDGE_SIGMAS * wide_scatter)
+    count, labels = cv2.connectedComponents(above.view(np.uint8))
+    bright = fine > level + PEAK_SIGMAS * scatter
+    counts = np.bincount(labels[above], fine[above] - level, count)
+    counts[np.bincount(labels[bright], minlength=count) == 0] = 0
+    if not counts.any():
+        return None
+    inside = (counts >= LEAST_SHARE * counts.max()).view(np.uint8).take(labels)
+    # Without a margin the tails below the threshold are lost, and every size reads low.
+    return np.asarray(cv2.dilate(inside, np.ones((FINE, FINE), np.uint8))), level

@@ -1,0 +1,142 @@
+"""Finds the beam in a frame, and judges whether the camera caught all of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.camera import BadFrame, Frame
+from beamhelm.loops.latent.frames.background import Image, box_mean, mend_hot_pixels, pixel_noise
+from beamhelm.loops.latent.frames.islands import find_islands
+from beamhelm.loops.latent.frames.raw import check_size, unsigned
+
+LEAST_PEAK_TO_NOISE = 3.0
+LEAST_AREA_PX = 6.0
+"""Anything smaller is a stray particle's track or a cluster of hot pixels."""
+CLIPPED_AT = 0.02
+"""A profile's height at the frame's edge, over its peak. A Gaussian cut there reads 1% narrow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    """The beam in a frame. Pairs are (column, row), zero-based in the frame as it is stored."""
+
+    pixels: Image
+    """The beam's box, less the pedestal, with the noise around the beam set to zero."""
+    corner_px: tuple[int, int]
+    centroid_px: tuple[float, float]
+    rms_px: tuple[float, float]
+    counts: float
+    pedestal: float
+    noise: float
+    peak_to_noise: float
+    hot_pixels: int
+    flaw: BadFrame | None
+    """Set if the beam is saturated or clipped; the moments are then only of what shows."""
+
+
+def find_spot(
+    frame: Frame, bit_depth: int | None = None, dark: Frame | None = None
+) -> Spot | BadFrame:
+    """Clean a frame of raw counts. `dark` is the same view with no beam."""
+    if refusal := check_size(frame):
+        return refusal
+    frame = unsigned(frame)
+    image = _less_dark(frame, dark)
+    if isinstance(image, BadFrame):
+        return image
+    # Whole counts are never quieter than their rounding.
+    least_noise = 1e-4 * float(np.ptp(image)) + 1e-30 if frame.dtype.kind == "f" else 12**-0.5
+    noise = max(pixel_noise(image), least_noise)
+    hot = mend_hot_pixels(image, noise)
+    islands = find_islands(image, noise)
+    if islands is None:
+        return BadFrame("no beam", f"nothing stands clear of the noise, {noise:.3g} counts rms")
+
+    # The moments take every pixel of the islands as it is. Noise then averages to zero, where a
+    # threshold would cut the tails and clipping at zero would add to them.
+    beam = (image[islands.box] - np.float32(islands.pedestal)) * islands.inside
+    smooth = box_mean(beam, 3)
+    profiles = [beam.sum(axis).astype(np.float64) for axis in (0, 1)]
+    counts, peak = float(profiles[0].sum()), float(smooth.max())
+    pixels = np.maximum(beam, 0) * (smooth > 0.75 * noise)
+    if counts <= 0 or peak < LEAST_PEAK_TO_NOISE * noise:
+        return BadFrame("no beam", f"the brightest patch is {peak / noise:.1f} times the noise")
+    if _area_px(pixels) < LEAST_AREA_PX:
+        return BadFrame("no beam", "the only signal is a few bright pixels")
+
+    rows, columns = islands.box
+    (x, x_rms), (y, y_rms) = _moments(profiles[0]), _moments(profiles[1])
+    if not (x_rms and y_rms):
+        return BadFrame("no beam", "the signal is too faint to have a size")
+    raw = frame[islands.box] * islands.inside
+    mended = (hot[0] >= rows.start) & (hot[0] < rows.stop)
+    mended &= (hot[1] >= columns.start) & (hot[1] < columns.stop)
+    raw[hot[0][mended] - rows.start, hot[1][mended] - columns.start] = 0
+    return Spot(
+        pixels=pixels,
+        corner_px=(columns.start, rows.start),
+        centroid_px=(columns.start + x, rows.start + y),
+        rms_px=(x_rms, y_rms),
+        counts=counts,
+        pedestal=islands.pedestal,
+        noise=noise,
+        peak_to_noise=peak / noise,
+        hot_pixels=hot[0].size,
+        flaw=_saturation(raw, bit_depth, islands.pedestal)
+        or _clipping(profiles, islands.box, frame.shape, noise),
+    )
+
+
+def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
+    if dark is not None and dark.shape != frame.shape:
+        return BadFrame("wrong size", f"the frame is {frame.shape} but its dark is {dark.shape}")
+    # Beyond this, sums of squares overflow. NaN fails the test too.
+    if frame.dtype.kind == "f" and not np.abs(frame).max() < np.float64(1e15):
+        return BadFrame("no beam", "some pixels are not finite numbers")
+    image = frame.astype(np.float32, order="C")
+    if dark is not None:
+        image -= unsigned(dark)
+    return image
+
+
+def _area_px(pixels: Image) -> float:
+    return float(pixels.sum()) ** 2 / float(np.vdot(pixels, pixels) or np.inf)
+
+
+def _moments(profile: Floats) -> tuple[float, float]:
+    position = np.arange(profile.size)
+    total = profile.sum()
+    centroid = float(profile @ position / total)
+    return centroid, max(float(profile @ (position - centroid) ** 2 / total), 0.0) ** 0.5
+
+
+def _saturation(raw: Frame, bit_depth: int | None, pedestal: float) -> BadFrame | None:
+    """Pixels at full scale, or a plateau: many cameras fill only some of their bits."""
+    top = raw.max().item()
+    flat = np.count_nonzero(raw == top)
+    bit_depth = bit_depth or max(8, int(top).bit_length())
+    if top >= 2**bit_depth - 1 and flat >= 3:
+        return BadFrame("saturated", f"{flat} pixels are at the full scale of {bit_depth} bits")
+    # Unsaturated, counts get rarer towards the peak; saturated, they pile up at it.
+    near = top - max(0.03 * (top - pedestal), 3 if raw.dtype.kind != "f" else 0)
+    if flat >= 6 and 2 * flat > np.count_nonzero(raw >= near):
+        return BadFrame("saturated", f"{flat} pixels are flat at {top:g} counts")
+    return None
+
+
+def _clipping(
+    profiles: list[Floats], box: tuple[slice, slice], shape: tuple[int, ...], noise: float
+) -> BadFrame | None:
+    sides = (("first column", "last column"), ("first row", "last row"))
+    for axis, (profile, (first, last)) in enumerate(zip(profiles, sides, strict=True)):
+        span, summed = box[1 - axis], profiles[1 - axis].size
+        least = max(CLIPPED_AT * profile.max(), 4 * noise * (summed / 2) ** 0.5)
+        for side, touches, height in (
+            (first, span.start == 0, profile[:2].mean()),
+            (last, span.stop == shape[1 - axis], profile[-2:].mean()),
+        ):
+            if touches and height > least:
+                share = height / profile.max()
+                return BadFrame("clipped", f"the beam is at {share:.0%} of its peak in the {side}")
+    return None

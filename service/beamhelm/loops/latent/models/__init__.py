@@ -1,0 +1,1 @@
+"""Trained models of a linac's beam. They run in NumPy."""

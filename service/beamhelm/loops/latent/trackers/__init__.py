@@ -1,0 +1,1 @@
+"""The methods that fit a model's latent vector to measurements."""

@@ -1,0 +1,78 @@
+"""The `es` tracker: the paper's bounded extremum seeking on the latent vector."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.protocols import State
+from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.trackers.costs import Cost
+from beamhelm.loops.latent.trackers.tracker import Posterior
+from beamhelm.solvers.extremum_seeking import Seeker
+
+_STEEPEST = 10.0
+ALARM_OVERLAP = 0.5
+"""A pulse is not explained if the prediction misses more than this share of what is measured."""
+
+
+def first_guess(cost: Cost, config: SeekingConfig) -> Floats:
+    guess: Floats = cost.nearest()[0] if config.start == "nearest" else np.zeros(cost.decoder.size)
+    return guess
+
+
+def make_seeker(decoder: Decoder, config: SeekingConfig) -> Seeker:
+    """Steep axes get a smaller dither (eq. 2.5's alpha), or they alone would set the pace."""
+    slopes = np.sqrt(np.diag(decoder.visibility))
+    gentle = slopes.max() / _STEEPEST
+    amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
+    return Seeker(decoder.size, config.gain, amplitude, config.dither, config.decay)
+
+
+def seek(cost: Cost, start: Floats, seeker: Seeker) -> Iterator[tuple[float, Floats]]:
+    """Each step's cost and latent, without end. The latent is `start` plus the feedback vector."""
+    half_range = cost.decoder.half_range
+    position = start / half_range
+    while True:
+        latent = position * half_range
+        measured = cost(latent)
+        yield measured, latent
+        position = seeker.step(position, measured)
+
+
+class EsTracker:
+    """Takes a fixed number of steps for each pulse, from the best latent of the one before.
+
+    It needs only the cost. It therefore has no intervals, and wanders where the cost is flat.
+    """
+
+    def __init__(self, decoder: Decoder, config: SeekingConfig) -> None:
+        self._decoder, self._config = decoder, config
+        self._latent: Floats | None = None
+        self._seeker = make_seeker(decoder, config)
+        self.costs: list[float] = []
+        """At each step of the latest pulse."""
+
+    def follow(self, pulse: Sequence[Observation], time_s: float) -> Posterior:
+        decoder, config = self._decoder, self._config
+        cost = Cost(decoder, pulse, config.cost)
+        start = first_guess(cost, config) if self._latent is None else self._latent
+        self._seeker.restart()
+        path = seek(cost, start, self._seeker)
+        steps = list(islice(path, config.steps + 1))
+        self.costs = [reached for reached, _ in steps]
+        _, self._latent = min(steps, key=lambda step: step[0])
+        missed = Cost(decoder, pulse, "overlap")(self._latent)
+        alarm = f"the prediction misses {missed:.0%} of the measured beam"
+        return Posterior(self._latent, alarm=alarm if missed > ALARM_OVERLAP else "")
+
+    def save(self) -> State:
+        latent = None if self._latent is None else self._latent.tolist()
+        return {"latent": latent, "seeker": self._seeker.save()}
+
+    def load(self, state: State) -> None:
+        self._latent = None if state["latent"] is None else np.array(state["latent"])
+        self._seeker.load(state["seeker"])

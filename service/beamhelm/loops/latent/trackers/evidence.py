@@ -1,0 +1,160 @@
+"""One pulse's observations as a weighted least-squares problem on the latent vector."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from beamhelm.core.arrays import Floats, Ints
+from beamhelm.core.beam import E, Z
+from beamhelm.loops.latent.models.columns import SIZE, Columns
+from beamhelm.loops.latent.models.decoder import Decoder, Readout
+from beamhelm.loops.latent.models.signature import SPECTRAL, WAVES, shift_slopes, signature
+from beamhelm.loops.latent.observations import Number, Observation, View
+
+# What cleaning does to a view. Thresholds cut faint tails, which moves the rms (relative) and the
+# centroid (in σ), and noise moves each signature component. Each is a multiple of the view's noise
+# over its peak, measured on simulated frames with 0.5% to 5%.
+TAIL_SIZE_ERROR, TAIL_CENTROID_ERROR, COMPONENT_ERROR = 0.8, 0.8, 0.4
+LEAST_NOISE = 0.003
+# How well the resolution is known: relative to its square, and as a share of the beam's rms.
+BLUR_ERROR, SMEAR_ERROR = 0.3, 0.03
+_NUDGE = 1e-3
+
+
+@dataclass(frozen=True, slots=True)
+class _Block:
+    """One observation's rows. The instrument turns a number `n` into `gain n`, or blurs it."""
+
+    rows: Ints
+    values: Floats
+    gain: Floats
+    blur: Floats
+    """Added in quadrature to a size; zero for other rows."""
+    covariance: Floats
+
+
+class Evidence:
+    """Residuals are whitened: under the model each has unit variance, and none are correlated."""
+
+    def __init__(self, decoder: Decoder, observations: Sequence[Observation]) -> None:
+        blocks = [_block(decoder.columns, observation) for observation in observations]
+        self.rows = np.concatenate([block.rows for block in blocks])
+        self._values = np.concatenate([block.values for block in blocks])
+        self._gain = np.concatenate([block.gain for block in blocks])
+        blur = np.concatenate([block.blur for block in blocks])
+        self._sizes = np.flatnonzero(blur)
+        self._blur2 = blur[self._sizes] ** 2
+        self._rows = _rows_of(decoder, self.rows.tobytes())
+        stops = np.cumsum([len(block.rows) for block in blocks])
+        self.spans = [
+            slice(stop - len(b.rows), stop) for stop, b in zip(stops, blocks, strict=True)
+        ]
+        """Each observation's residuals."""
+        covariance = self._rows.errors * np.outer(self._gain, self._gain)
+        for span, block in zip(self.spans, blocks, strict=True):
+            covariance[span, span] += block.covariance
+        self._root = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
+
+    def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
+        """Predicted less measured, and its Jacobian [residual, latent]."""
+        numbers, jacobian = self._rows.readout.linearise(latent)
+        seen, slopes = self._as_seen(numbers), self._gain.copy()
+        slopes[self._sizes] = 1 - self._blur2 * np.exp(-2 * seen[self._sizes])
+        both = self._whiten(np.column_stack([seen - self._values, slopes[:, None] * jacobian]))
+        return both[:, 0], both[:, 1:]
+
+    def nearest(self, count: int) -> Ints:
+        """The training examples that look most like this pulse, the nearest first."""
+        rows = self._rows
+        unblurred = self._values / np.maximum(self._gain, 0.3)
+        size2 = np.exp(2 * self._values[self._sizes])
+        unblurred[self._sizes] = np.log(np.maximum(size2 - self._blur2, 0.1 * size2)) / 2
+        point = ((unblurred - rows.centre) * rows.metric).astype(np.float32)
+        distances = rows.norms - 2 * (rows.examples @ point)
+        best = np.argpartition(distances, min(count, len(distances)) - 1)[:count]
+        return best[np.argsort(distances[best])]
+
+    def _as_seen(self, numbers: Floats) -> Floats:
+        seen = numbers * self._gain
+        seen[..., self._sizes] = np.logaddexp(2 * seen[..., self._sizes], np.log(self._blur2)) / 2
+        return seen
+
+    def _whiten(self, columns: Floats) -> Floats:
+        white: Floats = solve_triangular(self._root, columns, lower=True, check_finite=False)
+        return white
+
+
+class _Rows:
+    """What depends only on which diagnostics are in use."""
+
+    def __init__(self, decoder: Decoder, rows: Ints) -> None:
+        self.readout: Readout = decoder.readout(rows)
+        self.errors = decoder.errors[np.ix_(rows, rows)]
+        numbers, columns = decoder.example_numbers[:, rows], decoder.columns
+        self.centre = numbers.mean(axis=0)
+        # Components are many and bounded; sizes and centroids are few and have units.
+        component = rows % columns.width >= columns.signature.start
+        self.metric = np.where(component, 2.0, 1 / (decoder.spread[rows] + 1e-30))
+        self.examples = ((numbers - self.centre) * self.metric).astype(np.float32, order="C")
+        self.norms = (self.examples**2).sum(axis=1)
+
+
+@lru_cache(maxsize=16)
+def _rows_of(decoder: Decoder, rows: bytes) -> _Rows:
+    return _Rows(decoder, np.frombuffer(rows, np.int64))
+
+
+def _block(columns: Columns, seen: Observation) -> _Block:
+    if isinstance(seen, Number):
+        rows, variance = columns.at(seen.place, [seen.column]), np.array([[seen.noise**2]])
+        return _Block(rows, np.array([seen.value]), np.ones(1), np.zeros(1), variance)
+    # Without a z, the energy's width stands in for it, in rows that are then dropped.
+    widths = (seen.z or seen.energy, seen.energy)
+    stretch = np.array([width.rms / width.unblurred for width in widths])
+    components = signature(seen.shape, *stretch)
+    blur_sigmas = np.array([width.shape_blur / width.unblurred for width in widths])
+    transfer = np.exp(-(WAVES**2) @ blur_sigmas**2 / 2)
+    values = np.concatenate([[seen.energy_ev], np.log([w.rms for w in widths]), components])
+    keep = np.arange(len(values)) if seen.z else np.concatenate([[0, 2], 3 + SPECTRAL])
+    every = np.concatenate([[E, SIZE + Z, SIZE + E], np.arange(columns.width)[columns.signature]])
+    modes = _error_modes(seen, components, stretch)[keep]
+    noise = np.where(keep < 3, 0.0, (COMPONENT_ERROR * _noise(seen)) ** 2)
+    return _Block(
+        columns.at(seen.place, every[keep]),
+        values[keep],
+        np.concatenate([np.ones(3), transfer])[keep],
+        np.concatenate([[0.0], [w.blur for w in widths], np.zeros(len(WAVES))])[keep],
+        modes @ modes.T + np.diag(noise),
+    )
+
+
+def _error_modes(seen: View, components: Floats, stretch: Floats) -> Floats:
+    """How one rms of each of the instrument's errors moves the view's numbers, [row, error].
+
+    A wrong rms or centroid also moves the window, and with it the components. Saying so lets the
+    fit see through it.
+    """
+    centroid_error, size_error = (_noise(seen) * k for k in (TAIL_CENTROID_ERROR, TAIL_SIZE_ERROR))
+    modes = np.zeros((3 + len(components), 9))
+    modes[0, 0] = seen.energy_error * seen.energy_ev
+    modes[3:, 1:3] = shift_slopes(components) * -centroid_error
+    modes[0, 2] = centroid_error * seen.energy.unblurred
+    for axis, width in enumerate((seen.z or seen.energy, seen.energy)):
+        modes[1 + axis, 3 + axis] = seen.size_error
+        modes[1 + axis, 5 + axis] = size_error
+        nudged = stretch * np.where(np.arange(2) == axis, math.exp(_NUDGE), 1)
+        slope = (signature(seen.shape, *nudged) - components) / _NUDGE
+        modes[3:, 5 + axis] = -slope * size_error * stretch[axis] ** 2
+        # Sharp features fade with any blur that is not in the configuration.
+        smear = (BLUR_ERROR * width.blur**2 + (SMEAR_ERROR * width.rms) ** 2) / width.unblurred**2
+        modes[1 + axis, 7 + axis] = BLUR_ERROR * (width.blur / width.rms) ** 2 / 2
+        modes[3:, 7 + axis] = -(WAVES[:, axis] ** 2 * components + slope) * smear / 2
+    return modes
+
+
+def _noise(seen: View) -> float:
+    return math.hypot(seen.noise, LEAST_NOISE)

@@ -1,0 +1,1 @@
+"""Orbit correction: what is particular to a storage ring."""

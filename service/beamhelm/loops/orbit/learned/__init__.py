@@ -1,0 +1,1 @@
+"""The trained orbit controllers and plant. They run in NumPy."""

@@ -1,0 +1,83 @@
+"""Runs a trained `paper.Controller` on one orbit without torch, several times faster.
+
+Batch normalisation and the output's scaling are folded into the weights once, at loading.
+"""
+
+import numpy as np
+
+from beamhelm.core.arrays import Arrays, Floats
+from beamhelm.loops.orbit.learned.feed_down import Weights
+
+_BATCH_NORM_EPS = 1e-5
+
+
+class _Block:
+    """Convolution, normalisation, ReLU and pooling, on arrays indexed [place, channel]."""
+
+    def __init__(self, state: Arrays, layer: int, length: int) -> None:
+        kernel, norm = state[f"layers.{layer}.weight"], f"layers.{layer + 1}"
+        gain = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + _BATCH_NORM_EPS)
+        centred = state[f"layers.{layer}.bias"] - state[f"{norm}.running_mean"]
+        self.channels, before, width = kernel.shape
+        self.length = (length + 1) // 2
+        self._weights = np.ascontiguousarray(kernel.T.reshape(-1, self.channels) * gain)
+        # Adding the bias last is the same, and lets one maximum serve as the ReLU.
+        self._bias = np.tile(gain * centred + state[f"{norm}.bias"], (self.length, 1))
+        self._cutoff = -self._bias
+        self._padded = np.zeros((length + width - 1, before), np.float32)
+        self.input = self._padded[width // 2 : width // 2 + length]
+        # Even places come first and odd ones second, so that pooling compares two halves.
+        even = 2 * np.arange(self.length)
+        self._windows = np.append(even, np.minimum(even + 1, length - 1))[:, None] + np.arange(
+            width
+        )
+        self._patches = np.empty((*self._windows.shape, before), np.float32)
+        self._rows = self._patches.reshape(2 * self.length, -1)
+        self._sums = np.empty((2 * self.length, self.channels), np.float32)
+        self._even, self._odd = np.split(self._sums, 2)
+
+    def run(self, output: Weights) -> None:
+        self._padded.take(self._windows, 0, self._patches, "clip")
+        self._rows.dot(self._weights, self._sums)
+        np.maximum(self._even, self._odd, out=output)
+        np.maximum(output, self._cutoff, out=output)
+        output += self._bias
+
+
+class FoldedController:
+    """From the uncorrected orbit (m) to absolute kicks (rad). It reuses its buffers."""
+
+    def __init__(self, state: Arrays, bpms: int) -> None:
+        self._low, self._span = float(state["bpms.low"]), float(state["bpms.span"])
+        layers = sorted(int(key.split(".")[1]) for key in state if key.endswith(".weight"))
+        blocks: list[_Block] = []
+        self._dense: list[tuple[Weights, Weights]] = []
+        shape = (bpms // 2, 2)
+        for layer in layers:
+            weight, bias = state[f"layers.{layer}.weight"], state[f"layers.{layer}.bias"]
+            if weight.ndim == 3:
+                blocks.append(_Block(state, layer, shape[0]))
+                shape = (blocks[-1].length, blocks[-1].channels)
+            elif weight.ndim == 2:
+                self._dense.append((weight, bias))
+        # torch flattens channel by channel, and we flatten place by place.
+        weight, bias = self._dense[0]
+        weight = weight.reshape(-1, *shape[::-1]).transpose(0, 2, 1).reshape(len(weight), -1)
+        self._dense[0] = weight, bias
+        weight, bias = self._dense.pop()
+        span = state["kicks.span"]
+        self._last = (weight * span, (bias * span + state["kicks.low"]).astype(float))
+        features = np.empty(shape, np.float32)
+        first, *outputs = *(block.input for block in blocks), features
+        self._planes, self._features = first.T, features.reshape(-1)
+        self._blocks = list(zip(blocks, outputs, strict=True))
+
+    def __call__(self, uncorrected: Floats) -> Floats:
+        self._planes[:] = ((uncorrected - self._low) / self._span).reshape(2, -1)
+        for block, output in self._blocks:
+            block.run(output)
+        values = self._features
+        for weight, bias in self._dense:
+            values = np.maximum(weight.dot(values) + bias, 0)
+        kicks: Floats = self._last[0].dot(values) + self._last[1]
+        return kicks

@@ -1,0 +1,1 @@
+"""Extremum seeking on setpoints."""

@@ -1,1 +1,0 @@
-"""The networks, their training loop, and trained bundles as policies and plants."""

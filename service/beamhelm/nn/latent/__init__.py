@@ -1,1 +1,0 @@
-"""The latent encoder-decoder: its network, its training and its bundle."""

@@ -1,1 +1,0 @@
-"""The orbit paper's networks and our own, and the policies and plant made of them."""

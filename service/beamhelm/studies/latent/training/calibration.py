@@ -1,0 +1,38 @@
+"""What is measured of a trained network: its latent's prior, and its own errors."""
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats
+from beamhelm.loops.latent.models.decoder import Decoder
+
+EXAMPLES = 4096
+
+
+def whitening(latents: Floats) -> Floats:
+    """The axes [new, old] in which the latents have unit covariance."""
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(latents, rowvar=False)))
+    # A latent with more dimensions than the inputs have leaves some all but empty.
+    whiten: Floats = (axes * np.sqrt(variances + 1e-6 * variances[-1])).T
+    return whiten
+
+
+def by_visibility(decoder: Decoder) -> Floats:
+    """The rotation [new, old] that puts first the axes that change (z,E) most."""
+    rotation: Floats = np.linalg.eigh(decoder.visibility)[1].T[::-1]
+    return rotation
+
+
+def error_model(trained: Floats, tested: Floats) -> dict[str, Floats]:
+    """The covariance and 90% margin of each number's error, from errors [beam, row].
+
+    Correlations come from the many training beams, and sizes from the few test beams. Each beam
+    counts alike: a few near full compression are far worse, and a fit finds that out by itself.
+    """
+    typical = np.median(np.abs(trained), axis=0) + 1e-30
+    scaled = trained / typical
+    badness = np.sqrt(np.mean(scaled**2, axis=1, keepdims=True))
+    scaled *= np.median(badness) / badness * np.median(np.abs(tested), axis=0)
+    return {
+        "errors": scaled.T @ scaled / len(scaled),
+        "margins": np.quantile(np.abs(tested), 0.9, axis=0),
+    }

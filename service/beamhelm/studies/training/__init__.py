@@ -1,0 +1,1 @@
+"""The training loop that torch networks share, and its checkpoints."""

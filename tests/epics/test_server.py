@@ -1,0 +1,206 @@
+"""The service's PVs, read over the wire by a client that shares no code with their server."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import caproto
+import pytest
+
+from beamhelm.core.commands import Reset, SetMode
+from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.loopback import free_port, loopback_environment
+from beamhelm.epics import hosting
+from beamhelm.epics.server import serve
+from rig.stand_in import StandIn, estimate, in_background
+from rig.waiting import until
+
+# libca reads the environment only once, so each server gets a client process of its own.
+PYEPICS = """
+import json, sys, warnings
+import epics
+def read(name):
+    pv = epics.get_pv(name, connect=True, timeout=20, auto_monitor=False)
+    text = "char" in pv.type or "enum" in pv.type
+    # After a caput, get_pv returns that call's monitored PV, whose cached value may lag.
+    reading = pv.get_with_metadata(as_string=text, use_monitor=False)
+    return pv.get_ctrlvars() | reading | {"writable": pv.write_access}
+def put(name, value):
+    return epics.caput(name, value, wait=True)
+for line in sys.stdin:
+    function, *arguments = json.loads(line)
+    answer = globals()[function](*arguments)
+    print("=", json.dumps(answer, default=lambda one: list(one)), flush=True)
+"""
+
+
+@pytest.fixture
+def port(monkeypatch):
+    port = free_port()
+    for name, value in loopback_environment(port).items():
+        monkeypatch.setenv(name, value)
+    return port
+
+
+@contextlib.contextmanager
+def serving_pvs(console, **settings):
+    async def main(stop):
+        server = asyncio.create_task(serve(console, ServiceConfig(**settings)))
+        await stop.wait()
+        server.cancel()
+        await server
+
+    with in_background(main):
+        yield
+
+
+@contextlib.contextmanager
+def pyepics():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", PYEPICS], **pipes) as client:
+
+        def call(*arguments):
+            print(json.dumps(arguments), file=client.stdin, flush=True)
+            return json.loads(next(line[1:] for line in client.stdout if line.startswith("=")))
+
+        yield call
+
+
+def test_pvs_carry_units_alarms_and_the_measurements_time(port):
+    console = StandIn()
+    console.update("orbit", stamp_s=1_700_000_000.5)
+    console.update("latent", estimate=estimate(1_700_000_001.25))
+    with serving_pvs(console), pyepics() as call:
+        rms = call("read", "BH:orbit:RmsX-Mon")
+        assert (rms["value"], rms["units"], rms["precision"], rms["severity"]) == (12, "um", 2, 0)
+        assert (rms["timestamp"], rms["writable"]) == (1_700_000_000.5, False)
+        latent = call("read", "BH:latent:latent")
+        assert (latent["value"], latent["timestamp"]) == ([0.1, -0.2, 0.3], 1_700_000_001.25)
+        assert call("read", "BH:latent:IP:bunch_length:Low")["value"] == 1.9e-5
+        assert call("read", "BH:latent:IP:bunch_length:Label")["value"] == "measured"
+        assert call("read", "BH:latent:residual:Low")["severity"] == 3
+
+        console.update("orbit", mode="tripped", reason="the orbit grew by 80 µm " + "é" * 600)
+        until(lambda: call("read", "BH:orbit:Mode-Sts")["value"] == "tripped")
+        assert call("read", "BH:orbit:Mode-Sts")["severity"] == 2
+        assert call("read", "BH:orbit:Reason-Sts")["value"].startswith("the orbit grew by 80 um")
+        assert call("read", "BH:orbit:RmsX-Mon")["severity"] == 0
+
+        console.update("orbit", alive=False)
+        until(lambda: call("read", "BH:orbit:RmsX-Mon")["severity"] == 3)
+        for doubt in ({"stale": True}, {}, {"alarm": "unexplained"}):
+            console.update("latent", estimate=estimate(1_700_000_002, **doubt))
+            severity = 3 if doubt else 0
+            until(lambda s=severity: call("read", "BH:latent:latent")["severity"] == s)
+        until(lambda: call("read", "BH:Heartbeat")["value"] > 0)
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_pv_stops_a_loop_but_arms_one_only_where_the_site_allows(port, allowed):
+    console = StandIn()
+    with serving_pvs(console, arm_from_pvs=allowed), pyepics() as call:
+        call("put", "BH:orbit:Mode-Sel", "closed")
+        assert call("read", "BH:orbit:Mode-Sel")["value"] == ("closed" if allowed else "shadow")
+        assert ("may only stop" in call("read", "BH:orbit:Reply-Sts")["value"]) != allowed
+        call("put", "BH:orbit:Reset-Cmd", 1)
+        call("put", "BH:orbit:Mode-Sel", 7)
+        call("put", "BH:orbit:Mode-Sel", 0)
+        assert call("read", "BH:orbit:Mode-Sts")["value"] == "off"
+    arming = [SetMode(mode="closed"), Reset()] if allowed else []
+    assert [command for _, command, _ in console.submitted] == [*arming, SetMode(mode="off")]
+    assert console.submitted[-1][2].startswith("pv 127.0.0.1")
+
+
+@pytest.mark.skipif(not shutil.which("caget"), reason="EPICS base's caget is not on the PATH")
+def test_epics_base_reads_and_stops_a_loop(port):
+    def run(*command):
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    with serving_pvs(StandIn()):
+        assert run("caget", "-w20", "-tS", "BH:orbit:Reason-Sts").stdout == "started\n"
+        assert "failed" in run("caput", "-w20", "-c", "BH:orbit:Mode-Sel", "closed").stderr
+        run("caput", "-w20", "-c", "BH:orbit:Mode-Sel", "off")
+        assert run("caget", "-w20", "-t", "BH:orbit:Mode-Sts").stdout == "off\n"
+
+
+def search(port, name):
+    """Whether a unicast search, from a fresh source port, is answered."""
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.settimeout(0.5)
+        request = bytes(caproto.VersionRequest(0, 13)) + bytes(caproto.SearchRequest(name, 1, 13))
+        udp.sendto(request, ("127.0.0.1", port))
+        with contextlib.suppress(TimeoutError):
+            return bool(udp.recv(100))
+    return False
+
+
+@pytest.mark.parametrize("ioc_first", [True, False])
+def test_a_real_ioc_on_the_same_port_keeps_every_search(port, tmp_path, ioc_first):
+    (tmp_path / "ioc.db").write_text('record(ai, "TEST:BPM") {}')
+
+    @contextlib.contextmanager
+    def ioc():
+        command = [sys.executable, "-m", "epicscorelibs.ioc", "-d", tmp_path / "ioc.db"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL):
+            until(lambda: search(port, "TEST:BPM"))
+            yield
+
+    @contextlib.contextmanager
+    def service():
+        with serving_pvs(StandIn()):
+            until(lambda: search(port + 2 if ioc_first else port, "BH:Heartbeat"))
+            yield
+
+    first, second = (ioc, service) if ioc_first else (service, ioc)
+    with first(), second():
+        assert all(search(port, "TEST:BPM") for _ in range(30))
+
+
+def test_a_stalled_monitor_is_dropped_and_holds_up_no_one(port, monkeypatch):
+    monkeypatch.setattr(hosting, "MAX_TOTAL_SUBSCRIPTION_BACKLOG", 200)
+    console = StandIn()
+
+    def dropped():
+        console.update("orbit", reason=f"{console.statuses['orbit'].ticks:500}")
+        try:
+            stalled.sendall(bytes(caproto.EchoRequest()))
+        except ConnectionError:
+            return True
+        return False
+
+    with serving_pvs(console), socket.socket() as stalled, pyepics() as call:
+        until(lambda: search(port, "BH:Heartbeat"))
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        stalled.connect(("127.0.0.1", port))
+        circuit = caproto.VirtualCircuit(caproto.CLIENT, ("127.0.0.1", port), priority=0)
+        channel = caproto.ClientChannel("BH:orbit:Reason-Sts", circuit)
+        stalled.sendall(b"".join(circuit.send(caproto.VersionRequest(0, 13), channel.create())))
+        while channel.states[caproto.CLIENT] is not caproto.CONNECTED:
+            for command in circuit.recv(stalled.recv(1024))[0]:
+                circuit.process_command(command)
+        stalled.sendall(b"".join(circuit.send(*(channel.subscribe() for _ in range(150)))))
+        until(dropped)
+        console.update("orbit", mode="tripped")
+        until(lambda: call("read", "BH:orbit:Mode-Sts")["value"] == "tripped")
+
+
+@pytest.mark.usefixtures("port")
+def test_an_empty_beacon_list_does_not_become_a_broadcast(monkeypatch):
+    monkeypatch.setenv("EPICS_CAS_BEACON_ADDR_LIST", "")
+    monkeypatch.setenv("EPICS_CAS_AUTO_BEACON_ADDR_LIST", "YES")
+    hosting._aim_beacons(["127.0.0.1"])
+    beacon_port = int(os.environ["EPICS_CAS_BEACON_PORT"])
+    assert caproto.get_beacon_address_list() == [("127.0.0.1", beacon_port)]
+
+
+@pytest.mark.usefixtures("port")
+def test_a_bad_setting_is_named(monkeypatch):
+    monkeypatch.setenv("EPICS_CAS_SERVER_PORT", "many")
+    with pytest.raises(BeamhelmError, match="EPICS_CAS_SERVER_PORT"):
+        asyncio.run(serve(StandIn(), ServiceConfig()))

@@ -1,0 +1,337 @@
+"""Faults of a real IOC, over the wire. Each test looks at what the IOC received."""
+
+import numpy as np
+import pytest
+
+from beamhelm.store.flight.recording import Recording
+from rig.ioc import Ioc, record
+from rig.service import Service
+from rig.toy_ring import ToyRing
+from rig.waiting import until
+
+both_protocols = pytest.mark.parametrize("pva", [False, True], ids=["ca", "pva"])
+
+
+def corrected(status):
+    return status.mode == "closed" and status.rms_m and max(status.rms_m.values()) < 2e-6
+
+
+def closed(s):
+    s.service.close_loop()
+    s.service.wait(corrected)
+    return s
+
+
+def tripped(s, *reasons):
+    """The trip has these reasons, latches, and ends the writes."""
+    status = s.service.wait(lambda status: status.mode == "tripped")
+    for reason in reasons:
+        assert reason in status.reason
+    s.service.ticks(1)
+    puts = s.ring.puts(s.ioc)
+    assert s.service.ticks(3).mode == "tripped"
+    assert s.ring.puts(s.ioc) == puts
+    return status
+
+
+def shift(s, mrad=0.03):
+    """A disturbance that every corrector is needed for."""
+    s.ring.disturb(s.ioc, s.ring.response @ np.full(len(s.ring.correctors), mrad))
+
+
+def rearm(s):
+    s.service.order("reset")
+    until(lambda: s.service.submit("mode", mode="closed", confirm=True).ok)
+    s.service.wait(corrected)
+
+
+@both_protocols
+def test_top_up_pauses_and_a_dump_waits_to_be_rearmed(site, pva):
+    s = closed(site(pva=pva))
+    s.ioc.put("SR:INJECTION", "Top-up")
+    held = s.service.wait(lambda status: status.verdict == "held")
+    assert held.mode == "closed"
+    assert "SR:INJECTION reads Top-up and must be = Idle" in held.reason
+    puts = s.ring.puts(s.ioc)
+    shift(s)
+    assert s.service.ticks(5).mode == "closed"
+    assert s.ring.puts(s.ioc) == puts
+    s.ioc.put("SR:INJECTION", "Idle")
+    s.service.wait(corrected)
+
+    s.ioc.put("SR:CURRENT", 0)
+    s.service.wait(lambda status: status.mode == "tripped")
+    s.ioc.put("SR:CURRENT", 200)
+    tripped(s, "SR:CURRENT reads 0 and must be >= 5")
+    for mode in ("closed", "off", "shadow"):
+        assert "reset it first" in s.service.submit("mode", mode=mode).message
+    rearm(s)
+
+
+# Each fault is a field of the IOC, its faulty and its healthy value, and the reason for the trip.
+FAULTS = {
+    "permit is NaN": ("SR:CURRENT", float("nan"), 200, "permit SR:CURRENT is in INVALID alarm"),
+    "puts are disabled": ("SR:COR001:X:SP.DISP", 1, 0, "put to COR001X (SR:COR001:X:SP) failed"),
+    "record is disabled": ("SR:COR001:X:SP.DISV", 0, 1, "a readback does not follow"),
+    "supply is stuck": ("SR:COR002:Y:RB.CALC", "VAL", "A", "COR002Y (SR:COR002:Y:RB) reads"),
+    "readback is invalid": ("SR:COR002:X:RB.HSV", "INVALID", "NO_ALARM", "X:RB) is in INVALID"),
+    "setpoint is invalid": (
+        "SR:COR003:X:SP.HSV",
+        "INVALID",
+        "NO_ALARM",
+        "COR003X (SR:COR003:X:SP) is in INVALID",
+    ),
+    "setpoint is overwritten": (
+        "SR:COR004:X:SP.OMSL",
+        "closed_loop",
+        "supervisory",
+        "COR004X (SR:COR004:X:SP) reads",
+    ),
+    "put never completes": ("SR:COR001:Y:SUPPLY.ODLY", 4, 0, "outcome is unknown: SR:COR001:Y:SP"),
+    "corrector is reversed": ("SR:COR003:Y:GAIN", -1, 1, "our steps make the orbit worse"),
+    "limit closes in": ("SR:COR004:Y:SP.DRVH", -0.5, 1, "COR004Y (SR:COR004:Y:SP)"),
+}
+GROUPS = [list(FAULTS)[i::3] for i in range(3)]
+
+
+@pytest.mark.parametrize("names", GROUPS, ids=[", ".join(group) for group in GROUPS])
+def test_a_fault_trips_with_its_reason_and_the_loop_recovers_once_it_is_mended(site, names):
+    extra = record("ao", "SR:OTHER", VAL=0.011, PINI="YES")
+    extra += record("ao", "SR:COR004:X:SP", DOL="SR:OTHER")
+    extra += record("ao", "SR:COR003:X:SP", HIGH=-9) + record("calc", "SR:COR002:X:RB", HIGH=-9)
+    s = closed(site(extra=extra, more="[loops.orbit.solver]\nlearn_matrix = false"))
+    for turn, name in enumerate(names):
+        field, faulty, healthy, reason = FAULTS[name]
+        s.ioc.put(field, faulty)
+        shift(s, 0.03 * (-1) ** turn)
+        tripped(s, reason)
+        s.ioc.put(field, healthy)
+        for corrector in map(s.ring.pv, s.ring.correctors):
+            until(
+                lambda pv=corrector: not s.ioc.get(f"{pv}:SP.PACT") + s.ioc.get(f"{pv}:SUPPLY.PACT")
+            )
+            s.ioc.put(f"{corrector}:SP", 0)
+        rearm(s)
+
+
+@both_protocols
+def test_another_client_moving_a_setpoint_trips_and_is_not_undone(site, pva):
+    s = closed(site(ToyRing(), pva=pva, period_s=0.3))
+    # Just after one of our puts, so that the next read sees the move before another put can.
+    puts = s.ring.puts(s.ioc)
+    until(lambda: s.ring.puts(s.ioc) > puts)
+    s.ioc.put("SR:COR002:X:SP", 0.2)
+    tripped(s, "another client moved a setpoint: COR002X", "reads 0.2 mrad")
+    assert s.ioc.get("SR:COR002:X:SP") == 0.2
+
+
+def test_a_put_that_pvaccess_wrongly_calls_a_success_trips(site):
+    s = closed(site(pva=True))
+    s.ioc.put("SR:COR001:X:SP.DISP", 1)
+    shift(s)
+    tripped(s, "COR001X (pva://SR:COR001:X:SP)")
+
+
+def test_a_broken_output_link_trips(site):
+    s = closed(site())
+    s.ioc.put("SR:COR001:X:SP.OUT", "SR:NOWHERE")
+    tripped(s, "COR001X (SR:COR001:X:SP) is in INVALID alarm")
+
+
+def test_a_permit_that_stops_updating_trips(site):
+    s = closed(site(extra=record("ao", "SR:CURRENT", SCAN=".1 second")))
+    s.service.wait(lambda status: status.ticks > 45)
+    s.ioc.put("SR:CURRENT.SCAN", "Passive")
+    tripped(s, "permit SR:CURRENT has not updated for 1.5 s")
+
+
+@pytest.mark.parametrize("controller", ["svd", "least-squares"])
+def test_a_corrector_exactly_at_its_limit_does_not_stop_the_others(site, controller):
+    ring = ToyRing()
+    side = "DRVH" if ring.cure_mrad[0] > 0 else "DRVL"
+    s = site(ring, extra=record("ao", "SR:COR001:X:SP", **{side: 0}), controller=controller)
+    s.service.close_loop()
+    status = s.service.wait(lambda status: status.rms_m["y"] < 2e-6 and status.writes > 10)
+    assert status.mode == "closed"
+    setpoints = ring.setpoints(s.ioc)
+    assert setpoints[0] == 0
+    assert np.abs(setpoints[1:]).min() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("factor", "reason"),
+    [(-1, "check the matrix's sign"), (1e-3, "check the matrix's unit"), (1e3, "no effect")],
+)
+def test_a_wrong_matrix_trips_before_the_orbit_has_doubled(site, factor, reason):
+    s = site(ToyRing(kick_mrad=0.005), factor=factor)
+    s.service.close_loop()
+    tripped(s, reason)
+    kicks = np.array(list(s.ring.received(s.ioc).values()))
+    orbits = s.ring.error_mm[:, None] + s.ring.response @ kicks
+    assert np.linalg.norm(orbits, axis=0).max() < 2 * np.linalg.norm(s.ring.error_mm)
+
+
+def test_a_nan_in_the_solver_never_reaches_a_supply(site, tmp_path):
+    """A site's own policy, installed as the manual says."""
+    (tmp_path / "leaky.py").write_text(
+        "from dataclasses import replace\n"
+        "def make(config, parts):\n"
+        "    propose = parts.policy.propose\n"
+        "    def leak(readings):\n"
+        "        proposal = propose(readings)\n"
+        "        if abs(readings.setpoints).max() > 1e-5:\n"
+        "            proposal.setpoints[2] = float('nan')\n"
+        "        return proposal\n"
+        "    parts.policy.propose = leak\n"
+        "    return parts.policy\n"
+    )
+    (info := tmp_path / "leaky-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: leaky\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[beamhelm.policies]\nleaky = leaky:make\n")
+    s = site(controller="leaky", run=False)
+    s.service.environment["PYTHONPATH"] = str(tmp_path)
+    s.service.start().close_loop()
+    tripped(s, "not finite for COR003X")
+    received = np.array(list(s.ring.received(s.ioc).values()))
+    assert received.size
+    assert np.isfinite(received).all()
+
+
+@both_protocols
+def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
+    ring = ToyRing()
+    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva)
+    status = closed(s).service.status()
+    assert status.masked == {"BPM001Y": "is not connected"}
+    assert "SR:BPM001:Y" in status.reason
+    # The PV that never connects is not waited for: a read would take the whole 2 s.
+    assert status.tick_sum_s / status.ticks < 0.5
+
+    s.ioc.put("SR:BPM002:X.SCAN", "Passive")
+    s.ioc.put("SR:BPM003:X:ERR", float("nan"))
+    s.ioc.put("SR:BPM004:Y.HIHI", -99)
+    s.ioc.put("SR:BPM004:Y.HHSV", "MAJOR")
+    status = s.service.wait(lambda status: len(status.masked) == 4)
+    assert status.masked["BPM002X"] == "has not updated for 1.5 s"
+    assert status.masked["BPM003X"] == "is in INVALID alarm"
+    assert status.masked["BPM004Y"] == "is in MAJOR alarm"
+    for name, error in zip(ring.bpms, 2 * ring.error_mm, strict=True):
+        if name not in ("BPM003X", "BPM001Y"):
+            s.ioc.put(f"{ring.pv(name)}:ERR", error)
+    until(lambda: np.allclose(ring.setpoints(s.ioc), 2 * ring.cure_mrad, atol=1e-3))
+
+    s.ioc.put("SR:BPM005:X:ERR", float("nan"))
+    tripped(s, "too few x BPMs remain, with 3 of 12 masked")
+
+
+@both_protocols
+def test_a_frozen_ioc_is_caught_at_the_first_read_with_at_most_one_step_queued(site, pva):
+    s = closed(site(pva=pva, period_s=0.4, guard={"read_timeout_s": None}))
+    s.ioc.freeze()
+    frozen = s.service.status()
+    status = s.service.wait(lambda status: status.mode == "tripped")
+    assert "SR:CURRENT does not answer" in status.reason
+    # The status may be one tick behind; then one tick may be under way, and the next one trips.
+    assert status.writes <= frozen.writes + 1
+    assert status.last_trip.wall_s - frozen.wall_s < 2.5 * 0.4
+    missed = s.service.ticks(2).missed_deadlines
+    assert s.service.ticks(3).missed_deadlines == missed
+    s.ioc.thaw()
+    tripped(s)
+    assert s.ring.puts(s.ioc) == status.writes
+    rearm(s)
+
+
+@both_protocols
+def test_after_an_ioc_restart_readings_are_live_and_the_loop_waits(site, pva):
+    s = closed(site(pva=pva))
+    s.ioc.stop()
+    assert "SR:" in s.service.wait(lambda status: status.mode == "tripped").reason
+    s.ioc.start()
+    status = s.service.wait(lambda status: not status.masked and not status.unconnected)
+    np.testing.assert_allclose(status.sensors, 1e-3 * s.ring.error_mm, atol=2e-6)
+    tripped(s)
+    assert s.ring.puts(s.ioc) == 0
+    rearm(s)
+
+
+def test_a_frozen_ioc_of_a_few_bpms_is_masked_and_not_polled(site, stack, tmp_path):
+    ring = ToyRing()
+    spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
+    other = stack.enter_context(Ioc(tmp_path, spare))
+    s = site(ring, ring.database(without=["BPM001X"]), others=[other])
+    s.service.wait(lambda status: status.sensors and not status.masked)
+    other.freeze()
+    s.service.wait(lambda status: status.masked == {"BPM001X": "does not answer"})
+    before = s.service.ticks(2)
+    after = closed(s).service.status()
+    assert (after.tick_sum_s - before.tick_sum_s) / (after.ticks - before.ticks) < 0.5
+    other.thaw()
+    s.service.wait(lambda status: "answer" not in status.masked.get("BPM001X", ""))
+
+
+def test_no_write_follows_a_read_that_took_long(site, stack, tmp_path):
+    ring = ToyRing()
+    spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
+    other = stack.enter_context(Ioc(tmp_path, spare))
+    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard={"max_age_s": 9})
+    s.service.close_loop()
+    s.service.wait(lambda status: status.writes > 5)
+    other.freeze()
+    s.service.wait(lambda status: status.masked.get("BPM001X") == "does not answer")
+    s.service.stop()
+    slow = [r for r in Recording(tmp_path / "state" / "orbit").records() if r.timings_s["read"] > 1]
+    assert slow
+    assert not any(record.sent for record in slow)
+
+
+def test_slow_bpms_and_ramps_with_coarse_readbacks_neither_overshoot_nor_trip(site):
+    ring = ToyRing()
+    s = site(ring, ring.database(slow=True), guard={"max_age_s": None, "settle_timeout_s": None})
+    s.service.close_loop()
+    status = s.service.wait(lambda status: status.writes >= 7 or status.trips, timeout_s=60)
+    assert status.mode == "closed"
+    progress = np.array(list(ring.received(s.ioc).values())) / ring.cure_mrad[:, None]
+    assert progress.max() < 1.02
+    assert progress[:, -1].min() > 0.85
+
+
+def test_two_iocs_that_serve_one_setpoint_forbid_arming(site, stack, tmp_path):
+    twin = record("ao", "SR:COR001:X:SP", VAL=0, PINI="YES", EGU="mrad")
+    other = stack.enter_context(Ioc(tmp_path, twin))
+    s = site(others=[other], run=False)
+    result = s.service.cli("check")
+    assert "FAILURE: is served by both" in result.stdout
+    assert result.returncode == 1
+
+
+def test_a_loop_without_a_permit_cannot_be_armed(tmp_path):
+    ring = ToyRing()
+    ring.write_tables(tmp_path)
+    loops = '[loops.orbit]\nkind = "orbit"\ndevices = "devices.csv"\nresponse = "response.csv"'
+    with Ioc(tmp_path, ring.database()) as ioc, Service(tmp_path, loops, [ioc]) as service:
+        result = service.cli("mode", "orbit", "closed", "--yes")
+        assert (result.returncode, ring.puts(ioc)) == (1, 0)
+        assert "permits is empty" in result.stderr
+        assert service.status().mode == "shadow"
+
+
+def test_travel_warns_then_renews_without_opening_and_trips_when_spent(site):
+    s = site(ToyRing(kick_mrad=0.01), guard={"total_travel": 0.05})
+    closed(s).service.order("renew")
+    shift(s, 0.09)
+    status = s.service.wait(lambda status: status.warnings and corrected(status))
+    assert "most of the total travel is used" in status.warnings[0]
+    assert s.service.cli("renew", "orbit").returncode == 0
+    assert s.service.wait(lambda status: not status.warnings).mode == "closed"
+    origin = s.ring.setpoints(s.ioc)
+    shift(s, 0.3)
+    tripped(s, "the total travel since arming is used up")
+    assert np.abs(s.ring.setpoints(s.ioc) - origin).max() < 0.101
+
+
+def test_the_pvaccess_client_searches_only_where_it_is_told():
+    from beamhelm.epics.pv_access import open_context
+
+    with open_context() as context:
+        assert context.conf()["EPICS_PVA_ADDR_LIST"] == "127.0.0.1:15076"
