@@ -40,11 +40,11 @@ def run(quick: bool) -> Iterator[Comparison]:
     for index in range(1 if quick else 5):
         truth = supply.truth(index)
         pulse = observed(supply, truth, index, list(rig.cameras))
-        cost = Cost(rig.model.decoder, pulse, GAINS.cost)
+        cost = Cost(rig.model, pulse, GAINS.cost)
         cases.append(Case(pulse, cost, goal_of(rig.model, truth, cost)))
 
     def ours(case: Case) -> Answer:
-        return case, make_tracker(rig.model.decoder, rig.config()).follow(case.pulse, 0.0).latent
+        return case, make_tracker(rig.model, rig.config()).follow(case.pulse, 0.0).latent
 
     def measure(name: str, peer: Callable[[Case], Answer], rounds: int) -> Comparison:
         """A peer that gets stuck is timed only up to its step limit, which flatters it."""
@@ -73,15 +73,15 @@ def fitted(answer: Answer) -> bool:
 
 
 def papers(case: Case) -> Answer:
-    start = np.zeros(case.cost.decoder.size)
-    steps = islice(seek(case.cost, start, make_seeker(case.cost.decoder, GAINS)), GAINS.steps)
+    start = np.zeros(case.cost.model.size)
+    steps = islice(seek(case.cost, start, make_seeker(case.cost.model, GAINS)), GAINS.steps)
     return case, next((latent for cost, latent in steps if cost <= case.goal), start)
 
 
 def xopts(case: Case) -> Answer:
     """Xopt has one dither size for all, so wider bounds give it our size on each axis."""
-    reach = case.cost.decoder.half_range
-    amplitude = make_seeker(case.cost.decoder, XOPT_GAINS).amplitude
+    reach = case.cost.model.half_range
+    amplitude = make_seeker(case.cost.model, XOPT_GAINS).amplitude
     bounds = reach * amplitude / np.min(amplitude)
     names = [f"latent{axis:02}" for axis in range(len(reach))]
     latest = [np.inf, np.zeros(len(reach))]

@@ -12,7 +12,7 @@ from caproto.sync.client import read
 from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.beam import ZE, total_variation
 from beamhelm.core.loopback import free_port
-from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.physics.linac.catalogue import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 from beamhelm.physics.ring.lattice import load_ring
@@ -67,14 +67,14 @@ def following(tracker: str, seconds: int) -> Iterator[Figure]:
             before, start_s = pulses(), time.monotonic()
             samples = [sample(site) for _ in range(seconds)]
             rate_hz = (pulses() - before) / (time.monotonic() - start_s)
-    decoder, plant = load_model(None).decoder, LinacPlant(load_linac("facet2"))
+    model, plant = load_model(None), LinacPlant(load_linac("facet2"))
     unseen = np.ones((len(plant.beamline.places), 15), bool)
     unseen[plant.beamline.tcavs, ZE] = False
     errors = []
     for inputs, latent in samples[1:]:
         truth = plant.respond(inputs)
         pair = [
-            total_variation(truth, *decoder.moments(one)[:2], decoder.shapes(one))
+            total_variation(truth, *model.moments(one)[:2], model.shapes(one))
             for one in (latent, samples[0][1])
         ]
         errors.append([[error[:, ZE].mean(), error[unseen].mean()] for error in pair])

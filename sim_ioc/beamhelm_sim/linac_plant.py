@@ -12,7 +12,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import ZE, Beamline, E, Z, window_edges
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.models.columns import Columns
-from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.plant import Shot, load_plant
 from beamhelm.physics.camera import Screen
 from beamhelm.physics.instruments import FACET2_SPANS, Span, spans

@@ -29,8 +29,6 @@ def test_rows_come_back_in_any_order_across_shards(dataset):
     wanted = [9, 0, 4, 9, 2, 7]
     np.testing.assert_array_equal(again.take(wanted, ["image"])["image"], IMAGES[wanted])
     assert again.take([])["image"].shape == (0, 80, 80)
-    pieces = again.pieces(["index"], np.random.default_rng(0))
-    assert sorted(np.concatenate([piece["index"] for piece in pieces])) == list(range(10))
 
 
 def test_a_reader_is_undisturbed_by_a_growing_set(dataset):

@@ -11,7 +11,7 @@ from beamhelm.studies.training.epochs import InMemory, Schedule, fit, load_array
 
 X = np.random.default_rng(0).normal(size=(96, 3)).astype(np.float32)
 Y = X.sum(axis=1, keepdims=True)
-SCHEDULE = Schedule(epochs=6, learning_rate=0.03, cosine=True, clip_norm=1.0, weight_decay=0.01)
+SCHEDULE = Schedule(epochs=6, learning_rate=0.03, cosine=True, weight_decay=0.01)
 
 
 def network(width=16):

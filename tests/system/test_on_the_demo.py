@@ -18,7 +18,7 @@ from selenium.webdriver import ActionChains
 from beamhelm.core.beam import E, Z, window_edges
 from beamhelm.core.camera import Calibration
 from beamhelm.core.loopback import free_port, loopback_environment
-from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.physics.camera import Screen
 from beamhelm.web.client import Client
 from rig.browser import chromium, needs_chromium
@@ -119,10 +119,10 @@ def test_the_manuals_python_runs_as_written(demo, tmp_path, monkeypatch, pytestc
     examples = re.findall(r"```python\n(.*?)```", manual.partition("## Add a")[0], re.DOTALL)
     (tmp_path / "examples.py").write_text("\n".join(examples))
     monkeypatch.chdir(demo.config.parent)
-    decoder = load_model(None).decoder
-    latent = decoder.examples[0]
-    centroid, size, _ = (part[-1] for part in decoder.moments(latent))
-    density = decoder.phase_spaces[-1].image(decoder.hidden(latent))
+    model = load_model(None)
+    latent = model.examples[0]
+    centroid, size, _ = (part[-1] for part in model.moments(latent))
+    density = model.phase_spaces[-1].image(model.hidden(latent))
     edges = window_edges(centroid, size, len(density))
     screen = Screen(Calibration(10e-6, 2.0, 0.02, 10e9, 128), (256, 384))
     np.save(

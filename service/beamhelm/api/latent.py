@@ -12,7 +12,7 @@ from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Estimate, Picture
 from beamhelm.loops.latent.config import LatentLoop
-from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.offline import FrameTracker
 from beamhelm.loops.latent.pictures import projections
 
@@ -54,4 +54,4 @@ class BeamTracker:
                 f"the model has no place {place!r}; it has {', '.join(self.places)}"
             )
         latent = np.atleast_1d(estimate.quantities["latent"].value)
-        return projections(self._model.decoder, latent, self.places.index(place))
+        return projections(self._model, latent, self.places.index(place))

@@ -150,17 +150,6 @@ class Dataset:
                     piece[name][places] = block[order]
         return piece
 
-    def pieces(
-        self, names: Iterable[str] | None = None, rng: np.random.Generator | None = None
-    ) -> Iterator[Piece]:
-        """Shard by shard: in order, or shuffled by `rng`."""
-        chosen = tuple(names or ())
-        count = len(self._shards)
-        for index in rng.permutation(count).tolist() if rng else range(count):
-            with _reading(self._shards[index]) as file:
-                piece = {name: file[name][()] for name in chosen or file}
-            yield piece
-
     def _add(self, shard: Path, length: int, next_index: int) -> None:
         self.next_index = next_index
         if length:

@@ -31,9 +31,7 @@ def width(proposal, key=LENGTH):
 
 def test_three_frames_give_all_that_can_be_known(rig, truths, see):
     scores = [
-        score(
-            rig.model.decoder, one.beam, Watch(rig.model, rig.config()).pulse(see(rig.cameras, one))
-        )
+        score(rig.model, one.beam, Watch(rig.model, rig.config()).pulse(see(rig.cameras, one)))
         for one in truths
     ]
     limit = np.mean([identifiable_error(rig.model, one) for one in truths])
@@ -71,7 +69,7 @@ def test_intervals_widen_as_a_frame_ages_and_repeats_do_not_narrow_them(rig, wat
 def test_a_jump_in_the_machine_is_followed_at_once(rig, watch, see, truths):
     for truth in truths:
         proposal = watch.pulse(see(rig.cameras, truth))
-        assert score(rig.model.decoder, truth.beam, proposal).bunch_length_error < 0.01
+        assert score(rig.model, truth.beam, proposal).bunch_length_error < 0.01
 
 
 def test_a_beam_that_cannot_be_explained_raises_an_alarm_that_only_a_frame_clears(
@@ -177,7 +175,7 @@ def test_extremum_seeking_lowers_the_residual_from_frames_alone(rig, see, truths
     proposals = [watch.pulse(frames) for _ in range(6)]
     first, *_, last = (one.estimate.quantities["residual"].value for one in proposals)
     assert last < 0.7 * first
-    assert score(rig.model.decoder, truths[0].beam, proposals[-1]).bunch_length_error < 0.05
+    assert score(rig.model, truths[0].beam, proposals[-1]).bunch_length_error < 0.05
 
 
 @pytest.mark.parametrize("tracker", ["auto", "es"])

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from beamhelm.cli.main import command_tree
 from beamhelm.core.beam import Z
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.plant import load_plant
 from beamhelm.loops.latent.models.signature import WAVES, signature
 from beamhelm.loops.latent.models.tower import Tower
@@ -36,8 +36,8 @@ def folder(tmp_path_factory):
 
 def test_a_trained_model_tracks_beams_that_it_has_not_seen(folder):
     model = load_model(folder / "latent-2")
-    assert (model.decoder.size, model.card.beams) == (2, 90)
-    assert np.cov(model.decoder.examples.T) == pytest.approx(np.eye(2), abs=1e-3)
+    assert (model.size, model.card.beams) == (2, 90)
+    assert np.cov(model.examples.T) == pytest.approx(np.eye(2), abs=1e-3)
     options = ("--samples", 2, "--workers", 1, "--json")
     report = json.loads(cli("evaluate", "latent", "--model", folder / "latent-2", *options))
     auto, es = report["trackers"]["auto"], report["trackers"]["es"]

@@ -5,8 +5,8 @@ from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
 from beamhelm.loops.latent.config import Camera, LatentLoop
 from beamhelm.loops.latent.instruments import Instrument
-from beamhelm.loops.latent.models.decoder import Decoder
-from beamhelm.loops.latent.models.model import LatentModel, load_model
+from beamhelm.loops.latent.models.loading import load_model
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.policy import LatentPolicy
 from beamhelm.store.frames import read_dark
 
@@ -16,11 +16,11 @@ def assemble(config: LatentLoop) -> Parts:
 
 
 def assemble_with(config: LatentLoop, model: LatentModel) -> Parts:
-    instruments = make_instruments(config, model.decoder)
-    policy = LatentPolicy(model.decoder, config, instruments)
+    instruments = make_instruments(config, model)
+    policy = LatentPolicy(model, config, instruments)
     specs = policy.publisher.specs
     for key in config.outputs.keys() - specs.keys():
-        names = ", ".join(model.decoder.columns.quantities)
+        names = ", ".join(model.columns.quantities)
         raise BeamhelmError(
             f"outputs: there is no quantity {key!r}; there are latent, residual, "
             f"and PLACE: followed by {names}, current_profile or z"
@@ -36,12 +36,12 @@ def assemble_with(config: LatentLoop, model: LatentModel) -> Parts:
     )
 
 
-def make_instruments(config: LatentLoop, decoder: Decoder) -> list[Instrument]:
+def make_instruments(config: LatentLoop, model: LatentModel) -> list[Instrument]:
     return [
         Instrument(
             name,
             one,
-            decoder.columns,
+            model.columns,
             read_dark(one.dark) if isinstance(one, Camera) and one.dark else None,
         )
         for name, one in config.diagnostics.items()

@@ -17,13 +17,13 @@ class FrameTracker:
     """No PV is read, so a calibration that names one has no value, and its frames are refused."""
 
     def __init__(self, model: LatentModel, config: LatentLoop, camera: str) -> None:
-        instruments = make_instruments(config, model.decoder)
+        instruments = make_instruments(config, model)
         (self._instrument,) = (one for one in instruments if one.name == camera)
         self._values = self._instrument.constants | dict.fromkeys(
             self._instrument.sensors, math.nan
         )
-        self._tracker = make_tracker(model.decoder, config)
-        self._publisher = Publisher(model.decoder)
+        self._tracker = make_tracker(model, config)
+        self._publisher = Publisher(model)
         self._pools = ThreadpoolController()
 
     def track(self, frame: Frame, time_s: float = 0.0) -> Estimate | BadFrame:

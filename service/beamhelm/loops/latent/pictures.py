@@ -7,15 +7,15 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import COORDINATES, PAIRS, UNITS, ZE, E, Z, window_edges
 from beamhelm.core.proposal import Picture
-from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.models.shapes import pooling
 from beamhelm.loops.latent.observations import View
 from beamhelm.loops.latent.trackers.costs import as_seen
 
 
-def projections(decoder: Decoder, latent: Floats, place: int) -> list[Picture]:
-    centroid, size, _ = decoder.moments(latent)
-    name = decoder.beamline.place_names[place]
+def projections(model: LatentModel, latent: Floats, place: int) -> list[Picture]:
+    centroid, size, _ = model.moments(latent)
+    name = model.beamline.place_names[place]
     return [
         picture(
             f"({COORDINATES[pair[0]]}, {COORDINATES[pair[1]]}) at {name}",
@@ -24,21 +24,21 @@ def projections(decoder: Decoder, latent: Floats, place: int) -> list[Picture]:
             centroid[place, pair],
             size[place, pair],
         )
-        for pair, shape in zip(PAIRS, decoder.shape(latent, place), strict=True)
+        for pair, shape in zip(PAIRS, model.shape(latent, place), strict=True)
     ]
 
 
-def comparisons(decoder: Decoder, frames: Iterable[tuple[View, Floats]]) -> list[Picture]:
+def comparisons(model: LatentModel, frames: Iterable[tuple[View, Floats]]) -> list[Picture]:
     """For each frame and the latent that was fitted to it: as measured, then as predicted."""
     pictures = []
     for view, latent in frames:
         if view.z is None:
             continue
-        centroid, size, _ = (part[view.place] for part in decoder.moments(latent))
-        pixels, pool = decoder.pixels, pooling(decoder.pixels, len(view.shape))
+        centroid, size, _ = (part[view.place] for part in model.moments(latent))
+        pixels, pool = model.pixels, pooling(model.pixels, len(view.shape))
         up = pool @ as_seen(view.energy, pixels, size[E], centroid[E] - view.energy_ev)
         across = pool @ as_seen(view.z, pixels, size[Z])
-        predicted = up @ decoder.shape(latent, view.place, [ZE])[0] @ across.T
+        predicted = up @ model.shape(latent, view.place, [ZE])[0] @ across.T
         window = np.array([0.0, view.energy_ev]), np.array([view.z.rms, view.energy.rms])
         pictures.append(picture(f"{view.name} measured", view.shape, (Z, E), *window))
         pictures.append(picture(f"{view.name} predicted", predicted, (Z, E), *window))

@@ -11,7 +11,7 @@ from beamhelm.core.snapshot import Readings
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.instruments import Instrument
 from beamhelm.loops.latent.intake import Intake
-from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import View
 from beamhelm.loops.latent.pictures import comparisons, projections
 from beamhelm.loops.latent.pulses import Pulse, PulseMatcher
@@ -23,19 +23,19 @@ from beamhelm.loops.latent.trackers.tracker import Posterior, Tracker
 _PULSE_ID_HORIZON = 1e4
 
 
-def make_tracker(decoder: Decoder, config: LatentLoop) -> Tracker:
+def make_tracker(model: LatentModel, config: LatentLoop) -> Tracker:
     if config.tracker == "es":
-        return EsTracker(decoder, config.es)
-    return AutoTracker(decoder, config.drift_time_s, config.jitter)
+        return EsTracker(model, config.es)
+    return AutoTracker(model, config.drift_time_s, config.jitter)
 
 
 class LatentPolicy:
     def __init__(
-        self, decoder: Decoder, config: LatentLoop, instruments: Sequence[Instrument]
+        self, model: LatentModel, config: LatentLoop, instruments: Sequence[Instrument]
     ) -> None:
-        self._decoder, self._config = decoder, config
-        self.tracker = make_tracker(decoder, config)
-        self.publisher = Publisher(decoder)
+        self._model, self._config = model, config
+        self.tracker = make_tracker(model, config)
+        self.publisher = Publisher(model)
         self._intake = Intake(instruments, config)
         by_id = instruments[0].config.pulse_id_pv is not None
         keys = (0.0, _PULSE_ID_HORIZON) if by_id else (config.pulse_tolerance_s, math.inf)
@@ -74,9 +74,9 @@ class LatentPolicy:
         if self._fitted is None:
             return []
         if not place:
-            return comparisons(self._decoder, self._frames.values())
-        index = self._decoder.beamline.place_names.index(place)
-        return projections(self._decoder, self._fitted[1].latent, index)
+            return comparisons(self._model, self._frames.values())
+        index = self._model.beamline.place_names.index(place)
+        return projections(self._model, self._fitted[1].latent, index)
 
     def _follow(self, pulse: Pulse) -> None:
         observations = pulse.observations

@@ -11,7 +11,8 @@ from scipy.special import ndtr, ndtri
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.config import LatentLoop
-from beamhelm.loops.latent.models.model import Card, LatentModel, load_model
+from beamhelm.loops.latent.models.loading import load_model
+from beamhelm.loops.latent.models.model import Card, LatentModel
 from beamhelm.physics.linac.catalogue import load_linac
 from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BeamSet
@@ -97,8 +98,8 @@ def _check_held_out(beams: BeamSet, model: LatentModel, samples: int) -> None:
         )
     # The bundle keeps its first training beams' latents, by which they are known in any set.
     rows = range(min(samples, 25))
-    latents = model.encoder(beams.settings[rows], beams.images(rows))
-    apart = np.abs(latents[:, None, :3] - model.decoder.examples[:, :3]).max(axis=2).min(axis=1)
+    latents = model.encode(beams.settings[rows], beams.images(rows))
+    apart = np.abs(latents[:, None, :3] - model.examples[:, :3]).max(axis=2).min(axis=1)
     if beams.fingerprint == model.card.data or np.median(apart) < 1e-5:
         raise BeamhelmError(f"the model was trained on the beams of {beams.path}; name others")
 

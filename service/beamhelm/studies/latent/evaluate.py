@@ -26,12 +26,12 @@ def evaluate(supply: BeamSource, samples: int, full: bool, workers: Workers) -> 
         seekers = {name: sweep(supply, config, samples, workers) for name, config in STORED.items()}
     work = partial(trial, supply, seekers, full)
     trials = list(ordered_map(work, range(samples), workers, "Tracking"))
-    decoder = supply.rig.model.decoder
+    model = supply.rig.model
     report: Report = {
         "beams": samples,
         "calibration": "exact",
         "model": supply.rig.model.digest,
-        "mean_image_error": _median(unseen(decoder, one.mean_image_errors) for one in trials),
+        "mean_image_error": _median(unseen(model, one.mean_image_errors) for one in trials),
         "identifiable_error": _median(one.identifiable_error for one in trials),
         "trackers": {name: _runs([one.runs[name] for one in trials]) for name in trials[0].runs},
     }
@@ -39,7 +39,7 @@ def evaluate(supply: BeamSource, samples: int, full: bool, workers: Workers) -> 
         report["trackers"][name]["gains"] = config.model_dump()
     if full:
         report["cases"] = {n: _scores([one.cases[n] for one in trials]) for n in trials[0].cases}
-    return report | {"projections": _projections(decoder.beamline.place_names, trials)}
+    return report | {"projections": _projections(model.beamline.place_names, trials)}
 
 
 def _projections(places: Sequence[str], trials: Sequence[Trial]) -> Report:

@@ -61,13 +61,13 @@ def sweep(
 
 def steps_to_fit(supply: BeamSource, candidates: Sequence[SeekingConfig], index: int) -> list[int]:
     model, truth = supply.rig.model, supply.truth(index)
-    decoder, pulse = model.decoder, observed(supply, truth, index, list(supply.rig.cameras))
+    pulse = observed(supply, truth, index, list(supply.rig.cameras))
     counts = []
     for config in candidates:
         count = 2 * config.steps
         if pulse:
-            cost = Cost(decoder, pulse, config.cost)
-            path = seek(cost, first_guess(cost, config), make_seeker(decoder, config))
+            cost = Cost(model, pulse, config.cost)
+            path = seek(cost, first_guess(cost, config), make_seeker(model, config))
             goal, steps = goal_of(model, truth, cost), enumerate(islice(path, config.steps))
             count = next((step for step, (reached, _) in steps if reached <= goal), count)
         counts.append(count)

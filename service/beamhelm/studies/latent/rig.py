@@ -40,7 +40,7 @@ class Rig:
         """Unless `exact`, calibrations are as wrong as a configuration's defaults allow."""
         self._errors: dict[str, Any] = {"size_error": 0.0, "energy_error": 0.0} if exact else {}
         self.model, line = model, model.card.beamline
-        centroid, size, scalars = model.decoder.moments(model.decoder.examples)
+        centroid, size, scalars = model.moments(model.examples)
         span, self._names = list(spans(line, centroid, size).values()), line.place_names
         self.cameras = {f"TCAV-{self._names[at]}": (at, span[at].screen) for at in line.tcavs}
         self.spectra = {

@@ -8,7 +8,6 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import PAIRS, ZE, Beam, Shapes, Z, overlap, total_variation, window_edges
 from beamhelm.core.proposal import Proposal
-from beamhelm.loops.latent.models.decoder import Decoder
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.studies.latent.rig import Truth
 
@@ -29,32 +28,32 @@ class Score:
     """[place, pair]"""
 
 
-def unseen(decoder: Decoder, errors: Floats) -> float:
+def unseen(model: LatentModel, errors: Floats) -> float:
     """The mean over the projections that no TCAV sees: 72 of FACET-II's 75."""
     hidden = np.ones(errors.shape, bool)
-    hidden[decoder.beamline.tcavs, ZE] = False
+    hidden[model.beamline.tcavs, ZE] = False
     return float(errors[hidden].mean())
 
 
-def latent_errors(decoder: Decoder, truth: Beam, latent: Floats) -> Floats:
+def latent_errors(model: LatentModel, truth: Beam, latent: Floats) -> Floats:
     """Total variations, [place, pair]."""
-    centroid, size, _ = decoder.moments(latent)
-    return total_variation(truth, centroid, size, decoder.shapes(latent))
+    centroid, size, _ = model.moments(latent)
+    return total_variation(truth, centroid, size, model.shapes(latent))
 
 
 def identifiable_error(model: LatentModel, truth: Truth) -> float:
     """Of the model given the true longitudinal inputs, and the nominal transverse ones."""
     line = model.card.beamline
     settings = np.where([one.transverse for one in line.inputs], line.nominal, truth.settings)
-    latent = model.encoder.from_settings(settings)
-    return unseen(model.decoder, latent_errors(model.decoder, truth.beam, latent))
+    latent = model.encode(settings)
+    return unseen(model, latent_errors(model, truth.beam, latent))
 
 
 @cache
-def mean_image(decoder: Decoder) -> tuple[Floats, Floats, Shapes]:
+def mean_image(model: LatentModel) -> tuple[Floats, Floats, Shapes]:
     """The average of training beams on physical axes: its centroids, sizes and shapes."""
-    latents, pixels = decoder.examples[:_BEAMS_IN_THE_MEAN], decoder.pixels
-    centroids, sizes, _ = decoder.moments(latents)
+    latents, pixels = model.examples[:_BEAMS_IN_THE_MEAN], model.pixels
+    centroids, sizes, _ = model.moments(latents)
     centroid = centroids.mean(axis=0)
     size = np.sqrt(centroids.var(axis=0) + np.mean(sizes**2, axis=0))
     across, up = np.transpose(PAIRS)
@@ -63,16 +62,16 @@ def mean_image(decoder: Decoder) -> tuple[Floats, Floats, Shapes]:
         rebin = overlap(
             window_edges(window[0], window[1], pixels), window_edges(centroid, size, pixels)
         )
-        total += rebin[:, up] @ decoder.shapes(latent) @ rebin[:, across].swapaxes(-1, -2)
+        total += rebin[:, up] @ model.shapes(latent) @ rebin[:, across].swapaxes(-1, -2)
     total /= len(latents)
     return centroid, size, total
 
 
-def score(decoder: Decoder, truth: Beam, proposal: Proposal) -> Score:
+def score(model: LatentModel, truth: Beam, proposal: Proposal) -> Score:
     estimate, refused = proposal.estimate, proposal.counts["refused"]
     if estimate is None or estimate.stale:
         return Score(refused=refused)
-    columns, places = decoder.columns, decoder.beamline.place_names
+    columns, places = model.columns, model.beamline.place_names
     true = np.hstack([truth.centroid, truth.size, truth.scalars])
     intervals = []
     for index, place in enumerate(places):
@@ -82,9 +81,9 @@ def score(decoder: Decoder, truth: Beam, proposal: Proposal) -> Score:
                 held = bool(quantity.low <= true[index, column] <= quantity.high)
                 intervals.append((f"{place}:{name}", quantity.label, held))
     length = estimate.quantities[f"{places[-1]}:bunch_length"].value
-    errors = latent_errors(decoder, truth, np.asarray(estimate.quantities["latent"].value))
+    errors = latent_errors(model, truth, np.asarray(estimate.quantities["latent"].value))
     return Score(
-        unseen(decoder, errors),
+        unseen(model, errors),
         float(abs(length / truth.size[-1, Z] - 1)),
         bool(estimate.alarm),
         refused,

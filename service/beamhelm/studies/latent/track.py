@@ -15,7 +15,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Quantity
 from beamhelm.loops.latent.config import Camera, LatentLoop
 from beamhelm.loops.latent.frames.spot import Spot, find_spot
-from beamhelm.loops.latent.models.model import load_model
+from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.offline import FrameTracker
 
 Report = dict[str, Any]

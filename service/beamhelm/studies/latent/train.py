@@ -11,7 +11,9 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import ZE, Z, total_variation
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.models.columns import Columns
-from beamhelm.loops.latent.models.model import KIND, Card, LatentModel, build_model
+from beamhelm.loops.latent.models.loading import KIND
+from beamhelm.loops.latent.models.low_rank import LowRankModel
+from beamhelm.loops.latent.models.model import Card, LatentModel
 from beamhelm.loops.latent.models.tower import Tower
 from beamhelm.store.beams import BeamSet
 from beamhelm.store.bundle import check_free, save_bundle
@@ -101,10 +103,10 @@ def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) ->
         seed=recipe.seed,
     )
     latents = _organise(card, network, targets)
-    decoder = build_model(card, network, {}).decoder
-    shapes = fit_image_head(beams, rows, decoder.hidden(latents))
-    errors, card.test = _test(build_model(card, network, shapes), data)
-    trained = decoder.numbers(latents).reshape(len(rows), -1) - summary["numbers"]
+    model = LowRankModel(card, network, {})
+    shapes = fit_image_head(beams, rows, model.shape_features(latents))
+    errors, card.test = _test(LowRankModel(card, network, shapes), data)
+    trained = model.numbers(latents).reshape(len(rows), -1) - summary["numbers"]
     network |= error_model(trained, errors)
     parts = {"network": network, "shapes": shapes}
     save_bundle(out, KIND, card.model_dump(mode="json"), parts, replace=overwrite)
@@ -153,19 +155,19 @@ def _organise(card: Card, network: dict[str, NDArray[Any]], targets: Targets) ->
         return latents
 
     along(whitening(raw))
-    return along(by_visibility(build_model(card, network, {}).decoder) @ network["axes"])
+    return along(by_visibility(LowRankModel(card, network, {})) @ network["axes"])
 
 
 def _test(model: LatentModel, data: Split) -> tuple[Floats, dict[str, float]]:
     """Each test beam's error in every number, and the median errors given the true inputs."""
-    beams, decoder = data.test_beams, model.decoder
+    beams = data.test_beams
     errors, scores = [], []
     for piece in pieces(data.test_rows, "Testing"):
-        latents = model.encoder(beams.settings[piece], beams.images(piece))
-        errors.append(decoder.numbers(latents).reshape(len(piece), -1) - true_numbers(beams, piece))
+        latents = model.encode(beams.settings[piece], beams.images(piece))
+        errors.append(model.numbers(latents).reshape(len(piece), -1) - true_numbers(beams, piece))
         for row, latent in zip(piece, latents, strict=True):
-            truth, (centroid, size, _) = beams.beam(row), decoder.moments(latent)
-            error = total_variation(truth, centroid, size, decoder.shapes(latent))
+            truth, (centroid, size, _) = beams.beam(row), model.moments(latent)
+            error = total_variation(truth, centroid, size, model.shapes(latent))
             length = abs(size[-1, Z] / truth.size[-1, Z] - 1)
             scores.append([error.mean(), error[:, ZE].mean(), length])
     names = ("all_projections", "phase_space", "bunch_length")

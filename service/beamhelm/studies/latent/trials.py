@@ -44,12 +44,12 @@ def trial(
     supply: BeamSource, seekers: Mapping[str, SeekingConfig], full: bool, index: int
 ) -> Trial:
     rig, truth = supply.rig, supply.truth(index)
-    decoder = rig.model.decoder
+    model = rig.model
     frames = render(supply, truth, index, list(rig.cameras))
     runs = {name: _run(supply, truth, frames, "es", es) for name, es in seekers.items()}
     runs["auto"] = _run(supply, truth, frames, "auto", next(iter(seekers.values())))
     return Trial(
-        total_variation(truth.beam, *mean_image(decoder)),
+        total_variation(truth.beam, *mean_image(model)),
         identifiable_error(rig.model, truth),
         runs,
         _cases(supply, truth, index) if full else {},
@@ -64,17 +64,17 @@ def render(
 
 
 def goal_of(model: LatentModel, truth: Truth, cost: Cost) -> float:
-    return FITTED * cost(model.encoder(truth.settings[None], truth.beam.image[None])[0])
+    return FITTED * cost(model.encode(truth.settings[None], truth.beam.image[None])[0])
 
 
 def _run(supply: BeamSource, truth: Truth, frames: Signals, tracker: str, es: SeekingConfig) -> Run:
     model = supply.rig.model
     watch = Watch(model, supply.rig.config(tracker=tracker, es=es))
     proposal, timed = watch.pulse(frames), watch.stopwatch
-    result = score(model.decoder, truth.beam, proposal)
+    result = score(model, truth.beam, proposal)
     if proposal.estimate is None:
         return Run(result, 0.0, stuck=True)
-    cost = Cost(model.decoder, timed.pulse, es.cost)
+    cost = Cost(model, timed.pulse, es.cost)
     goal = goal_of(model, truth, cost)
     final = np.asarray(proposal.estimate.quantities["latent"].value)
     costs = timed.tracker.costs if isinstance(timed.tracker, EsTracker) else [cost(final)]
@@ -108,7 +108,7 @@ def _cases(supply: BeamSource, truth: Truth, index: int) -> dict[str, Score]:
 def _cold(supply: BeamSource, truth: Truth, index: int, names: Sequence[str]) -> Score:
     model = supply.rig.model
     proposal = Watch(model, supply.rig.config()).pulse(render(supply, truth, index, names))
-    return score(model.decoder, truth.beam, proposal)
+    return score(model, truth.beam, proposal)
 
 
 def _after_a_frame(
@@ -119,6 +119,6 @@ def _after_a_frame(
     watch, others = Watch(rig.model, config), [*rig.spectra, *rig.scalars]
     proposal = watch.pulse(render(supply, truth, index, [*list(rig.cameras)[-1:], *others]))
     if not elapsed_s:
-        return score(rig.model.decoder, truth.beam, proposal)
+        return score(rig.model, truth.beam, proposal)
     proposal = watch.pulse(render(supply, later, index, others, 2), elapsed_s - config.period_s)
-    return score(rig.model.decoder, later.beam, proposal)
+    return score(rig.model, later.beam, proposal)

@@ -33,10 +33,7 @@ class Schedule:
     """AdamW's; with none it is plain Adam."""
     cosine: bool = False
     """Warm up briefly, then lower the rate to zero along a cosine."""
-    clip_norm: float | None = None
     seed: int = 0
-    keep_best: bool = True
-    """End with the weights of the best validation epoch."""
 
     def rate(self, fraction_done: float) -> float:
         if not self.cosine:
@@ -90,6 +87,7 @@ def fit(
 ) -> History:
     """Minimise `loss(*batch)`, on a GPU if there is one. The model ends on the CPU, in eval mode.
 
+    With `validation` it ends with the weights of its best epoch.
     `fingerprint` identifies the data, so that a checkpoint of other training is refused.
     """
     if not len(training):
@@ -119,7 +117,7 @@ def fit(
             ):
                 run.save(checkpoint)
                 saved_s = monotonic()
-    if schedule.keep_best and run.best:
+    if run.best:
         model.load_state_dict(run.best)
     model.cpu().eval()
     return run.history
@@ -140,8 +138,6 @@ def _train_epoch(
             run.optimiser.zero_grad()
             value = loss(*(torch.as_tensor(part, device=device) for part in batch))
             torch.autograd.backward(value)
-            if schedule.clip_norm:
-                nn.utils.clip_grad_norm_(group["params"], schedule.clip_norm)
             run.optimiser.step()
             losses.append(value.item())
             if not math.isfinite(losses[-1]):

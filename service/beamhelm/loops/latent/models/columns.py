@@ -1,11 +1,13 @@
-"""The order of the numbers that the decoder gives for each place."""
+"""The order of the numbers that a model gives for each place."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints, Mask
 from beamhelm.core.beam import Beamline, E, X, Y, Z
+from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.models.signature import WAVES
 
 CENTROID, SIZE = 0, 6
@@ -53,6 +55,25 @@ class Columns:
     def at(self, place: int, columns: Ints | list[int]) -> Ints:
         """Where a place's columns stand among those of all places."""
         return place * self.width + np.asarray(columns, np.int64)
+
+    @cached_property
+    def published(self) -> dict[str, int]:
+        """The row of each quantity at each place, by keys such as `IP:bunch_length`."""
+        return {
+            f"{place}:{name}": index * self.width + column
+            for index, place in enumerate(self.beamline.place_names)
+            for name, (column, _) in self.quantities.items()
+        }
+
+    def rows_of(self, keys: Sequence[str]) -> Ints:
+        for key in keys:
+            if key not in self.published:
+                raise BeamhelmError(
+                    f"there is no quantity {key!r}; write one of the places "
+                    f"{', '.join(self.beamline.place_names)}, a colon, and one of "
+                    + ", ".join(self.quantities)
+                )
+        return np.array([self.published[key] for key in keys], np.int64)
 
     def code(self, centroid: Floats, size: Floats, scalars: Floats, signature: Floats) -> Floats:
         """[..., place, column]"""

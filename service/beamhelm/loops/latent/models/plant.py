@@ -7,7 +7,8 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import ZE, Shapes
-from beamhelm.loops.latent.models.model import LatentModel, load_model
+from beamhelm.loops.latent.models.loading import load_model
+from beamhelm.loops.latent.models.model import LatentModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +28,10 @@ class LearnedPlant:
         self.beamline = model.card.beamline
 
     def respond(self, settings: Floats) -> Shot:
-        latent, decoder = self._model.encoder.from_settings(settings), self._model.decoder
+        latent, model = self._model.encode(settings), self._model
         places = range(len(self.beamline.places))
-        images = np.concatenate([decoder.shape(latent, place, [ZE]) for place in places])
-        return Shot(*decoder.moments(latent), images)
+        images = np.concatenate([model.shape(latent, place, [ZE]) for place in places])
+        return Shot(*model.moments(latent), images)
 
 
 def load_plant(path: Path | None) -> LearnedPlant:

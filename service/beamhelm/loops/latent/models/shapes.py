@@ -1,4 +1,4 @@
-"""The decoder's image head: each projection is a mean image plus a few learned ones."""
+"""The low-rank model's image head: each projection is a mean image plus a few learned ones."""
 
 from functools import cached_property
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.protocols import State
-from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Observation
 from beamhelm.loops.latent.trackers.evidence import Evidence
 from beamhelm.loops.latent.trackers.fit import Fit, descend, hold_unseen
@@ -31,9 +31,9 @@ class AutoTracker:
     do not change between them, the model's and the calibration's, and claim too much.
     """
 
-    def __init__(self, decoder: Decoder, drift_time_s: float, jitter: float) -> None:
-        self._decoder, self._drift_time_s, self._jitter = decoder, drift_time_s, jitter
-        self._furthest = np.linalg.norm(decoder.examples, axis=1).max()
+    def __init__(self, model: LatentModel, drift_time_s: float, jitter: float) -> None:
+        self._model, self._drift_time_s, self._jitter = model, drift_time_s, jitter
+        self._furthest = np.linalg.norm(model.examples, axis=1).max()
         self._latent: Floats | None = None
         self._memory: dict[str, tuple[float, Information]] = {}
         self._alarms: dict[str, tuple[float, str]] = {}
@@ -43,7 +43,7 @@ class AutoTracker:
         for name in names:
             self._memory.pop(name, None)
             self._alarms.pop(name, None)
-        evidence, known = Evidence(self._decoder, pulse), self._recall(time_s)
+        evidence, known = Evidence(self._model, pulse), self._recall(time_s)
         fit, root = hold_unseen(evidence, known, self._best_fit(evidence, known))
         self._latent = fit.latent
         if alarm := self._judge(fit, evidence, names):
@@ -59,7 +59,7 @@ class AutoTracker:
         if self._latent is not None:
             fits.append(descend(evidence, known, self._latent))
         if not fits or fits[0].misfit > _GOOD_MISFIT:
-            for start in self._decoder.examples[evidence.nearest(_RESTARTS)]:
+            for start in self._model.examples[evidence.nearest(_RESTARTS)]:
                 fits.append(descend(evidence, known, start))
                 # Two starts that end alike have found all that there is to find.
                 agreed = any(abs(fit.cost - fits[-1].cost) < fit.doubt for fit in fits[:-1])
@@ -69,7 +69,7 @@ class AutoTracker:
 
     def _recall(self, time_s: float) -> Information:
         """All that is checkpointed, each part faded from its own time to this one."""
-        known, last_s = Information.none(self._decoder.size), None
+        known, last_s = Information.none(self._model.size), None
         for then_s, knowledge in sorted(self._memory.values(), key=lambda entry: entry[0]):
             if last_s is not None and then_s > last_s:
                 known = known.faded(self._correlation(then_s - last_s))

@@ -11,7 +11,7 @@ from scipy.special import ive
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import WINDOW_SIGMAS, E, Shapes, Z, overlap, window_edges
 from beamhelm.loops.latent.models.columns import SIZE
-from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.models.shapes import COARSE, pooling
 from beamhelm.loops.latent.observations import Number, Observation, View, Width
 
@@ -40,18 +40,18 @@ class Cost:
     thin beams miss each other. `shape` lays them on one another first, and adds what that took.
     """
 
-    def __init__(self, decoder: Decoder, pulse: Sequence[Observation], kind: CostKind) -> None:
-        self.decoder = decoder
+    def __init__(self, model: LatentModel, pulse: Sequence[Observation], kind: CostKind) -> None:
+        self.model = model
         self._views = [_Term(one, kind) for one in pulse if isinstance(one, View)]
         numbers = [one for one in pulse if isinstance(one, Number)]
-        at = decoder.columns.at
+        at = model.columns.at
         rows = [at(term.view.place, [E, SIZE + Z, SIZE + E]) for term in self._views]
         rows += [at(number.place, [number.column]) for number in numbers]
         self._rows = np.concatenate(rows)
-        self._readout = decoder.readout(self._rows)
+        self._readout = model.readout(self._rows)
         self._values = np.array([number.value for number in numbers])
         self._spans = np.array(
-            [4 * decoder.spread[at(n.place, [n.column])[0]] + n.noise for n in numbers]
+            [4 * model.spread[at(n.place, [n.column])[0]] + n.noise for n in numbers]
         )
         weights = [term.view.weight for term in self._views] + [one.weight for one in numbers]
         self._weights = np.array(weights) / sum(weights)
@@ -61,18 +61,18 @@ class Cost:
 
     def nearest(self) -> Floats:
         """Training latents, in the order of how well their moments alone would match."""
-        numbers, count = self.decoder.example_numbers[:, self._rows].T, 3 * len(self._views)
+        numbers, count = self.model.example_numbers[:, self._rows].T, 3 * len(self._views)
         moves = [term.move(*numbers[3 * i : 3 * i + 3]) for i, term in enumerate(self._views)]
         missed = np.abs(numbers[count:].T - self._values) / self._spans
-        ranked: Floats = self.decoder.examples[np.argsort(self._weights @ [*moves, *missed.T])]
+        ranked: Floats = self.model.examples[np.argsort(self._weights @ [*moves, *missed.T])]
         return ranked
 
     def _terms(self, latent: Floats) -> Floats:
         """Those of the views, then those of the numbers."""
-        numbers, hidden = self._readout(latent), self.decoder.hidden(latent)
-        heads = self.decoder.phase_spaces
+        numbers = self._readout(latent)
+        shapes = self.model.coarse_phase_spaces(latent, [term.view.place for term in self._views])
         terms = [
-            term(heads[term.view.place].coarse(hidden), *numbers[3 * index : 3 * index + 3])
+            term(shapes[index], *numbers[3 * index : 3 * index + 3])
             for index, term in enumerate(self._views)
         ]
         missed = np.abs(numbers[3 * len(terms) :] - self._values) / self._spans

@@ -8,7 +8,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.config import SeekingConfig
-from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Observation
 from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.tracker import Posterior
@@ -20,21 +20,21 @@ ALARM_OVERLAP = 0.5
 
 
 def first_guess(cost: Cost, config: SeekingConfig) -> Floats:
-    guess: Floats = cost.nearest()[0] if config.start == "nearest" else np.zeros(cost.decoder.size)
+    guess: Floats = cost.nearest()[0] if config.start == "nearest" else np.zeros(cost.model.size)
     return guess
 
 
-def make_seeker(decoder: Decoder, config: SeekingConfig) -> Seeker:
+def make_seeker(model: LatentModel, config: SeekingConfig) -> Seeker:
     """Steep axes get a smaller dither (eq. 2.5's alpha), or they alone would set the pace."""
-    slopes = np.sqrt(np.diag(decoder.visibility))
+    slopes = np.sqrt(np.diag(model.visibility))
     gentle = slopes.max() / _STEEPEST
     amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
-    return Seeker(decoder.size, config.gain, amplitude, config.dither, config.decay)
+    return Seeker(model.size, config.gain, amplitude, config.dither, config.decay)
 
 
 def seek(cost: Cost, start: Floats, seeker: Seeker) -> Iterator[tuple[float, Floats]]:
     """Each step's cost and latent, without end. The latent is `start` plus the feedback vector."""
-    half_range = cost.decoder.half_range
+    half_range = cost.model.half_range
     position = start / half_range
     while True:
         latent = position * half_range
@@ -49,23 +49,23 @@ class EsTracker:
     It needs only the cost. It therefore has no intervals, and wanders where the cost is flat.
     """
 
-    def __init__(self, decoder: Decoder, config: SeekingConfig) -> None:
-        self._decoder, self._config = decoder, config
+    def __init__(self, model: LatentModel, config: SeekingConfig) -> None:
+        self._model, self._config = model, config
         self._latent: Floats | None = None
-        self._seeker = make_seeker(decoder, config)
+        self._seeker = make_seeker(model, config)
         self.costs: list[float] = []
         """At each step of the latest pulse."""
 
     def follow(self, pulse: Sequence[Observation], time_s: float) -> Posterior:
-        decoder, config = self._decoder, self._config
-        cost = Cost(decoder, pulse, config.cost)
+        model, config = self._model, self._config
+        cost = Cost(model, pulse, config.cost)
         start = first_guess(cost, config) if self._latent is None else self._latent
         self._seeker.restart()
         path = seek(cost, start, self._seeker)
         steps = list(islice(path, config.steps + 1))
         self.costs = [reached for reached, _ in steps]
         _, self._latent = min(steps, key=lambda step: step[0])
-        missed = Cost(decoder, pulse, "overlap")(self._latent)
+        missed = Cost(model, pulse, "overlap")(self._latent)
         alarm = f"the prediction misses {missed:.0%} of the measured beam"
         return Posterior(self._latent, alarm=alarm if missed > ALARM_OVERLAP else "")
 

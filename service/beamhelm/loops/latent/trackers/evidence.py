@@ -11,7 +11,7 @@ from scipy.linalg import cholesky, solve_triangular
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.beam import E, Z
 from beamhelm.loops.latent.models.columns import SIZE, Columns
-from beamhelm.loops.latent.models.decoder import Decoder, Readout
+from beamhelm.loops.latent.models.model import LatentModel, Readout
 from beamhelm.loops.latent.models.signature import SPECTRAL, WAVES, shift_slopes, signature
 from beamhelm.loops.latent.observations import Number, Observation, View
 
@@ -40,15 +40,15 @@ class _Block:
 class Evidence:
     """Residuals are whitened: under the model each has unit variance, and none are correlated."""
 
-    def __init__(self, decoder: Decoder, observations: Sequence[Observation]) -> None:
-        blocks = [_block(decoder.columns, observation) for observation in observations]
+    def __init__(self, model: LatentModel, observations: Sequence[Observation]) -> None:
+        blocks = [_block(model.columns, observation) for observation in observations]
         self.rows = np.concatenate([block.rows for block in blocks])
         self._values = np.concatenate([block.values for block in blocks])
         self._gain = np.concatenate([block.gain for block in blocks])
         blur = np.concatenate([block.blur for block in blocks])
         self._sizes = np.flatnonzero(blur)
         self._blur2 = blur[self._sizes] ** 2
-        self._rows = _rows_of(decoder, self.rows.tobytes())
+        self._rows = _rows_of(model, self.rows.tobytes())
         stops = np.cumsum([len(block.rows) for block in blocks])
         self.spans = [
             slice(stop - len(b.rows), stop) for stop, b in zip(stops, blocks, strict=True)
@@ -91,21 +91,21 @@ class Evidence:
 class _Rows:
     """What depends only on which diagnostics are in use."""
 
-    def __init__(self, decoder: Decoder, rows: Ints) -> None:
-        self.readout: Readout = decoder.readout(rows)
-        self.errors = decoder.errors[np.ix_(rows, rows)]
-        numbers, columns = decoder.example_numbers[:, rows], decoder.columns
+    def __init__(self, model: LatentModel, rows: Ints) -> None:
+        self.readout: Readout = model.readout(rows)
+        self.errors = model.errors[np.ix_(rows, rows)]
+        numbers, columns = model.example_numbers[:, rows], model.columns
         self.centre = numbers.mean(axis=0)
         # Components are many and bounded; sizes and centroids are few and have units.
         component = rows % columns.width >= columns.signature.start
-        self.metric = np.where(component, 2.0, 1 / (decoder.spread[rows] + 1e-30))
+        self.metric = np.where(component, 2.0, 1 / (model.spread[rows] + 1e-30))
         self.examples = ((numbers - self.centre) * self.metric).astype(np.float32, order="C")
         self.norms = (self.examples**2).sum(axis=1)
 
 
 @lru_cache(maxsize=16)
-def _rows_of(decoder: Decoder, rows: bytes) -> _Rows:
-    return _Rows(decoder, np.frombuffer(rows, np.int64))
+def _rows_of(model: LatentModel, rows: bytes) -> _Rows:
+    return _Rows(model, np.frombuffer(rows, np.int64))
 
 
 def _block(columns: Columns, seen: Observation) -> _Block:

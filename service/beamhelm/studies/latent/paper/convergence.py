@@ -58,11 +58,11 @@ def _steps(left: Floats) -> Results:
 
 def _excesses(supply: BeamSource, index: int) -> Floats:
     """By how much the lowest cost so far exceeds the best, [start, step]."""
-    rig, decoder = supply.rig, supply.rig.model.decoder
+    rig, model = supply.rig, supply.rig.model
     pulse = observed(supply, supply.truth(index), index, [*rig.cameras, *rig.spectra])
-    cost = Cost(decoder, pulse, "shape")
+    cost = Cost(model, pulse, "shape")
     paths = [
-        list(islice(seek(cost, first_guess(cost, es), make_seeker(decoder, es)), STEPS))
+        list(islice(seek(cost, first_guess(cost, es), make_seeker(model, es)), STEPS))
         for es in _STARTS.values()
     ]
     # Other training beams are tried too, so that a local minimum does not pass for the best.

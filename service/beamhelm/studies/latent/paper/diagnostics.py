@@ -58,7 +58,7 @@ def _errors(supply: BeamSource, index: int) -> list[list[float]]:
     for names in choices(rig).values():
         auto, es = (
             score(
-                rig.model.decoder,
+                rig.model,
                 truth.beam,
                 Watch(rig.model, config).pulse({name: signals[name] for name in names}),
             )

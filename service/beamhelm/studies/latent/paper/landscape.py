@@ -12,7 +12,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import PAIRS, YP, ZE, X, Y
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.config import SeekingConfig
-from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.pictures import projections
 from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.es import make_seeker, seek
@@ -43,10 +43,10 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
     beams = [survey for survey in surveys if survey]
     if not beams:
         raise BeamhelmError("no beam gave a usable frame at every TCAV")
-    decoder = supply.rig.model.decoder
+    model = supply.rig.model
     figure = Figure(figsize=(16, 11), layout="constrained")
     (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3))
-    right, up = decoder.half_range
+    right, up = model.half_range
     for axes, (name, one) in zip(top.subplots(1, len(beams[0])), beams[0].items(), strict=True):
         shown = axes.imshow(
             one.costs, origin="lower", extent=(-right, right, -up, up), aspect="auto"
@@ -55,7 +55,7 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
         axes.plot(*one.path[0], "ro", *one.path[-1], "w*", markersize=10)
         axes.set(title=name, xlabel="latent 1", ylabel="latent 2")
         top.colorbar(shown, label="cost")
-    _draw_walk(bottom, decoder, np.linspace(one.path[0], one.lowest, _WALK))
+    _draw_walk(bottom, model, np.linspace(one.path[0], one.lowest, _WALK))
     return figure, {
         name: {
             "local_minima": round(float(np.mean([beam[name].minima for beam in beams])), 1),
@@ -67,25 +67,25 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
 
 
 def _survey(supply: BeamSource, index: int) -> dict[str, Landscape]:
-    decoder, cameras = supply.rig.model.decoder, list(supply.rig.cameras)
+    model, cameras = supply.rig.model, list(supply.rig.cameras)
     pulse = observed(supply, supply.truth(index), index, cameras)
     if len(pulse) < len(cameras):
         return {}
     first = [view for view in pulse if view.name == cameras[0]]
     return {
-        "first TCAV, eq. 4.4": _landscape(decoder, Cost(decoder, first, "overlap")),
-        "all TCAVs, eq. 4.4": _landscape(decoder, Cost(decoder, pulse, "overlap")),
-        "all TCAVs, moments and shapes": _landscape(decoder, Cost(decoder, pulse, "shape")),
+        "first TCAV, eq. 4.4": _landscape(model, Cost(model, first, "overlap")),
+        "all TCAVs, eq. 4.4": _landscape(model, Cost(model, pulse, "overlap")),
+        "all TCAVs, moments and shapes": _landscape(model, Cost(model, pulse, "shape")),
     }
 
 
-def _landscape(decoder: Decoder, cost: Cost) -> Landscape:
+def _landscape(model: LatentModel, cost: Cost) -> Landscape:
     line = np.linspace(-1, 1, _GRID)
-    points = np.stack(np.meshgrid(line, line), axis=-1) * decoder.half_range
+    points = np.stack(np.meshgrid(line, line), axis=-1) * model.half_range
     costs = np.apply_along_axis(cost, -1, points)
     lowest = points.reshape(-1, 2)[costs.argmin()]
-    start = decoder.examples[np.linalg.norm(decoder.examples - lowest, axis=1).argmax()]
-    steps = list(islice(seek(cost, start, make_seeker(decoder, _SEEKING)), _SEEKING.steps))
+    start = model.examples[np.linalg.norm(model.examples - lowest, axis=1).argmax()]
+    steps = list(islice(seek(cost, start, make_seeker(model, _SEEKING)), _SEEKING.steps))
     goal = costs.min() + 0.1 * (np.median(costs) - costs.min())
     around = minimum_filter(
         costs, footprint=[[1, 1, 1], [1, 0, 1], [1, 1, 1]], mode="constant", cval=np.inf
@@ -100,11 +100,11 @@ def _landscape(decoder: Decoder, cost: Cost) -> Landscape:
     )
 
 
-def _draw_walk(figure: SubFigure, decoder: Decoder, latents: Floats) -> None:
+def _draw_walk(figure: SubFigure, model: LatentModel, latents: Floats) -> None:
     figure.suptitle("A straight walk, from the red start to the lowest cost, on the right above")
     shown = ((0, PAIRS.index((X, Y))), (0, PAIRS.index((X, YP))), (-1, ZE))
     for row, (place, pair) in zip(figure.subplots(3, len(latents)), shown, strict=True):
-        pictures = [projections(decoder, latent, place)[pair] for latent in latents]
+        pictures = [projections(model, latent, place)[pair] for latent in latents]
         edges = np.array([one.extent for one in pictures])
         for axes, one in zip(row, pictures, strict=True):
             show(axes, one, one.title)

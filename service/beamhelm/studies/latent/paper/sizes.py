@@ -18,10 +18,8 @@ def study(bench: Workbench, sizes: Sequence[int]) -> tuple[Figure, Results]:
     beams, errors = data.test_beams, []
     for row in data.test_rows:
         truth, inputs = beams.beam(row), (beams.settings[[row]], beams.images([row]))
-        latents = [model.encoder(*inputs)[0] for model in models]
-        errors.append(
-            [latent_errors(m.decoder, truth, z) for m, z in zip(models, latents, strict=True)]
-        )
+        latents = [model.encode(*inputs)[0] for model in models]
+        errors.append([latent_errors(m, truth, z) for m, z in zip(models, latents, strict=True)])
     table = np.array(errors)
     groups = {"all projections": table.mean(axis=(2, 3)), "(z,E)": table[..., ZE].mean(axis=2)}
     figure = Figure(figsize=(2.6 * (len(sizes) + 1), 7), layout="constrained")
@@ -32,7 +30,7 @@ def study(bench: Workbench, sizes: Sequence[int]) -> tuple[Figure, Results]:
         axes.set(xlabel="latent dimensions", ylabel="total variation")
     first, *others = bottom.subplots(1, len(sizes) + 1, sharex=True, sharey=True)
     for axes, model, latent in zip(others, models, latents, strict=True):
-        show(axes, projections(model.decoder, latent, -1)[ZE], f"{len(latent)} dimensions")
+        show(axes, projections(model, latent, -1)[ZE], f"{len(latent)} dimensions")
     window = truth.centroid[-1, [Z, E]], truth.size[-1, [Z, E]]
     show(first, picture("", truth.shapes[-1, ZE].astype(float), (Z, E), *window), "true")
     return figure, {

@@ -3,7 +3,7 @@
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.loops.latent.models.decoder import Decoder
+from beamhelm.loops.latent.models.model import LatentModel
 
 EXAMPLES = 4096
 
@@ -16,9 +16,9 @@ def whitening(latents: Floats) -> Floats:
     return whiten
 
 
-def by_visibility(decoder: Decoder) -> Floats:
+def by_visibility(model: LatentModel) -> Floats:
     """The rotation [new, old] that puts first the axes that change (z,E) most."""
-    rotation: Floats = np.linalg.eigh(decoder.visibility)[1].T[::-1]
+    rotation: Floats = np.linalg.eigh(model.visibility)[1].T[::-1]
     return rotation
 
 

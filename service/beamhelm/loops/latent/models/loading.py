@@ -1,0 +1,29 @@
+"""Opens a bundle as the latent model that its card names."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.loops.latent.models.low_rank import LowRankModel
+from beamhelm.loops.latent.models.model import Card, LatentModel
+from beamhelm.store.bundle import Bundle, load_bundle
+
+KIND = "latent"
+
+
+def _low_rank(card: Card, bundle: Bundle) -> LatentModel:
+    return LowRankModel(card, bundle.parts["network"], bundle.parts["shapes"], bundle.digest)
+
+
+ARCHITECTURES: dict[str, Callable[[Card, Bundle], LatentModel]] = {"low-rank": _low_rank}
+
+
+def load_model(path: Path | None) -> LatentModel:
+    """The model at `path`, or with None the shipped one."""
+    bundle = load_bundle(path, KIND)
+    try:
+        card = Card.model_validate(bundle.meta)
+        return ARCHITECTURES[card.architecture](card, bundle)
+    except (KeyError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise BeamhelmError(f"{bundle.path} is not a whole latent model: {cause:.200}") from error
