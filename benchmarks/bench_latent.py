@@ -12,9 +12,9 @@ from xopt.generators.sequential import ExtremumSeekingGenerator
 
 from beamhelm.core.arrays import Floats
 from beamhelm.loops.latent.observations import Observation
-from beamhelm.loops.latent.policy import make_tracker
 from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.es import make_seeker, seek
+from beamhelm.loops.latent.tracking import make_tracker
 from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import STORED, observed
 from beamhelm.studies.latent.trials import goal_of

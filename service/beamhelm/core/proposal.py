@@ -29,6 +29,17 @@ class QuantitySpec:
 
 
 @dataclass(frozen=True, slots=True)
+class InstrumentState:
+    """Whether an instrument's last good reading, and its picture, still stand for the beam."""
+
+    stamp_s: float | None
+    age_s: float | None
+    """Of that reading; None before the first."""
+    problem: str = ""
+    """Why it is not current, such as `screen out`, `TCAV off` or `no beam: ...`."""
+
+
+@dataclass(frozen=True, slots=True)
 class Estimate:
     """A belief about the beam. A tracker's always has the quantities `latent` and `residual`."""
 
@@ -40,6 +51,15 @@ class Estimate:
     """Nothing usable has arrived for a while: this is the last good estimate."""
     alarm: str = ""
     """Why it must not be trusted, such as a beam that the model cannot explain."""
+    instruments: Mapping[str, InstrumentState] = field(default_factory=dict)
+    """By name. A quantity `NAME:measured:...` is as valid as its instrument, whatever `stale` and
+    `alarm` say of the model."""
+
+
+def instrument_of(key: str) -> str:
+    """The name of the instrument that measured a quantity directly; empty for a model's."""
+    name, direct, _ = key.partition(":measured:")
+    return name if direct else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +80,9 @@ class Proposal:
     """Events of this tick to add to counters, such as `unmatched`. Keys come from a fixed set."""
     progress: float | None = None
     """A procedure's fraction done; it ends at 1."""
+    summaries: Mapping[str, bytes] = field(default_factory=dict)
+    """What the policy made of each new camera frame; empty bytes if it did not look. Given that as
+    `Waveform.summary`, it proposes the same without the frame, so a recording need not keep it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ def assemble(config: LatentLoop) -> Parts:
 def assemble_with(config: LatentLoop, model: LatentModel) -> Parts:
     instruments = make_instruments(config, model)
     policy = LatentPolicy(model, config, instruments)
-    specs = policy.publisher.specs
+    specs = policy.tracking.specs
     for key in config.outputs.keys() - specs.keys():
         names = ", ".join(model.columns.quantities)
         raise BeamhelmError(
@@ -32,7 +32,12 @@ def assemble_with(config: LatentLoop, model: LatentModel) -> Parts:
     )
     places = model.card.beamline.place_names
     return Parts(
-        wiring, policy, model.digest, quantities=specs, places=places, pictures=policy.pictures
+        wiring,
+        policy,
+        model.digest,
+        quantities=specs,
+        places=places,
+        pictures=policy.tracking.pictures,
     )
 
 

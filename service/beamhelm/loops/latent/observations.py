@@ -40,14 +40,15 @@ class Width(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """A measured density: (z,E) from a TCAV, or a spectrum, which is one with no z."""
+    """A measured density: (z,E), a spectrum (no z), or a current profile (no energy)."""
 
     name: str
     place: int
     shape: Floats
-    """[E, z] on ±4 rms, summing to one. A spectrum has one column."""
+    """[E, z] on ±4 rms, summing to one. A spectrum has one column, and a profile one row."""
     energy_ev: float
-    energy: Width
+    """The centroid; zero for a profile."""
+    energy: Width | None
     z: Width | None
     noise: float
     """The rms of a pixel, over the peak."""
@@ -55,6 +56,16 @@ class View:
     energy_error: float
     """The rms relative errors of the calibration."""
     weight: float
+    tilt_error: float = 0.0
+    """The rms relative error that an unknown x-z tilt adds to the z scale."""
+
+    @property
+    def widths(self) -> tuple[Width, Width]:
+        """Along z and energy. Where one was not measured, the other stands in for it."""
+        z, energy = self.z or self.energy, self.energy or self.z
+        assert z
+        assert energy
+        return z, energy
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from beamhelm.core.proposal import Estimate
 from beamhelm.loops.latent.assembly import make_instruments
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.models.model import LatentModel
-from beamhelm.loops.latent.policy import make_tracker
-from beamhelm.loops.latent.quantities import Publisher
+from beamhelm.loops.latent.pulses import Pulse
+from beamhelm.loops.latent.tracking import ModelTracking
 
 
 class FrameTracker:
@@ -22,8 +22,7 @@ class FrameTracker:
         self._values = self._instrument.constants | dict.fromkeys(
             self._instrument.sensors, math.nan
         )
-        self._tracker = make_tracker(model, config)
-        self._publisher = Publisher(model)
+        self._tracking = ModelTracking(model, config)
         self._pools = ThreadpoolController()
 
     def track(self, frame: Frame, time_s: float = 0.0) -> Estimate | BadFrame:
@@ -32,5 +31,5 @@ class FrameTracker:
             seen = self._instrument.observe(frame, self._values)
             if isinstance(seen, BadFrame):
                 return seen
-            belief = self._tracker.follow([seen], time_s)
-            return Estimate(self._publisher.quantities(belief, [seen]), time_s, alarm=belief.alarm)
+            self._tracking.follow(Pulse(time_s, time_s, time_s, {seen.name: seen}))
+            return self._tracking.estimate() or Estimate({}, time_s)

@@ -32,7 +32,7 @@ def comparisons(model: LatentModel, frames: Iterable[tuple[View, Floats]]) -> li
     """For each frame and the latent that was fitted to it: as measured, then as predicted."""
     pictures = []
     for view, latent in frames:
-        if view.z is None:
+        if view.z is None or view.energy is None:
             continue
         centroid, size, _ = (part[view.place] for part in model.moments(latent))
         pixels, pool = model.pixels, pooling(model.pixels, len(view.shape))

@@ -48,7 +48,7 @@ class Watch:
         self.parts = assemble_with(config, model)
         policy = self.parts.policy
         assert isinstance(policy, LatentPolicy)
-        self.stopwatch = policy.tracker = Stopwatch(policy.tracker)
+        self.stopwatch = policy.tracking.tracker = Stopwatch(policy.tracking.tracker)
         self._signals: Signals = {}
         self._machine = MemoryMachine(self.parts.wiring, self._sense, config.period_s)
         self._loop = Loop(self.parts, config, self._machine)

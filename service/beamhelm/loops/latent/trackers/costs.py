@@ -82,37 +82,36 @@ class Cost:
 class _Term:
     def __init__(self, view: View, kind: CostKind) -> None:
         self.view, self._kind = view, kind
-        pool = pooling(len(view.shape))
-        self._measured = pool @ view.shape @ pool.T if view.z else pool @ view.shape
-        self._widths = [width for width in (view.energy, view.z) if width]
-        self._blurs = [_blurring(width, COARSE) for width in self._widths]
+        self._widths = (view.energy, view.z)
+        # An axis that was not measured is summed over.
+        whole = np.ones((1, COARSE))
+        up, across = (pooling(side) if side > 1 else np.ones((1, 1)) for side in view.shape.shape)
+        self._measured = up @ view.shape @ across.T
+        self._blurs = [_blurring(width, COARSE) if width else whole for width in self._widths]
         self._edges = window_edges(0.0, 1.0, COARSE)
-        self._aligned = self._sides([width.unblurred for width in self._widths], 0.0)
+        self._aligned = self._sides([width.unblurred for width in view.widths[::-1]], 0.0)
 
     def __call__(self, shape: Shapes, energy_ev: float, log_z: float, log_energy: float) -> float:
-        sizes = [math.exp(log_energy), math.exp(log_z)][: len(self._widths)]
+        sizes = [math.exp(log_energy), math.exp(log_z)]
         offset = energy_ev - self.view.energy_ev
-        sides = self._sides(sizes, offset) if self._kind == "overlap" else self._aligned
-        predicted = (
-            sides[0] @ shape @ sides[1].T
-            if self.view.z
-            else sides[0] @ shape.sum(axis=1, keepdims=True)
-        )
-        distance = 1.0 - float(np.minimum(predicted, self._measured).sum())
+        up, across = self._sides(sizes, offset) if self._kind == "overlap" else self._aligned
+        distance = 1.0 - float(np.minimum(up @ shape @ across.T, self._measured).sum())
         aligning = self.move(energy_ev, log_z, log_energy) if self._kind == "shape" else 0.0
         return distance + aligning
 
     def move(self, energy_ev: Values, log_z: Values, log_energy: Values) -> Values:
         """The shift and the stretches that lay a prediction on the measurement."""
-        moved: Values = np.log1p(abs(energy_ev - self.view.energy_ev) / self.view.energy.rms)
-        for size, width in zip((log_energy, log_z), self._widths, strict=False):
-            moved += abs(np.log((np.exp(2 * size) + width.blur**2) / width.rms**2)) / 2
+        scale_ev = self.view.energy.rms if self.view.energy else math.inf
+        moved: Values = np.log1p(abs(energy_ev - self.view.energy_ev) / scale_ev)
+        for size, width in zip((log_energy, log_z), self._widths, strict=True):
+            if width:
+                moved += abs(np.log((np.exp(2 * size) + width.blur**2) / width.rms**2)) / 2
         return moved
 
     def _sides(self, sizes: list[float], offset_ev: float) -> list[Floats]:
         return [
-            blur @ overlap((shift + size * self._edges) / width.rms, self._edges)
+            blur @ overlap((shift + size * self._edges) / width.rms, self._edges) if width else blur
             for blur, width, size, shift in zip(
-                self._blurs, self._widths, sizes, (offset_ev, 0.0), strict=False
+                self._blurs, self._widths, sizes, (offset_ev, 0.0), strict=True
             )
         ]

@@ -112,14 +112,16 @@ def _block(columns: Columns, seen: Observation) -> _Block:
     if isinstance(seen, Number):
         rows, variance = columns.at(seen.place, [seen.column]), np.array([[seen.noise**2]])
         return _Block(rows, np.array([seen.value]), np.ones(1), np.zeros(1), variance)
-    # Without a z, the energy's width stands in for it, in rows that are then dropped.
-    widths = (seen.z or seen.energy, seen.energy)
+    # The rows of an axis that was not measured are dropped at the end.
+    widths = seen.widths
     stretch = np.array([width.rms / width.unblurred for width in widths])
     components = signature(seen.shape, *stretch)
     blur_sigmas = np.array([width.shape_blur / width.unblurred for width in widths])
     transfer = np.exp(-(WAVES**2) @ blur_sigmas**2 / 2)
     values = np.concatenate([[seen.energy_ev], np.log([w.rms for w in widths]), components])
     keep = np.arange(len(values)) if seen.z else np.concatenate([[0, 2], 3 + SPECTRAL])
+    if not seen.energy:
+        keep = np.concatenate([[1], 3 + np.flatnonzero(WAVES[:, 1] == 0)])
     every = np.concatenate([[E, SIZE + Z, SIZE + E], np.arange(columns.width)[columns.signature]])
     modes = _error_modes(seen, components, stretch)[keep]
     noise = np.where(keep < 3, 0.0, (COMPONENT_ERROR * _noise(seen)) ** 2)
@@ -142,8 +144,8 @@ def _error_modes(seen: View, components: Floats, stretch: Floats) -> Floats:
     modes = np.zeros((3 + len(components), 9))
     modes[0, 0] = seen.energy_error * seen.energy_ev
     modes[3:, 1:3] = shift_slopes(components) * -centroid_error
-    modes[0, 2] = centroid_error * seen.energy.unblurred
-    for axis, width in enumerate((seen.z or seen.energy, seen.energy)):
+    modes[0, 2] = centroid_error * seen.widths[1].unblurred
+    for axis, width in enumerate(seen.widths):
         modes[1 + axis, 3 + axis] = seen.size_error
         modes[1 + axis, 5 + axis] = size_error
         nudged = stretch * np.where(np.arange(2) == axis, math.exp(_NUDGE), 1)

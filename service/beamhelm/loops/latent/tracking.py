@@ -1,0 +1,72 @@
+"""The model's side of a latent loop: observations in, an estimate of the whole beam out."""
+
+from collections.abc import Sequence
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.proposal import Estimate, Picture
+from beamhelm.core.protocols import State
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.observations import View
+from beamhelm.loops.latent.pictures import comparisons, projections
+from beamhelm.loops.latent.pulses import Pulse
+from beamhelm.loops.latent.quantities import Publisher
+from beamhelm.loops.latent.trackers.auto import AutoTracker
+from beamhelm.loops.latent.trackers.es import EsTracker
+from beamhelm.loops.latent.trackers.tracker import Posterior, Tracker
+
+
+def make_tracker(model: LatentModel, config: LatentLoop) -> Tracker:
+    if config.tracker == "es":
+        return EsTracker(model, config.es)
+    return AutoTracker(model, config.drift_time_s, config.jitter)
+
+
+class ModelTracking:
+    def __init__(self, model: LatentModel, config: LatentLoop) -> None:
+        self._model = model
+        self.tracker = make_tracker(model, config)
+        self._publisher = Publisher(model)
+        self.specs = self._publisher.specs
+        self.pulse: Pulse | None = None
+        """The latest that was fitted."""
+        self._posterior: Posterior | None = None
+        self._estimate: Estimate | None = None
+        self._frames: dict[str, tuple[View, Floats]] = {}
+
+    def follow(self, pulse: Pulse) -> None:
+        """Fit a pulse that has at least one observation."""
+        observations = pulse.observations
+        posterior = self.tracker.follow(observations, pulse.time_s)
+        self.pulse, self._posterior, self._estimate = pulse, posterior, None
+        views = (seen for seen in observations if isinstance(seen, View))
+        self._frames |= {view.name: (view, posterior.latent) for view in views}
+
+    def estimate(self) -> Estimate | None:
+        """That of the latest pulse. It is worked out once, and only if it is asked for."""
+        if self._estimate is None and self.pulse and self._posterior:
+            quantities = self._publisher.quantities(self._posterior, self.pulse.observations)
+            self._estimate = Estimate(quantities, self.pulse.stamp_s, alarm=self._posterior.alarm)
+        return self._estimate
+
+    def pictures(self, place: str) -> Sequence[Picture]:
+        """A place's projections; for "", each camera's measured and predicted (z,E)."""
+        if self._posterior is None:
+            return []
+        if not place:
+            return comparisons(self._model, self._frames.values())
+        index = self._model.beamline.place_names.index(place)
+        return projections(self._model, self._posterior.latent, index)
+
+    def save(self) -> State:
+        fitted = None
+        if self.pulse and self._posterior:
+            fitted = {"pulse": self.pulse.save(), "belief": self._posterior.save()}
+        return {"tracker": self.tracker.save(), "fitted": fitted}
+
+    def load(self, state: State) -> None:
+        self.tracker.load(state["tracker"])
+        fitted = state["fitted"]
+        self.pulse = fitted and Pulse.load(fitted["pulse"])
+        self._posterior = fitted and Posterior.load(fitted["belief"])
+        self._estimate, self._frames = None, {}
