@@ -19,13 +19,15 @@ def run(quick):
         return (reading - gains.bpm_offset_m) / gains.bpm_gain
 
     def theirs(kicks):
-        for index, pair in zip(ring.corrector_indices, kicks.reshape(2, -1).T, strict=True):
+        for index, pair in zip(
+            ring.correctors.places.indices[:24], kicks.reshape(2, -1).T, strict=True
+        ):
             lattice[index].KickAngle = pair
-        return lattice.find_orbit4(refpts=ring.bpm_indices)[1][:, [0, 2]].T.ravel()
+        return lattice.find_sync_orbit(0.0, ring.bpms.places.indices[:168])[1][:, [0, 2]].T.ravel()
 
     yield compare(
         "One closed orbit",
-        "pyAT's `find_orbit4`",
+        "pyAT's `find_sync_orbit`",
         *(ours, theirs, cases),
         lambda one, other: np.abs(one - other).max() < 0.2e-6,
         target=3,

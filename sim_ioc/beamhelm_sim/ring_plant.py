@@ -20,6 +20,8 @@ class _Ring:
     plant: Plant[Floats | None]
     bpms: Sequence[str]
     correctors: Sequence[str]
+    rf_response: Floats | None = None
+    """In m/Hz, where the plant knows its own."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,10 @@ class TableRing:
         self, loop: OrbitLoop, wiring: Wiring, response: Floats, kind: PlantKind | None, seed: int
     ) -> None:
         bpms = [sensor.name for sensor in wiring.sensors]
-        # No plant has a cavity, so the RF frequency acts through its column of the matrix.
         self._rf = np.array([is_frequency(actuator.unit) for actuator in wiring.actuators])
-        self._rf_response = response[:, self._rf]
         magnets = [a for a, rf in zip(wiring.actuators, self._rf, strict=True) if not rf]
         correctors = [magnet.name for magnet in magnets]
-        ring = _choose(loop, bpms, correctors, kind, seed)
+        ring = _choose(loop, wiring, {*bpms, *correctors}, kind, seed)
         if ring is None:
             steps = np.array([magnet.max_step for magnet in magnets])
             linear = _linear(response[:, ~self._rf], steps, np.random.default_rng(seed))
@@ -53,6 +53,10 @@ class TableRing:
         self.about, self._ring = ring.about, ring
         self._rows = _positions(bpms, ring.bpms, loop)
         self._columns = _positions(correctors, ring.correctors, loop)
+        # The RF frequency adds the dispersion orbit: the lattice's, or else that of the matrix.
+        self._rf_response = response[:, self._rf]
+        if ring.rf_response is not None:
+            self._rf_response[:] = ring.rf_response[self._rows, None]
 
     def respond(self, settings: Floats) -> Floats | None:
         kicks = np.zeros(len(self._ring.correctors))
@@ -62,25 +66,25 @@ class TableRing:
 
 
 def _choose(
-    loop: OrbitLoop, bpms: list[str], correctors: list[str], kind: PlantKind | None, seed: int
+    loop: OrbitLoop, wiring: Wiring, names: set[str], kind: PlantKind | None, seed: int
 ) -> _Ring | None:
     if kind is PlantKind.PHYSICS:
-        return _physics(loop, seed)
+        return _physics(loop, wiring, seed)
     if loop.ring.lattice and not loop.model:
         if kind is PlantKind.LEARNED:
             raise BeamhelmError(
                 f"no model is trained on {loop.ring.lattice.name}; set `model`, or use "
                 "--plant physics"
             )
-        return _physics(loop, seed)
+        return _physics(loop, wiring, seed)
 
     from beamhelm.loops.orbit.learned.model import load_model
 
     model = load_model(loop.model)
     # Every ring's devices are numbered alike, so only the whole set identifies one.
-    fits = {*bpms, *correctors} == {*model.bpm_names, *model.corrector_names}
+    fits = names == {*model.bpm_names, *model.corrector_names}
     if not fits and kind is None:
-        return _physics(loop, seed) if loop.ring.lattice else None
+        return _physics(loop, wiring, seed) if loop.ring.lattice else None
 
     from beamhelm.loops.orbit.learned.plant import learned_plant
 
@@ -88,13 +92,13 @@ def _choose(
     return _Ring("the trained system model", plant, model.bpm_names, model.corrector_names)
 
 
-def _physics(loop: OrbitLoop, seed: int) -> _Ring:
-    from beamhelm.physics.ring.lattice import load_ring
+def _physics(loop: OrbitLoop, wiring: Wiring, seed: int) -> _Ring:
     from beamhelm.physics.ring.plant import draw_plant
+    from beamhelm.studies.site import loop_ring
 
-    ring = load_ring(loop.ring.lattice, loop.ring.bpms, loop.ring.correctors)
-    plant = draw_plant(ring, seed)
-    return _Ring(f"{ring.name} in pyAT", plant, ring.bpm_names, ring.corrector_names)
+    ring = loop_ring(loop, wiring)
+    names = (ring.bpm_names, ring.corrector_names)
+    return _Ring(f"{ring.name} in pyAT", draw_plant(ring, seed), *names, ring.rf_response)
 
 
 def _linear(response: Floats, max_step: Floats, rng: np.random.Generator) -> _Linear:

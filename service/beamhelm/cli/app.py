@@ -43,17 +43,3 @@ Scheduler = Annotated[
     typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster instead."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
-Lattice = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A .mat, .m, .json, .lte or .seq file. Unset, Elettra 2.0."),
-]
-Bpms = Annotated[
-    str | None,
-    typer.Option(metavar="GLOB", help="The BPMs' element names, comma-separated. Unset, monitors."),
-]
-Correctors = Annotated[
-    str | None,
-    typer.Option(
-        metavar="GLOB", help="The same for magnets with corrector coils. Unset, correctors."
-    ),
-]

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from beamhelm.cli import ring_options
 from beamhelm.cli.app import (
     AsJson,
-    Bpms,
-    Correctors,
-    Lattice,
     Overwrite,
     Scheduler,
     Seed,
@@ -24,7 +22,7 @@ from beamhelm.cli.app import (
 from beamhelm.core.errors import BeamhelmError
 
 if TYPE_CHECKING:
-    from beamhelm.loops.orbit.config import OrbitLoop
+    from beamhelm.loops.orbit.config import OrbitLoop, RingConfig
     from beamhelm.physics.ring.lattice import Ring
 
 Site = Annotated[
@@ -43,9 +41,13 @@ def generate_orbit(
         float, typer.Option(min=0.01, max=100, help="Multiplies the magnet errors.")
     ] = 1.0,
     config: Site = None,
-    lattice: Lattice = None,
-    bpms: Bpms = None,
-    correctors: Correctors = None,
+    lattice: ring_options.Lattice = None,
+    use: ring_options.Use = None,
+    strengths: ring_options.Strengths = None,
+    bpms: ring_options.Bpms = None,
+    correctors: ring_options.Correctors = None,
+    correctors_x: ring_options.CorrectorsX = None,
+    correctors_y: ring_options.CorrectorsY = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -55,7 +57,10 @@ def generate_orbit(
 
     if not error_scale > 0:
         raise BeamhelmError("--error-scale must be a number")
-    ring = _ring(_loop(config), lattice, bpms, correctors)
+    source = ring_options.ring_config(
+        lattice, use, strengths, bpms, correctors, correctors_x, correctors_y
+    )
+    ring = _ring(_loop(config), source)
     dataset = generate(folder, ring, samples, seed, error_scale, Workers(workers, scheduler))
     usual = dataset.next_index
     typer.echo(f"{folder}: {usual} machines, and {len(dataset) - usual} hard ones")
@@ -111,9 +116,13 @@ def evaluate_orbit(
         typer.Option(help="A new folder for the report. Unset, a dated one, or none with --json."),
     ] = None,
     config: Site = None,
-    lattice: Lattice = None,
-    bpms: Bpms = None,
-    correctors: Correctors = None,
+    lattice: ring_options.Lattice = None,
+    use: ring_options.Use = None,
+    strengths: ring_options.Strengths = None,
+    bpms: ring_options.Bpms = None,
+    correctors: ring_options.Correctors = None,
+    correctors_x: ring_options.CorrectorsX = None,
+    correctors_y: ring_options.CorrectorsY = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -129,7 +138,10 @@ def evaluate_orbit(
     if out and not is_vacant(out):
         raise BeamhelmError(f"{out} is not empty; name a new folder")
     loop = _loop(config)
-    ring = _ring(loop, lattice, bpms, correctors)
+    source = ring_options.ring_config(
+        lattice, use, strengths, bpms, correctors, correctors_x, correctors_y
+    )
+    ring = _ring(loop, source)
     trained = load_model(model or (loop.model if loop else None))
     chosen = cases.FULL if full else [cases.USUAL]
     results = evaluate(ring, trained, chosen, samples, seed, Workers(workers, scheduler))
@@ -151,13 +163,13 @@ def _loop(config: Path | None) -> "OrbitLoop | None":
     return loops[0]
 
 
-def _ring(
-    loop: "OrbitLoop | None", lattice: Path | None, bpms: str | None, correctors: str | None
-) -> "Ring":
+def _ring(loop: "OrbitLoop | None", source: "RingConfig") -> "Ring":
     from beamhelm.physics.ring.lattice import load_ring
+    from beamhelm.studies.site import loop_ring
 
-    if loop is None:
-        return load_ring(lattice, bpms, correctors)
-    if lattice or bpms or correctors:
+    if loop and any(dict(source).values()):
         raise BeamhelmError("give --config, or --lattice, --bpms and --correctors, but not both")
-    return load_ring(loop.ring.lattice, loop.ring.bpms, loop.ring.correctors)
+    ring = loop_ring(loop) if loop else load_ring(**dict(source))
+    for note in ring.source.notes:
+        typer.echo(note, err=True)
+    return ring

@@ -1,23 +1,28 @@
-"""A ring's starting files: a configuration, a device table and a matrix, on simulated PVs."""
+"""A ring's starting files: a configuration, a device table, a matrix and a copy of the lattice."""
 
 import json
+import os
 import shutil
-from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator, Sensor, Wiring
-from beamhelm.loops.orbit.config import RingConfig
+from beamhelm.loops.orbit.config import OrbitLoop, RingConfig
+from beamhelm.physics.ring.devices import Devices
 from beamhelm.physics.ring.lattice import Ring, load_ring
-from beamhelm.store.devices import write_devices
+from beamhelm.store.devices import read_devices, write_devices
 from beamhelm.store.response import write_response
 
 PREFIX = "SIM:SR:"
 LIMIT_RAD = 1e-3
 MAX_STEP_RAD = 50e-6
+RF_RANGE_HZ, RF_MAX_STEP_HZ = 200.0, 5.0
 
 _CONFIG = """\
 # As written, this runs against `beamhelm sim`. For a real ring, put its own PVs and limits
@@ -42,24 +47,54 @@ read_timeout_s = 1.0  # for the simulator, which is slow; remove it for real IOC
 """
 
 
+def loop_ring(loop: OrbitLoop, wiring: Wiring | None = None) -> Ring:
+    """The ring behind an orbit loop, with the devices and the names of its table."""
+    ring, wiring = load_ring(**dict(loop.ring)), wiring or read_devices(loop.devices)
+    try:
+        return ring.of_table(wiring)
+    except BeamhelmError as error:
+        raise BeamhelmError(f"{loop.devices} does not fit {ring.name}: {error}") from error
+
+
 def ring_wiring(ring: Ring) -> Wiring:
-    """All horizontal devices in ring order, then all vertical ones."""
+    """The BPMs and correctors, on simulated PVs and with stand-in limits."""
     sensors = tuple(
-        Sensor(name, _pv(name), "mm", 1e-3, name[-1].lower(), element=element)
-        for name, element in _with_elements(ring.bpm_names, ring.bpm_elements)
+        Sensor(name, pv, "mm", 1e-3, plane, element=element)
+        for name, pv, plane, element in _simulated(ring.bpms)
     )
     actuators = tuple(
         Actuator(
-            *(name, f"{_pv(name)}:SP", "mrad", 1e-3, name[-1].lower()),
+            *(name, f"{pv}:SP", "mrad", 1e-3, plane),
             element=element,
             low=-LIMIT_RAD,
             high=LIMIT_RAD,
             max_step=MAX_STEP_RAD,
-            readback_pv=f"{_pv(name)}:RB",
+            readback_pv=f"{pv}:RB",
         )
-        for name, element in _with_elements(ring.corrector_names, ring.corrector_elements)
+        for name, pv, plane, element in _simulated(ring.correctors)
     )
     return Wiring(sensors, actuators)
+
+
+def _simulated(devices: Devices) -> list[tuple[str, str, str, str]]:
+    return [
+        (name, f"{PREFIX}{name.removesuffix(plane.upper())}:{plane.upper()}", plane, element)
+        for name, plane, element in zip(
+            devices.names, devices.planes, devices.elements, strict=True
+        )
+    ]
+
+
+def _rf_row(frequency_hz: float) -> Actuator:
+    """Disabled, since only the site knows the real frequency and how far it may move."""
+    return Actuator(
+        *("RF", f"{PREFIX}RF:SP", "Hz", 1.0, "x"),
+        low=round(frequency_hz) - RF_RANGE_HZ,
+        high=round(frequency_hz) + RF_RANGE_HZ,
+        max_step=RF_MAX_STEP_HZ,
+        readback_pv=f"{PREFIX}RF:RB",
+        enabled=False,
+    )
 
 
 def write_site(
@@ -69,18 +104,21 @@ def write_site(
     controller: str = "least-squares",
     http_port: int = ServiceConfig.model_fields["http_port"].default,
     further_loops: Sequence[Callable[[Path], str]] = (),
-) -> Wiring:
+) -> Ring:
     """Write `beamhelm.toml` and the files that it names, or if one exists already, nothing."""
     source = source or RingConfig()
-    ring = load_ring(source.lattice, source.bpms, source.correctors)
-    wiring = ring_wiring(ring)
+    ring = load_ring(**dict(source))
+    wiring, response = ring_wiring(ring), ring.response
+    if ring.rf_frequency_hz is not None and ring.rf_response is not None:
+        wiring = replace(wiring, actuators=(*wiring.actuators, _rf_row(ring.rf_frequency_hz)))
+        response = np.column_stack([response, ring.rf_response])
     with TemporaryDirectory() as name:
         draft = Path(name)
         write_devices(draft / "devices.csv", wiring)
-        write_response(draft / "response.csv", wiring, ring.response)
+        write_response(draft / "response.csv", wiring, response)
         tables = [
             _CONFIG.format(prefix=PREFIX, controller=controller, http_port=http_port),
-            _ring_table(source),
+            _ring_table(source, _keep_lattice(ring.source.files, folder, draft)),
             *(loop(draft) for loop in further_loops),
         ]
         (draft / "beamhelm.toml").write_text("\n".join(filter(None, tables)), "utf-8")
@@ -90,29 +128,28 @@ def write_site(
         folder.mkdir(parents=True, exist_ok=True)
         for file in files:
             shutil.move(file, folder)
-    return wiring
+    return ring
 
 
-def _ring_table(source: RingConfig) -> str:
-    # The lattice stays where it is, since it may include files beside it.
-    lattice = source.lattice and str(source.lattice.resolve())
-    keys = {"lattice": lattice, "bpms": source.bpms, "correctors": source.correctors}
-    lines = [
-        f"{key} = {json.dumps(text, ensure_ascii=False)}\n" for key, text in keys.items() if text
-    ]
+def _keep_lattice(files: Sequence[Path], folder: Path, draft: Path) -> dict[Path, Path]:
+    """Each file's place within the site, so that the site can be moved.
+
+    Files from elsewhere are copied in their own layout, since one may name another.
+    """
+    if all(file.is_relative_to(folder.resolve()) for file in files):
+        return {file: file.relative_to(folder.resolve()) for file in files}
+    root = os.path.commonpath([file.parent for file in files])
+    places = {file: "lattice" / file.relative_to(root) for file in files}
+    for file, place in places.items():
+        (draft / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, draft / place)
+    return places
+
+
+def _ring_table(source: RingConfig, places: dict[Path, Path]) -> str:
+    keys = source.model_dump() | {
+        "lattice": source.lattice and places[source.lattice.resolve()].as_posix(),
+        "strengths": [places[file.resolve()].as_posix() for file in source.strengths],
+    }
+    lines = [f"{key} = {json.dumps(one, ensure_ascii=False)}\n" for key, one in keys.items() if one]
     return "".join(["[loops.orbit.ring]\n", *lines]) if lines else ""
-
-
-def _pv(name: str) -> str:
-    return f"{PREFIX}{name[:-1]}:{name[-1]}"
-
-
-def _with_elements(names: Sequence[str], elements: Sequence[str]) -> list[tuple[str, str]]:
-    """Elements that recur are numbered as ELEGANT numbers them: `BPM_01#2`."""
-    keys = [(element, name[-1]) for name, element in zip(names, elements, strict=True)]
-    totals, seen = Counter(keys), Counter[tuple[str, str]]()
-    labelled = []
-    for name, key in zip(names, keys, strict=True):
-        seen[key] += 1
-        labelled.append((name, f"{key[0]}#{seen[key]}" if totals[key] > 1 else key[0]))
-    return labelled

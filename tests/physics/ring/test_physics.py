@@ -29,7 +29,7 @@ def test_the_matrix_is_elegants(ring, sdds, plane, file):
 
 
 def test_the_rf_response_is_that_of_pyats_synchronous_orbit(ring):
-    orbit = ring.lattice.find_orbit4(df=10.0, refpts=ring.bpm_indices)[1]
+    orbit = ring.lattice.find_orbit4(df=10.0, refpts=ring.bpms.places.indices[:168])[1]
     assert 10 * ring.rf_response[:168] == pytest.approx(orbit[:, 0], rel=0.01, abs=1e-8)
 
 
@@ -41,10 +41,12 @@ def test_a_misaligned_machines_orbit_is_pyats(ring):
         at.shift_elem(element, *shift)
     plant.move_magnets(type(plant.magnets)(shifts, plant.magnets.roll_rad, plant.magnets.strength))
     kicks = np.random.default_rng(0).normal(0, 30e-6, 48)
-    for index, pair in zip(ring.corrector_indices, kicks.reshape(2, -1).T, strict=True):
+    for index, pair in zip(
+        ring.correctors.places.indices[:24], kicks.reshape(2, -1).T, strict=True
+    ):
         lattice[index].KickAngle = pair
     # This also replaces the lattice that pyAT keeps, which the plant must notice.
-    theirs = lattice.find_orbit4(refpts=ring.bpm_indices)[1][:, [0, 2]].T.ravel()
+    theirs = lattice.find_sync_orbit(0.0, ring.bpms.places.indices[:168])[1][:, [0, 2]].T.ravel()
     ours = true_orbit(plant, plant.respond(kicks / plant.instruments.corrector_gain))
     assert rms(theirs) > 300e-6
     assert np.abs(ours - theirs).max() < 0.2e-6

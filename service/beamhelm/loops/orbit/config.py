@@ -34,10 +34,18 @@ class RingConfig(Strict):
 
     lattice: ConfigPath | None = None
     """A lattice file. Unset, Elettra 2.0."""
+    use: str | None = None
+    """Its line, sequence or MATLAB variable. Unset, the file's USE, or its one whole ring."""
+    strengths: tuple[ConfigPath, ...] = ()
+    """MAD-X files to read after the lattice."""
     bpms: str | None = None
     """Comma-separated patterns of the BPMs' element names. Unset, every monitor."""
     correctors: str | None = None
     """The same for the magnets that carry correctors. Unset, every corrector element."""
+    correctors_x: str | None = None
+    """Magnets that correct only the horizontal orbit."""
+    correctors_y: str | None = None
+    """Magnets that correct only the vertical orbit."""
 
 
 class OrbitLoop(LoopConfig):

@@ -18,12 +18,12 @@ _SEXTUPOLE_SLICES = 4
 def elettra_lattice() -> at.Lattice:
     table = files("beamhelm.physics").joinpath("data", "elettra2-cell.csv").read_text("utf-8")
     rows = csv.DictReader(line for line in table.splitlines() if not line.startswith("#"))
-    cell = [_element(row) for row in rows]
-    frequency_hz = _HARMONIC * at.clight / (_CELLS * sum(element.Length for element in cell))
-    cavity = at.RFCavity("RF", 0.0, 0.0, frequency_hz, _HARMONIC, _ENERGY_EV)
-    return at.Lattice(
-        [*cell * _CELLS, cavity], name="Elettra 2.0", energy=_ENERGY_EV, periodicity=1
+    elements = [_element(row) for row in list(rows) * _CELLS]
+    frequency_hz = _HARMONIC * at.clight / sum(element.Length for element in elements)
+    cavity = at.RFCavity(
+        "RF", 0.0, 0.0, frequency_hz, _HARMONIC, _ENERGY_EV, PassMethod="IdentityPass"
     )
+    return at.Lattice([*elements, cavity], name="Elettra 2.0", energy=_ENERGY_EV, periodicity=1)
 
 
 def _element(row: dict[str, str]) -> at.Element:

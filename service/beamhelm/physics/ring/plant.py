@@ -15,7 +15,7 @@ from beamhelm.physics.ring.errors import (
     draw_magnet_errors,
 )
 from beamhelm.physics.ring.lattice import Ring
-from beamhelm.physics.ring.optics import Optics, positions
+from beamhelm.physics.ring.optics import Optics
 
 # A ramp is checked for stability whenever the orbit has moved this far (rms).
 _RAMP_STEP_M = 250e-6
@@ -35,8 +35,8 @@ class Floor(NamedTuple):
     orbit: Floats
 
 
-class Beam(NamedTuple):
-    """A stored beam. A plant's can be kept, and put back to run the same machine again."""
+class StoredBeam(NamedTuple):
+    """A plant's state. Keep it and put it back to run the same machine again."""
 
     kicks: Floats
     points: Floats
@@ -53,11 +53,11 @@ class RingPlant:
         self.magnets = magnets
         self.instruments = instruments
         zero = np.zeros(ring.response.shape[1])
-        self.beam = Beam(zero, ring.optics.points, ring.optics, zero)
+        self.beam = StoredBeam(zero, ring.optics.points, ring.optics, zero)
 
     @property
     def orbit(self) -> Floats:
-        true = positions(self.beam.points[self.ring.optics.bpms])
+        true = self.ring.optics.bpms.positions(self.beam.points)
         return self.instruments.bpm_gain * true + self.instruments.bpm_offset_m
 
     @property
@@ -85,7 +85,7 @@ class RingPlant:
         if self.closed_orbit(kicks) is not None:
             recent = self._distance_m(kicks - self.beam.checked_kicks) < _RAMP_STEP_M / 2
             return recent or self.check_stability()
-        # The search may only have started too far away, which loses no real beam.
+        # The search can fail by starting too far from the orbit, so try again in two halves.
         return (
             halvings > 0
             and self.check_stability()
@@ -100,7 +100,7 @@ class RingPlant:
         points = self.ring.tracker.closed_orbit(self.magnets, gain * kicks, start, beam.optics)
         if points is None:
             return None
-        self.beam = Beam(kicks.copy(), points, beam.optics, beam.checked_kicks)
+        self.beam = StoredBeam(kicks.copy(), points, beam.optics, beam.checked_kicks)
         return self.orbit
 
     def move_magnets(self, magnets: MagnetErrors) -> Floats | None:
@@ -117,11 +117,11 @@ class RingPlant:
         optics = self.ring.tracker.optics(self.magnets, true_kicks, points[0])
         if optics is None or not optics.stable:
             return False
-        self.beam = Beam(kicks, points, optics, kicks)
+        self.beam = StoredBeam(kicks, points, optics, kicks)
         return True
 
     def floor(self) -> Floor:
-        """By Gauss-Newton on the true machine."""
+        """Found by Gauss-Newton steps with the true machine's own response."""
         before = self.beam
         try:
             for _ in range(_MAX_FLOOR_STEPS):

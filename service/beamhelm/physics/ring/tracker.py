@@ -13,12 +13,14 @@ from at.tracking.atpass import atpass
 
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.physics.ring.errors import MagnetErrors, draw_magnet_errors
-from beamhelm.physics.ring.optics import Optics
+from beamhelm.physics.ring.optics import PATH, Optics, Places
 
-# The last Newton step is applied linearly, which leaves about a hundredth of this.
-_TOLERANCE_M = 2e-7
+# The last Newton step is applied linearly, which leaves a small fraction of this.
+_TOLERANCE_M = 5e-8
 _MAX_TURNS = 25
 _PROBE_M = 1e-9
+# Nothing depends on the path length so far, so the last particle is the undisplaced one.
+_PROBES = _PROBE_M * np.diag([1, 1, 1, 1, 1, 0])
 
 # pyAT keeps one lattice for the whole process.
 _KEPT_LATTICE = threading.RLock()
@@ -28,55 +30,70 @@ _signatures = count(1)
 class Tracker:
     """A working copy of a lattice that takes on any machine's errors and kicks."""
 
-    def __init__(self, lattice: at.Lattice, bpms: Ints, correctors: Ints) -> None:
+    def __init__(self, lattice: at.Lattice, bpms: Places, correctors: Places) -> None:
+        self._beam = {"energy": lattice.energy, "particle": lattice.particle}
         self._signature = float(next(_signatures))
-        self._line = [at.Marker("SIGNATURE", T1=[0, 0, 0, 0, 0, self._signature])]
-        self._kicks = np.zeros((len(correctors), 2))
-        kickers = dict(zip(correctors.tolist(), self._kicks, strict=True))
-        entrances, middles = [], []
-        magnets: list[list[at.Element]] = [[]]
-        for index, element in enumerate(lattice):
-            entrances.append(len(self._line))
-            parts = _halves(element) if index in kickers else [element.copy()]
-            self._line.append(parts[0])
-            if index in kickers:
-                middles.append(len(self._line))
-                self._line += [at.Corrector("KICK", 0.0, [0, 0]), *parts[1:]]
-                vars(self._line[middles[-1]])["KickAngle"] = kickers[index]
-            if isinstance(element, at.ThinMultipole):
-                magnets[-1] += parts
-            elif element.Length:
-                magnets.append([])
-        self.magnets = _MagnetTable([magnet for magnet in magnets if magnet])
+        # The first two elements add this tracker's number to the path length and remove it again.
+        mark = self._signature * np.eye(6)[PATH]
+        self._line = [at.Marker("SIGNATURE", T1=mark), at.Marker("SIGNATURE", T1=-mark)]
+        self._design_path_m = 0.0
+        kickers, rows = np.unique(correctors.indices, return_inverse=True)
+        self._kicks, self._kick_cells = np.zeros((len(kickers), 2)), (rows, correctors.planes)
+        ends, middles = self._build(lattice, dict(zip(kickers.tolist(), self._kicks, strict=True)))
         sextupoles = np.array([i for i, element in enumerate(lattice) if _sextupole(element)], int)
-        ends = np.array([*entrances, len(self._line)])
-        observed = [ends[bpms], np.array(middles), ends[sextupoles], ends[sextupoles + 1]]
-        self._refpts = np.unique(np.concatenate([[1], *observed, ends[-1:]])).astype(np.uint32)
-        self.bpms, self.correctors, *faces = (np.searchsorted(self._refpts, i) for i in observed)
+        observed = [ends[bpms.indices], middles[rows], ends[sextupoles], ends[sextupoles + 1]]
+        points = np.unique(np.concatenate([ends[:1], *observed, ends[-1:]]))
+        self._refpts = np.append(1, points).astype(np.uint32)
+        at_bpms, at_correctors, *faces = (np.searchsorted(points, i) for i in observed)
+        self._bpms = Places(at_bpms, bpms.planes)
+        self._correctors = Places(at_correctors, correctors.planes)
         self.sextupole_faces = np.array(faces)
         """The observation points at each sextupole's entrance, and at its exit."""
         self.sextupole_strengths = np.array([_sextupole(lattice[i]) for i in sextupoles])
         """Integrated, in 1/m²: each kicks by `-strength * (x² - y²)` and `strength * 2xy`."""
         self._sextupole_lengths_m = np.array([lattice[i].Length for i in sextupoles])
+        self.nominal = self._nominal_optics()
+        """Around the closed orbit of the ring without errors; None if it has none."""
+
+    def _build(self, lattice: at.Lattice, kicks: dict[int, Floats]) -> tuple[Ints, Ints]:
+        """Copy the lattice. Returns where its elements begin, and where the thin kicks are."""
+        entrances, middles = [], []
+        magnets: list[list[at.Element]] = [[]]
+        for index, element in enumerate(lattice):
+            entrances.append(len(self._line))
+            # A coil acts as a thin kick in its magnet's middle, whatever the magnet's integrator.
+            parts = halves(element) if index in kicks else [element.copy()]
+            self._line.append(parts[0])
+            if index in kicks:
+                middles.append(len(self._line))
+                self._line += [at.Corrector("KICK", 0.0, [0, 0]), *parts[1:]]
+                vars(self._line[middles[-1]])["KickAngle"] = kicks[index]
+            if isinstance(element, at.ThinMultipole):
+                magnets[-1] += parts
+            elif element.Length:
+                magnets.append([])
+        self.magnets = _MagnetTable([magnet for magnet in magnets if magnet])
+        return np.array([*entrances, len(self._line)]), np.array(middles)
 
     def sextupole_orbit(self, points: Floats) -> Floats:
-        """The orbit averaged along each sextupole. Its bend inside adds up around the ring."""
-        enters, leaves = points[self.sextupole_faces]
+        """The orbit averaged along each sextupole, allowing for its curvature inside."""
+        enters, leaves = points[self.sextupole_faces, :4]
         sag = (leaves - enters)[:, 1::2] * self._sextupole_lengths_m[:, None] / 12
         return np.ravel(((enters + leaves)[:, ::2] / 2 - sag).T)
 
-    def nominal_optics(self) -> Optics | None:
-        """By Newton's method from the axis, for want of any optics to start from."""
+    def _nominal_optics(self) -> Optics | None:
+        """By Newton's method from the axis. The RF is taken to keep this orbit on momentum."""
         ideal = draw_magnet_errors(np.random.default_rng(0), self.magnets.dipoles, scale=0.0)
-        kicks, start = np.zeros(self._kicks.size), np.zeros(4)
+        kicks, start = np.zeros(len(self._correctors.indices)), np.zeros(6)
         for _ in range(_MAX_TURNS):
             optics = self.optics(ideal, kicks, start)
-            if optics is None or np.linalg.cond(np.eye(4) - optics.maps[-1]) > 1e12:
+            if optics is None or np.linalg.cond(gap := np.eye(4) - optics.maps[-1, :4, :4]) > 1e12:
                 break
-            step = optics.newton @ (optics.points[-1] - start)
+            step = np.linalg.solve(gap, (optics.points[-1] - start)[:4])
             if np.abs(step).max() < _PROBE_M:
+                self._design_path_m = optics.points[-1, PATH]
                 return optics
-            start = start + step
+            start[:4] += step
         return None
 
     def closed_orbit(
@@ -92,7 +109,7 @@ class Tracker:
                 step = newton @ miss
                 size = np.abs(step).max()
                 if size < _TOLERANCE_M:
-                    return np.asarray(points + (near.maps.reshape(-1, 4) @ step).reshape(-1, 4))
+                    return np.asarray(points + (near.maps.reshape(-1, 6) @ step).reshape(-1, 6))
                 if not np.isfinite(size):
                     break
                 start = start + step
@@ -105,26 +122,29 @@ class Tracker:
         """Around the trajectory from `start`; None if that leaves the ring."""
         with _KEPT_LATTICE:
             self._set(errors, kicks)
-            tracks = self._turn(start[:, None] + _PROBE_M * np.eye(4, 5))
+            tracks = self._turn(start[:, None] + _PROBES)
         if not np.isfinite(tracks[-1]).all():
             return None
-        maps = (tracks[:, :, :4] - tracks[:, :, 4:]) / _PROBE_M
-        return Optics(tracks[:, :, 4], maps, self.bpms, self.correctors)
+        maps = (tracks - tracks[:, :, PATH:]) / _PROBE_M
+        maps[:, PATH, PATH] = 1.0
+        return Optics(tracks[:, :, PATH], maps, self._bpms, self._correctors)
 
     def _set(self, errors: MagnetErrors, kicks: Floats) -> None:
         self.magnets.apply(errors)
-        self._kicks[:] = kicks.reshape(2, -1).T
+        self._kicks[self._kick_cells] = kicks
 
     def _turn(self, starts: Floats) -> Floats:
         """Indexed [point, coordinate, particle]."""
         for reuse in (True, False):
-            particles = np.zeros((6, starts.shape[1]), order="F")
-            particles[:4] = starts
-            tracks = atpass(self._line, particles, 1, refpts=self._refpts, reuse=reuse)
+            particles = np.array(starts, order="F")
+            tracks = atpass(
+                self._line, particles, 1, refpts=self._refpts, reuse=reuse, **self._beam
+            )
             # If anything else was tracked since our last turn, pyAT has just reused that lattice.
-            if tracks[5, 0, 0, 0] == self._signature:
+            if tracks[PATH, 0, 0, 0] == self._signature:
                 break
-        return np.asarray(tracks[:4, :, :, 0].transpose(2, 0, 1))
+        tracks[PATH, :, -1] -= self._design_path_m
+        return np.asarray(tracks[:, :, 1:, 0].transpose(2, 0, 1))
 
 
 class _MagnetTable:
@@ -164,15 +184,15 @@ class _MagnetTable:
         live["T2"][:, 0:4:2] = design["T2"][:, 0:4:2] + errors.shift_m[owner]
 
 
-def _halves(element: at.Element) -> list[at.Element]:
-    """A coil acts as a thin kick in its magnet's middle, whatever the magnet's integrator."""
-    if not (isinstance(element, at.LongElement) and element.Length):
+def halves(element: at.Element) -> list[at.Element]:
+    """The element cut at its middle, or a copy if it is thin or cannot be cut."""
+    if not (isinstance(element, at.Drift | at.Multipole | at.Corrector) and element.Length):
         return [element.copy()]
-    halves: list[at.Element] = element.divide([0.5, 0.5])
+    parts: list[at.Element] = element.divide([0.5, 0.5])
     if hasattr(element, "NumIntSteps"):
-        for half in halves:
+        for half in parts:
             half.NumIntSteps = (element.NumIntSteps + 1) // 2
-    return halves
+    return parts
 
 
 def _curvature(element: at.Element) -> float:

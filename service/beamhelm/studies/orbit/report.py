@@ -102,7 +102,7 @@ def _orbits(ring: Ring, runs: Sequence[Run]) -> Figure:
     for axes, plane, rows in zip(
         figure.subplots(2, sharex=True),
         "xy",
-        np.arange(len(ring.response)).reshape(2, -1),
+        (ring.bpms.places.planes == plane for plane in (0, 1)),
         strict=True,
     ):
         for orbit, label, style in zip(

@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from beamhelm.core.arrays import Arrays, Floats
+from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.orbit.learned.model import KIND, OrbitModel
 from beamhelm.store.bundle import check_free, save_bundle
 from beamhelm.store.dataset import Dataset
@@ -24,6 +25,10 @@ def train(
     dataset = Dataset.open(data, KIND)
     training, validation, test = Ensembles.read(dataset).split()
     response, test = dataset.constants["response"], test.usual
+    if not neural_only and any(count % 2 for count in response.shape):
+        raise BeamhelmError(
+            f"{data}: the paper's networks need as many devices in x as in y; give --neural-only"
+        )
     network = fit_feed_down(
         training, validation, response, dataset.constants.get("sextupole_response")
     )

@@ -22,7 +22,8 @@ def fit_feed_down(
 ) -> FeedDown:
     """Imported data say nothing of the sextupoles, so the BPMs' places stand in for theirs."""
     orbits = _states(training)
-    beams = orbits if training.sextupole_orbits is None else _rows(training.sextupole_orbits)
+    paired = orbits[:, : orbits.shape[1] // 2 * 2]
+    beams = paired if training.sextupole_orbits is None else _rows(training.sextupole_orbits)
     beams, weights = _alternate(beams), _weights(orbits)
     modes = _strongest(orbits * weights, _ORBIT_PATTERNS)
     rough = _regress(orbits @ modes * weights, beams * weights)
