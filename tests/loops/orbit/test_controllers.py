@@ -108,7 +108,7 @@ def test_micado_finds_the_correctors_that_caused_the_orbit():
 def test_the_rf_frequency_takes_a_change_of_circumference():
     rf = Actuator("RF", "RF", "MHz", 1e6, "x", low=0, high=1e9, max_step=100)
     wiring = replace(WIRING, actuators=(*WIRING.actuators, rf))
-    per_hz = -RING.dispersion / (1.2e-4 * 5e8)
+    per_hz = RING.rf_response
     policy = LeastSquares(np.column_stack([R, per_hz]), wiring, SolverConfig(gain=1))
     step = policy.propose(readings(40 * per_hz, np.zeros(CORRECTORS + 1), limit=100.0)).setpoints
     np.testing.assert_allclose(step, [*STILL, -40], atol=1e-9)

@@ -21,14 +21,14 @@ def record(folder, plants, ticks):
     rng, dead = np.random.default_rng(0), np.where(np.arange(336) == 3, np.nan, 0.0)
     machine = MemoryMachine(
         sources.parts.wiring,
-        lambda kicks, _: (plant.respond(kicks) + dead + rng.normal(0, 1e-6, 336), {}),
+        lambda kicks, _: (plant.respond(kicks[:48]) + dead + rng.normal(0, 1e-6, 336), {}),
     )
     machine.conditions[:] = [100.0, 0.0]
     recorder = Recorder(folder / "recording", 1e8, lambda: sources.checkpoint(loop))
     loop = Loop(sources.parts, sources.config, machine, recorder)
     recorder.maintain(0.0)
     for plant in plants:  # noqa: B007 (the machine reads it)
-        machine.setpoints = np.zeros(48)
+        machine.setpoints = np.zeros(49)
         for mode, count in (("shadow", 15), ("closed", ticks)):
             loop.command(SetMode(mode=mode, confirm=True))
             recorder.checkpoint()

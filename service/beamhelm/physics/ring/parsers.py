@@ -105,4 +105,4 @@ class MadxParser(LineParser, madx.MadxParser):  # type: ignore[misc]
 
 
 def is_open_wiggler(element: at.Element) -> bool:
-    return getattr(element, "origin", None) == _OpenWiggler.__name__
+    return str(getattr(element, "origin", "")) == _OpenWiggler.__name__

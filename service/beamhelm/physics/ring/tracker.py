@@ -163,6 +163,7 @@ class _MagnetTable:
                 vars(part)[key] = row
         self._design = {key: table.copy() for key, table in self._live.items()}
         self._curvature = np.array([_curvature(part) for part in parts])
+        self._bend_rad = self._curvature * [part.Length for part in parts]
         self._applied: MagnetErrors | None = None
         # A reverse bend is a displaced quadrupole, and is aligned as one.
         self.dipoles = np.bincount(self._owner, self._curvature * self._curvature.sum()) > 0
@@ -182,6 +183,8 @@ class _MagnetTable:
         live["PolynomB"][:], live["PolynomA"][:] = field.real, field.imag
         live["T1"][:, 0:4:2] = design["T1"][:, 0:4:2] - errors.shift_m[owner]
         live["T2"][:, 0:4:2] = design["T2"][:, 0:4:2] + errors.shift_m[owner]
+        # pyAT counts the path along the displaced dipole's own arc, which lies further out.
+        live["T2"][:, PATH] = design["T2"][:, PATH] + errors.shift_m[owner, 0] * self._bend_rad
 
 
 def halves(element: at.Element) -> list[at.Element]:
