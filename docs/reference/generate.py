@@ -6,18 +6,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from typer.main import get_command
 
 from beamhelm.cli.main import command_tree
-from beamhelm.core.commands import COMMANDS, Console
-from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.commands import Command, Console
 from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.kind import command_table, installed_kinds, loop_kind
+from beamhelm.core.pv import Pv
 from beamhelm.core.status import Layout, QuantityLayout
-from beamhelm.epics.catalog import HEARTBEAT, Pv, loop_pvs
+from beamhelm.epics.catalog import HEARTBEAT, loop_pvs
 from beamhelm.web.access import MAX_BODY_BYTES
 from beamhelm.web.app import create_app
 from beamhelm.web.metrics import METRICS
@@ -86,8 +87,7 @@ def configuration() -> Iterator[str]:
         "`EPICS_*` variables."
     )
     yield "## Tables"
-    kinds = get_args(get_args(AnyLoop)[0])
-    loops = {f'`kind = "{kind.model_fields["kind"].default}"`': kind for kind in kinds}
+    loops = {f'`kind = "{name}"`': loop_kind(name).config for name in sorted(installed_kinds())}
     yield from sections({"`[service]`": ServiceConfig, **loops}, without=["kind"])
 
 
@@ -153,8 +153,26 @@ def http() -> Iterator[str]:
         "are those of `LoopStatus` and `Layout` in `beamhelm.core.status`. Numbers are SI, and "
         "`null` where there is no value."
     )
-    yield from ("## Actions", "Every action's JSON body may hold `why`, a note for the record.")
-    yield from sections({f"`{name}`": kind for name, kind in COMMANDS.items()}, without=["why"])
+    yield from ("## Actions", "Every action's JSON body may hold these.")
+    yield keys(Command.model_json_schema())
+    yield command_rules()
+    actions = {f"`{name}`": kind for name, kind in command_table().items()}
+    yield from sections(actions, without=Command.model_fields)
+
+
+def command_rules() -> str:
+    rows = (
+        [
+            f"`{action}`" + f" `{request}`" * (request != action),
+            ", ".join(kind for kind in sorted(installed_kinds()) if action in command_table(kind)),
+            rule.effect,
+            ", ".join(rule.modes),
+            "yes" * rule.during_procedure,
+        ]
+        for action, command in command_table().items()
+        for request, rule in command.rules.items()
+    )
+    return table(["Action", "Kinds", "Effect", "Modes", "During a procedure"], rows)
 
 
 def describe_command(name: str, command: Any) -> Iterator[str]:

@@ -38,7 +38,7 @@ def read_ring(loops: Sequence[OrbitLoop]) -> tuple[Wiring, Floats]:
         block = np.ix_(
             [row[s.name] for s in table.sensors], [column[a.name] for a in table.actuators]
         )
-        response[block] = read_response(loop.response, table)
+        response[block] = read_response(loop.required_response(), table)
     return Wiring(tuple(sensors.values()), tuple(actuators.values())), response
 
 

@@ -48,7 +48,7 @@ async def _serve(
     builds = []
     if orbit_loops := [loop for loop in loops if isinstance(loop, OrbitLoop)]:
         builds.append(_ring(database, orbit_loops, plant, seed, plants))
-    if linac_loops := [loop for loop in loops if not isinstance(loop, OrbitLoop)]:
+    if linac_loops := [loop for loop in loops if isinstance(loop, LatentLoop | SeekLoop)]:
         builds.append(_linac(database, linac_loops, plant, seed, plants))
     machines = await asyncio.gather(*builds)
     for machine in machines:

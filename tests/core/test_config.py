@@ -30,7 +30,7 @@ permits = [{ pv = "SR:CURRENT", min = 5.0 }]
         ("0.1", "-1", "loops.orbit.period_s: Input should be greater"),
         ("0.1", "nan", "loops.orbit.period_s"),
         ("0.1", "0,1", "line 4"),
-        ('"orbit"', '"orbits"', "'orbit', 'latent', 'seek'"),
+        ('"orbit"', '"orbits"', "latent, orbit, seek"),
         ('kind = "orbit"', "", "loops.orbit: `kind` is required"),
         ('devices = "devices.csv"', "", "loops.orbit.devices: this key is required"),
         (", min = 5.0", "", "loops.orbit.permits.0: give min, max or equals"),

@@ -3,15 +3,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from beamhelm.core.commands import SetMode
+from beamhelm.core.commands import SetMode, Step
 from beamhelm.core.config.guard import Condition, GuardConfig
-from beamhelm.core.config.loop import LoopConfig
-from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Actuator, Sensor, Wiring
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.memory import MemoryMachine
-from beamhelm.loops.orbit.config import SolverConfig
-from beamhelm.loops.orbit.least_squares import LeastSquares
+from beamhelm.loops.orbit.assembly import orbit_parts
+from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from rig.toy_ring import ToyRing
 
 
@@ -82,12 +80,13 @@ def closed_loop():
 
         machine = LaggingMachine(wiring, sense, share, noise_rad, quantum_rad, rng)
         response = factor * ring.response
-        parts = Parts(
-            wiring, LeastSquares(response, wiring, SolverConfig(gain=gain)), response=response
-        )
-        loop = Loop(parts, LoopConfig(kind="orbit", guard=GuardConfig(**guard)), machine)
+        config = OrbitLoop(devices="", solver=SolverConfig(gain=gain), guard=GuardConfig(**guard))
+        parts = orbit_parts(config, wiring, response)
+        loop = Loop(parts, config, machine)
         loop.tick()
         loop.tick()
+        if isinstance(command, Step):
+            loop.tick()  # A step is announced from one that was proposed in shadow.
         loop.command(command or SetMode(mode="closed", confirm=True))
         return SimpleNamespace(
             loop=loop, machine=machine, errors_m=errors_m, y_errors_m=y_errors_m, ring=ring

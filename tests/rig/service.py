@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from beamhelm.core import commands
+from beamhelm.core.kind import command_table
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.web.client import Client
 from rig.waiting import until
@@ -94,7 +94,7 @@ class Service:
         return self.wait(lambda status: status.ticks >= start + count, loop)
 
     def submit(self, action, loop="orbit", **fields):
-        return self.client.submit(loop, commands.COMMANDS[action](**fields))
+        return self.client.submit(loop, command_table()[action](**fields))
 
     def order(self, action, loop="orbit", **fields):
         reply = self.submit(action, loop, **fields)

@@ -27,7 +27,7 @@ def test_a_version_1_recording_opens_exports_and_replays(tmp_path):
 def test_a_version_1_memo_opens():
     memo = read_saved_state(VERSION_1 / "memo.json")
     assert memo.changes["weight BPM002X"].value == 2
-    assert memo.saved.setpoints["COR001X"] == 0
+    assert memo.restore_points["armed"].setpoints["COR001X"] == 0
     assert "SR:CURRENT" in memo.last_trip.message
 
 

@@ -35,7 +35,11 @@ def test_changes_and_the_last_trip_survive_a_restart_with_their_history(site):
     s.service.close_loop()
     until(lambda: abs(s.ioc.get("SR:BPM006:X") - s.ring.error_mm[5] - 0.05) < 0.002)
     assert s.ring.received(s.ioc)["COR004Y"] == []
-    assert "open the loop first" in s.service.cli("unmask", "orbit", "COR004Y").stderr
+    s.ioc.put("SR:COR004:Y:GAIN", 0)
+    s.ioc.put("SR:COR004:Y:RB.CALC", "A+1")
+    s.ioc.put("SR:COR004:Y:RB.PROC", 1)
+    s.service.ticks(2)
+    assert "for a setpoint of" in s.service.cli("unmask", "orbit", "COR004Y").stderr
     s.ioc.put("SR:CURRENT", 0)
     target = s.service.wait(lambda status: status.mode == "tripped").target
 

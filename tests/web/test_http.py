@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from beamhelm.core.commands import COMMANDS, Adjust, Reply, SetMode, ShowPictures
+from beamhelm.core.commands import Adjust, Reply, SetMode, ShowPictures
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.kind import command_table
 from beamhelm.core.loopback import free_port
 from beamhelm.store.token import ensure_token, read_token
 from beamhelm.web import pictures
@@ -63,7 +64,7 @@ def test_nothing_changes_without_the_token(http, console, offered):
     answers = [http.put("/api/loops/orbit/mode", json={"mode": "closed"}, headers=headers)]
     answers += [
         http.post(f"/api/loops/orbit/{action}?token={TOKEN}", content="{", headers=headers)
-        for action in COMMANDS
+        for action in command_table()
     ]
     assert {answer.status_code for answer in answers} == {401}
     assert console.submitted == []

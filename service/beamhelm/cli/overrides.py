@@ -1,4 +1,4 @@
-"""Commands that change a running loop's masks, weights, target or controller."""
+"""Commands that change a running loop's masks, weights, settings, target or controller."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,91 +6,97 @@ from typing import Annotated
 import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, LoopName, app
-from beamhelm.cli.remote import Remote, Why, Yes
-from beamhelm.core.errors import BeamhelmError
+from beamhelm.cli.remote import By, Remote, Why, Yes, numbers, pairs
 
-Devices = Annotated[list[str], typer.Argument(metavar="NAME...", help="Names in the device table.")]
-
-
-def _pairs(assignments: list[str]) -> dict[str, float]:
-    pairs = {}
-    for assignment in assignments:
-        name, _, number = assignment.rpartition("=")
-        try:
-            pairs[name] = float(number if name else "")
-        except ValueError:
-            raise BeamhelmError(f"{assignment!r} is not of the form NAME=NUMBER") from None
-    return pairs
+Devices = Annotated[
+    list[str], typer.Argument(metavar="NAME...", help="Names in the device table, or patterns.")
+]
+Plane = Annotated[str, typer.Option(help="Only the devices of this plane.")]
 
 
 @app.command()
 def mask(
-    loop: LoopName, names: Devices, config: ConfigFile = DEFAULT_CONFIG, why: Why = ""
+    loop: LoopName,
+    names: Devices,
+    plane: Plane = "",
+    config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
+    why: Why = "",
+    by: By = "",
 ) -> None:
-    """Leave BPMs or correctors out."""
-    Remote(config, loop).send("adjust", enabled=dict.fromkeys(names, False), why=why)
+    """Leave sensors or actuators out."""
+    enabled = dict.fromkeys(names, False)
+    Remote(config, loop, by).send("adjust", enabled=enabled, plane=plane, confirm=yes, why=why)
 
 
 @app.command()
 def unmask(
-    loop: LoopName, names: Devices, config: ConfigFile = DEFAULT_CONFIG, why: Why = ""
+    loop: LoopName,
+    names: Devices,
+    plane: Plane = "",
+    config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
+    why: Why = "",
+    by: By = "",
 ) -> None:
-    """Use masked BPMs or correctors again."""
-    Remote(config, loop).send("adjust", enabled=dict.fromkeys(names, True), why=why)
+    """Use masked sensors or actuators again."""
+    enabled = dict.fromkeys(names, True)
+    Remote(config, loop, by).send("adjust", enabled=enabled, plane=plane, confirm=yes, why=why)
 
 
 @app.command()
 def weight(
     loop: LoopName,
-    weights: Annotated[list[str], typer.Argument(metavar="BPM=WEIGHT...")],
+    weights: Annotated[list[str], typer.Argument(metavar="NAME=WEIGHT...")],
+    plane: Plane = "",
     config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
     why: Why = "",
+    by: By = "",
 ) -> None:
-    """Change how much BPMs count."""
-    Remote(config, loop).send("adjust", weights=_pairs(weights), why=why)
+    """Change how much sensors count."""
+    remote = Remote(config, loop, by)
+    remote.send("adjust", weights=numbers(weights), plane=plane, confirm=yes, why=why)
 
 
-@app.command()
-def golden(
+@app.command("set")
+def set_values(
     loop: LoopName,
-    table: Annotated[
-        Path | None, typer.Option(help="Take the `golden` column of this device table instead.")
+    values: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as gain.x=0.2. None lists them."),
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     yes: Yes = False,
     why: Why = "",
+    by: By = "",
 ) -> None:
-    """Capture the present orbit as the golden one."""
-    orbit_m = None
-    if table:
-        from beamhelm.store.devices import read_devices
-
-        orbit_m = {s.name: s.golden for s in read_devices(table).sensors if s.golden is not None}
-        if not orbit_m:
-            raise BeamhelmError(f"{table}: no BPM has a value in a `golden` column")
-    Remote(config, loop).send("golden", orbit_m=orbit_m, confirm=yes, why=why)
+    """Change settings of a running loop. They outlive a restart, and `revert KEY` undoes one."""
+    remote = Remote(config, loop, by)
+    if values:
+        remote.send("set", values=pairs(values), confirm=yes, why=why)
+        return
+    now = remote.client.status(loop).settings
+    for key, spec in remote.client.layout(loop).settings.items():
+        value = now.get(key, spec.configured)
+        changed = "" if value == spec.configured else f" (configured {spec.configured})"
+        typer.echo(f"{key} = {f'{value} {spec.unit}'.strip()}{changed}  # {spec.description}")
 
 
 @app.command()
-def bump(
+def revert(
     loop: LoopName,
-    name: Annotated[str, typer.Argument(help="What to call the bump.")],
-    offsets_mm: Annotated[
-        list[str] | None, typer.Argument(metavar="[BPM=MM]...", help="None removes the bump.")
+    keys: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CHANGE]...", help="As `status` names them. Unset, all."),
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     yes: Yes = False,
     why: Why = "",
+    by: By = "",
 ) -> None:
-    """Add a closed local bump to the target, with offsets in millimetres."""
-    offsets_m = {bpm: 1e-3 * mm for bpm, mm in _pairs(offsets_mm or []).items()}
-    Remote(config, loop).send("bump", name=name, offsets_m=offsets_m, confirm=yes, why=why)
-
-
-@app.command()
-def revert(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, why: Why = "") -> None:
-    """Drop every mask, weight, bump and golden orbit that the configuration does not have."""
-    Remote(config, loop).send("revert", why=why)
+    """Undo masks, weights, settings, bumps, a golden orbit and whatever was loaded."""
+    Remote(config, loop, by).send("revert", keys=keys or (), confirm=yes, why=why)
 
 
 @app.command()
@@ -105,8 +111,12 @@ def load(
         bool, typer.Option("--candidate", help="Only compare it; alone, end the comparison.")
     ] = False,
     config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
     why: Why = "",
+    by: By = "",
 ) -> None:
     """Swap the controller, matrix or model between two ticks."""
     files = {"response": response and response.resolve(), "model": model and model.resolve()}
-    Remote(config, loop).send("load", controller=controller, candidate=candidate, why=why, **files)
+    Remote(config, loop, by).send(
+        "load", controller=controller, candidate=candidate, confirm=yes, why=why, **files
+    )

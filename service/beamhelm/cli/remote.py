@@ -1,7 +1,9 @@
 """Sends a command to the running service, as the steering commands all do."""
 
+import getpass
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,29 +17,70 @@ if TYPE_CHECKING:
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Confirm a large move without a prompt.")]
 Why = Annotated[str, typer.Option(help="A note for the record and the next shift.")]
+By = Annotated[
+    str, typer.Option(metavar="NAME", help="Your name, for the record. Unset, your login name.")
+]
+
+
+def pairs(assignments: list[str]) -> dict[str, float | str]:
+    """`KEY=VALUE` arguments. A value is a number where it reads as one."""
+    found: dict[str, float | str] = {}
+    for assignment in assignments:
+        key, _, value = assignment.rpartition("=")
+        if not key or not value:
+            raise BeamhelmError(f"{assignment!r} is not of the form KEY=VALUE")
+        try:
+            found[key] = float(value)
+        except ValueError:
+            found[key] = value
+    return found
+
+
+def numbers(assignments: list[str], scale: float = 1.0) -> dict[str, float]:
+    found = {}
+    for name, value in pairs(assignments).items():
+        if isinstance(value, str):
+            raise BeamhelmError(f"'{name}={value}' is not of the form NAME=NUMBER")
+        found[name] = scale * value
+    return found
+
+
+def _login_name() -> str:
+    # A container's user may have no name.
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return ""
 
 
 class Remote:
-    def __init__(self, config: Path, loop: str) -> None:
+    def __init__(self, config: Path, loop: str, by: str = "") -> None:
         from beamhelm.web.client import Client
 
         self.loop, self.client = loop, Client.from_config(config)
+        self._by = by or _login_name()
 
     def send(self, action: str, **fields: object) -> "Reply":
         """Prints the reply. At a terminal, a large move is put to the operator."""
         from pydantic import ValidationError
 
-        from beamhelm.core.commands import COMMANDS
+        from beamhelm.core.commands import WITH_MATRIX
         from beamhelm.core.config.model import explain
+        from beamhelm.core.kind import command_table
 
+        # A stop must not depend on every installed kind of loop being importable.
+        table = {command.action: command for command in WITH_MATRIX}
+        if action not in table:
+            table = command_table(self.client.status(self.loop).kind)
+        if action not in table:
+            raise BeamhelmError(f"{self.loop} has no {action!r}; it takes {', '.join(table)}")
         try:
-            command = COMMANDS[action].model_validate(fields)
+            command = table[action].model_validate({"by": self._by} | fields)
         except ValidationError as error:
             raise BeamhelmError(explain(error)) from error
         reply = self.client.submit(self.loop, command)
         if reply.needs_confirmation and sys.stdin.isatty():
             typer.confirm(f"{reply.message}\nGo ahead?", abort=True)
-            return self.send(action, **fields | {"confirm": True})
+            return self.send(action, **fields | {"confirm": True, "ask": False})
         if not reply.ok:
             advice = "; confirm with --yes" if reply.needs_confirmation else ""
             raise BeamhelmError(f"{self.loop}: {reply.message}{advice}")

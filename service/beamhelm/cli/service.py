@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, app
+from beamhelm.core.text import first_few
 
 if TYPE_CHECKING:
     from beamhelm.core.status import LoopStatus
@@ -110,18 +111,14 @@ def _summary(status: "LoopStatus") -> list[str]:
         lines.append(
             f"candidate {other.controller}: differs by {other.step_difference or 0:.3g} rms{orbit}"
         )
-    lines += _first([f"not connected: {pv}" for pv in status.unconnected])
-    lines += _first([f"left out: {name} ({why})" for name, why in status.masked.items()])
+    lines += first_few((f"not connected: {pv}" for pv in status.unconnected), 10)
+    lines += first_few((f"left out: {name} ({why})" for name, why in status.masked.items()), 10)
     lines += [f"warning: {warning}" for warning in status.warnings]
     lines += [
         f"changed: {c.what} is {c.value}, configured {c.configured} "
-        f"({when(c.wall_s)}, {c.origin}) {c.why}".rstrip()
+        f"({when(c.wall_s)}, {f'{c.by}, ' if c.by else ''}{c.origin}) {c.why}".rstrip()
         for c in status.changes
     ]
     if status.last_trip and status.mode != "tripped":
         lines.append(f"last {status.last_trip.message} ({when(status.last_trip.wall_s)})")
     return [f"{status.name}: {status.mode} ({status.reason})", *(f"  {line}" for line in lines)]
-
-
-def _first(lines: list[str], most: int = 10) -> list[str]:
-    return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most} more"]

@@ -22,9 +22,10 @@ def _loops(config: "Config") -> "dict[str, LoopScreens]":
     from beamhelm.epics.phoebus import LoopScreens
     from beamhelm.loops.assembly import assemble
 
+    kinds = {name: loop.kind for name, loop in config.loops.items()}
     assembled = {name: assemble(loop) for name, loop in config.loops.items()}
     return {
-        name: LoopScreens(loop_pvs(config.loops[name].kind, layout_of(parts)), parts.wiring)
+        name: LoopScreens(loop_pvs(kinds[name], layout_of(kinds[name], parts)), parts.wiring)
         for name, parts in assembled.items()
     }
 

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, LoopName, app, group
-from beamhelm.cli.remote import Remote, Why, Yes
+from beamhelm.cli.remote import By, Remote, Why, Yes, pairs
 from beamhelm.core.errors import BeamhelmError
 
 response = group("response", "Measure the response matrix.")
@@ -22,17 +22,22 @@ def mode(
     config: ConfigFile = DEFAULT_CONFIG,
     yes: Yes = False,
     why: Why = "",
+    by: By = "",
 ) -> None:
     """Stop a loop, let it propose without writing, or close it."""
-    Remote(config, loop).send("mode", mode=mode, confirm=yes, why=why)
+    Remote(config, loop, by).send("mode", mode=mode, confirm=yes, why=why)
 
 
 @app.command()
 def step(
-    loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, yes: Yes = False, why: Why = ""
+    loop: LoopName,
+    config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
+    why: Why = "",
+    by: By = "",
 ) -> None:
     """Make one guarded correction, from shadow."""
-    remote = Remote(config, loop)
+    remote = Remote(config, loop, by)
     remote.send("step", confirm=yes, why=why)
     remote.follow()
 
@@ -45,25 +50,34 @@ def reset(
         bool, typer.Option("--yes", "-y", help="Accepted; a reset moves nothing.")
     ] = False,
     why: Why = "",
+    by: By = "",
 ) -> None:
     """Clear a trip. The loop returns to shadow."""
-    Remote(config, loop).send("reset", why=why)
+    Remote(config, loop, by).send("reset", why=why)
 
 
 @app.command()
 def restore(
-    loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, yes: Yes = False, why: Why = ""
+    loop: LoopName,
+    to: Annotated[
+        Literal["armed", "recent"],
+        typer.Option(help="Those of the last arming, or of the last minutes of healthy running."),
+    ] = "armed",
+    config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
+    why: Why = "",
+    by: By = "",
 ) -> None:
-    """Ramp back to the setpoints saved when the loop was last armed, with or without beam."""
-    remote = Remote(config, loop)
-    remote.send("restore", confirm=yes, why=why)
+    """Ramp back to saved setpoints, with or without beam."""
+    remote = Remote(config, loop, by)
+    remote.send("restore", to=to, confirm=yes, why=why)
     remote.follow()
 
 
 @app.command()
-def renew(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, why: Why = "") -> None:
+def renew(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, why: Why = "", by: By = "") -> None:
     """Count total travel from the present setpoints, without opening the loop."""
-    Remote(config, loop).send("renew", why=why)
+    Remote(config, loop, by).send("renew", why=why)
 
 
 @app.command()
@@ -78,11 +92,16 @@ def preview(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson
 @response.command()
 def measure(
     loop: LoopName,
+    actuators: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Correctors or patterns. Unset, all in use."),
+    ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     out: Annotated[Path | None, typer.Option(help="Copy the matrix here, to a new file.")] = None,
     kick: Annotated[float, typer.Option(help="Each way, as a fraction of max_step.")] = 0.2,
     average: Annotated[int, typer.Option(help="Readings at each setting.")] = 3,
     why: Why = "",
+    by: By = "",
 ) -> None:
     """Kick each corrector both ways and put it back, also after Ctrl-C."""
     import shutil
@@ -91,9 +110,25 @@ def measure(
         raise BeamhelmError(f"{out} exists already; name a new file")
     if out and not out.parent.is_dir():
         raise BeamhelmError(f"{out.parent}: no such folder")
-    remote = Remote(config, loop)
-    remote.send("measure", kick_fraction=kick, average=average, why=why)
+    remote = Remote(config, loop, by)
+    remote.send("measure", kick_fraction=kick, average=average, actuators=actuators or (), why=why)
     path = remote.follow().path
     if out:
         path = str(shutil.copyfile(path, out))
     typer.echo(f"To use it now: beamhelm load {loop} --response {path}")
+
+
+@app.command()
+def send(
+    loop: LoopName,
+    action: Annotated[str, typer.Argument(help="One of the loop's actions.")],
+    fields: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
+    why: Why = "",
+    by: By = "",
+) -> None:
+    """Send any action, such as one that a plug-in's kind of loop adds."""
+    confirm = {"confirm": True} if yes else {}
+    given = {**pairs(fields or []), **confirm, "why": why}
+    Remote(config, loop, by).send(action, **given)

@@ -1,138 +1,183 @@
-"""What operators can ask of a running loop. Commands are applied between ticks.
+"""What operators can ask of a running loop, and the rule for each request.
 
-Over HTTP each is the body of `POST /api/loops/NAME/ACTION`.
+Commands are applied between ticks. Over HTTP each is the body of `POST /api/loops/NAME/ACTION`.
+A kind of loop lists those that it takes, and may add its own.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from beamhelm.core.config.model import Strict
-from beamhelm.core.status import Layout, LoopStatus
+from beamhelm.core.status import Layout, LoopStatus, Mode, Rule
+from beamhelm.core.text import one_line
+
+UNTRIPPED: tuple[Mode, ...] = ("off", "shadow", "closed")
+
+Note = Annotated[str, Field(max_length=200), AfterValidator(one_line)]
+Name = Annotated[str, AfterValidator(one_line), Field(min_length=1, max_length=60)]
 
 
 class Command(Strict):
     action: ClassVar[str]
-    why: Annotated[str, Field(max_length=200)] = ""
+    rules: ClassVar[Mapping[str, Rule]]
+    """Its rows in the table of commands, by request. Most commands are one request."""
+    why: Note = ""
     """The operator's note, kept on record."""
+    by: Annotated[Note, Field(max_length=60)] = ""
+    """The operator's name, kept on record."""
+    if_mode: Mode | None = None
+    """Refuse unless the loop is still in this mode. A stop ignores it."""
+
+    @property
+    def request(self) -> str:
+        return self.action
+
+    @property
+    def rule(self) -> Rule:
+        return self.rules[self.request]
+
+    def sender(self, origin: str) -> str:
+        """Who gave the command, for a message."""
+        return f"{self.by} ({origin})" if self.by and origin else self.by or origin or "a program"
 
     def __str__(self) -> str:
         """As the event log shows it. The reply names any devices."""
-        given = self.model_dump(mode="json", exclude_defaults=True, exclude={"why", "confirm"})
+        given = self.model_dump(mode="json", exclude_defaults=True, exclude=set(Move.model_fields))
         words = [
             key if value is True else str(value) if key in ("mode", "name") else f"{key} {value}"
             for key, value in given.items()
-            if not isinstance(value, dict)
+            if not isinstance(value, dict | list)
         ]
         if self.why:
             words.append(f"({self.why})")
-        return " ".join([self.action, *words])
+        return one_line(" ".join([self.action, *words]))
 
 
 class Move(Command):
-    """A command that may move hardware."""
+    """A command that may move hardware, at once or through a closed loop."""
 
     confirm: bool = False
     """Go ahead even if the move is large."""
+    ask: bool = False
+    """Only describe the move, however small, as one that needs confirming."""
 
 
 class SetMode(Move):
     """Change the mode. `off` and `shadow` also end a procedure."""
 
     action = "mode"
+    rules = {
+        "shadow": Rule(title="Stop", effect="stops", modes=UNTRIPPED, during_procedure=True),
+        "off": Rule(title="Switch off", effect="stops", modes=UNTRIPPED, during_procedure=True),
+        "closed": Rule(title="Close loop", effect="writes", modes=UNTRIPPED),
+    }
     mode: Literal["off", "shadow", "closed"]
     """A tripped loop must be reset first."""
 
-
-class Step(Move):
-    """Make one guarded correction."""
-
-    action = "step"
-
-
-class Restore(Move):
-    """Ramp back to the setpoints that were saved when the loop was last armed."""
-
-    action = "restore"
+    @property
+    def request(self) -> str:
+        return self.mode
 
 
 class Reset(Command):
     """Clear a trip. The loop returns to `shadow`."""
 
     action = "reset"
+    rules = {action: Rule(title="Reset", effect="changes", during_procedure=True)}
+
+
+class Abort(Command):
+    """End a procedure early. A measurement's kick is taken out again."""
+
+    action = "abort"
+    rules = {action: Rule(title="Abort", effect="stops", during_procedure=True)}
+
+
+class Step(Move):
+    """Make one guarded correction."""
+
+    action = "step"
+    rules = {action: Rule(title="Step", effect="writes", modes=("shadow",))}
+
+
+class Restore(Move):
+    """Ramp back to saved setpoints. A closed loop is opened first."""
+
+    action = "restore"
+    rules = {action: Rule(title="Restore", effect="writes", modes=UNTRIPPED)}
+    to: Literal["armed", "recent"] = "armed"
+    """Those from when the loop was last armed, or from its last minutes of healthy running."""
 
 
 class Renew(Command):
     """Count total travel from the present setpoints, without opening the loop."""
 
     action = "renew"
+    rules = {action: Rule(title="Renew travel", effect="changes", during_procedure=True)}
 
 
 class Preview(Command):
-    """Show the next step and the orbit that it should give."""
+    """Show the next step, the whole move, and the readings that they should give."""
 
     action = "preview"
+    rules = {action: Rule(title="Preview", effect="reads", during_procedure=True)}
 
 
-class MeasureResponse(Command):
-    """Measure the response matrix, and put every corrector back."""
+class MeasureResponse(Move):
+    """Measure the response matrix, and put every actuator back."""
 
     action = "measure"
+    rules = {action: Rule(title="Measure response", effect="writes", modes=("shadow",))}
     kick_fraction: Annotated[float, Field(gt=0, le=1)] = 0.2
     """Of each actuator's `max_step`, applied in both directions."""
     average: Annotated[int, Field(ge=1, le=1000)] = 3
     """Readings to average at each setting."""
+    actuators: tuple[str, ...] = ()
+    """Names or patterns. Unset, every actuator in use."""
 
 
-class Abort(Command):
-    """End a response measurement early; the correctors are put back."""
-
-    action = "abort"
-
-
-class Adjust(Command):
-    """Mask or unmask devices and change BPM weights, by name."""
+class Adjust(Move):
+    """Mask or unmask devices and change sensors' weights, by name or by pattern (`BPM01*`)."""
 
     action = "adjust"
+    rules = {action: Rule(title="Mask or weigh", effect="changes")}
     enabled: dict[str, bool] = Field(default_factory=dict)
     """False masks a sensor or an actuator."""
     weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(default_factory=dict)
-    """Each multiplies a BPM's error."""
+    """Each multiplies a sensor's error."""
+    plane: str = ""
+    """Only the devices of this plane."""
 
 
-class SetGolden(Move):
-    """Set the golden orbit by BPM name, or capture the present orbit if none is given."""
+class SetValues(Move):
+    """Change settings, such as `gain.x`. They are kept across restarts."""
 
-    action = "golden"
-    orbit_m: dict[str, float] | None = None
-    """BPMs that are not named keep their value."""
-
-
-class SetBump(Move):
-    """Add a local bump that gives these BPMs these offsets. No offsets removes it."""
-
-    action = "bump"
-    name: Annotated[str, Field(min_length=1, max_length=60)]
-    """A bump of the same name is replaced."""
-    offsets_m: dict[str, float] = Field(default_factory=dict)
-    """By BPM name."""
+    action = "set"
+    rules = {action: Rule(title="Set", effect="changes")}
+    values: Annotated[dict[str, float | str], Field(min_length=1)]
+    """By key. `gain` stands for every key that begins with `gain.`."""
 
 
-class Revert(Command):
-    """Drop every mask, weight, bump and golden orbit set since the configuration."""
+class Revert(Move):
+    """Undo the named changes, or all of them, so that the configuration applies again."""
 
     action = "revert"
+    rules = {action: Rule(title="Revert", effect="changes")}
+    keys: tuple[str, ...] = ()
+    """As a status lists them under `changes`. To undo all, open the loop first."""
 
 
-class Load(Command):
+class Load(Move):
     """Swap the controller, matrix or model; as a `candidate` it only runs beside the active one.
 
     A candidate that names nothing ends the comparison. Paths are the service's own.
     """
 
     action = "load"
+    rules = {action: Rule(title="Load", effect="changes")}
     controller: str | None = None
     """For a latent loop, the tracker."""
     response: Path | None = None
@@ -147,28 +192,14 @@ class ShowPictures(Command):
     """A place's projections, or with no place the cameras' measured and predicted (z,E)."""
 
     action = "pictures"
+    rules = {action: Rule(title="Pictures", effect="reads", during_procedure=True)}
     place: str = ""
     """One of the layout's places."""
 
 
-COMMANDS: Mapping[str, type[Command]] = {
-    command.action: command
-    for command in (
-        *(SetMode, Step, Restore, Reset, Renew, Preview, MeasureResponse, Abort),
-        *(Adjust, SetGolden, SetBump, Revert, Load, ShowPictures),
-    )
-}
-
-
-def arms(command: Command) -> bool:
-    """Whether the command starts writing."""
-    closes = isinstance(command, SetMode) and command.mode == "closed"
-    return closes or isinstance(command, Step | Restore | MeasureResponse)
-
-
-def stops(command: Command) -> bool:
-    """Whether the command ends writing. Such a one is never dropped or turned away."""
-    return isinstance(command, SetMode | Abort) and not arms(command)
+EVERY_LOOP: tuple[type[Command], ...] = (SetMode, Reset, Abort, Adjust, SetValues, Revert, Load)
+WITH_ACTUATORS: tuple[type[Command], ...] = (*EVERY_LOOP, Restore, Renew)
+WITH_MATRIX: tuple[type[Command], ...] = (*WITH_ACTUATORS, Step, Preview, MeasureResponse)
 
 
 class Reply(BaseModel):

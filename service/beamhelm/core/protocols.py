@@ -1,17 +1,20 @@
-"""The five seams of the service."""
+"""The seams of the service."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.checkpointed import State as State
+from beamhelm.core.commands import Reply
 from beamhelm.core.proposal import Picture, Proposal, QuantitySpec
+from beamhelm.core.setting import Setting
 from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
 from beamhelm.core.tick import Approved, Tick
 from beamhelm.core.wiring import Wiring
 
-State = dict[str, Any]
-"""Whatever `json.dumps` takes."""
+Handler = Callable[[Any, Any, str], Reply | str]
+"""Takes the `Loop`, the command and its origin. It raises `RefusedError`, or gives the reply."""
 
 Response_co = TypeVar("Response_co", covariant=True)
 
@@ -41,14 +44,27 @@ class Machine(Protocol):
         """
 
 
-class Policy(Protocol):
+class Stateful(Protocol):
+    def save(self) -> State: ...
+
+    def load(self, state: State) -> None: ...
+
+
+class Policy(Stateful, Protocol):
     """Turns readings into a proposal. The same state and readings give the same proposal."""
 
     def propose(self, readings: Readings) -> Proposal: ...
 
-    def save(self) -> State: ...
 
-    def load(self, state: State) -> None: ...
+@runtime_checkable
+class Forecaster(Protocol):
+    """A policy that can say where its steps will end. Any other is rehearsed on the matrix."""
+
+    def whole_move(self, readings: Readings) -> Proposal:
+        """The setpoints that it would come to rest at, and the sensors that it would leave out.
+
+        It changes no state. The readings may hold a target, masks or settings that are on trial.
+        """
 
 
 class Journal(Protocol):
@@ -76,10 +92,20 @@ class Parts:
     model_hash: str = ""
     """Identifies the matrix and bundle in use."""
     response: Floats | None = None
-    """Sensors by actuators, in SI. Orbit loops have one."""
+    """Sensors by actuators, in SI. With one, the guard checks how the machine answers each step."""
     quantities: Mapping[str, QuantitySpec] = field(default_factory=dict)
     places: Sequence[str] = ()
     pictures: Callable[[str], Sequence[Picture]] | None = None
     """A place's 15 projections; for "", each camera's measured and predicted (z,E) in turn."""
     rest: Callable[[], Floats | None] | None = None
     """The setpoints to ramp to when an operator opens the loop: a dither's centre."""
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    """What `set` can change; a policy finds the values in `Readings.settings`. The engine itself
+    applies `target.SENSOR` and `plane.PLANE`."""
+    handlers: Mapping[str, Handler] = field(default_factory=dict)
+    """For the kind's own commands, by action."""
+    learned: Stateful | None = None
+    """What the policy has learned of the machine. It outlives a restart with the same model."""
+    cautions: Sequence[str] = ()
+    """Doubts about the configuration, such as a matrix in an unlikely unit. `check` lists them,
+    and a single step, which has no soft start, then needs confirming."""

@@ -79,6 +79,8 @@ class Readings:
     """Whether the proposal is meant for the machine; False in `shadow`."""
     resumed: bool = False
     """True after a start, a hold, a trip or a procedure: learn nothing across the gap."""
+    settings: Mapping[str, float | str] = field(default_factory=dict)
+    """The values in force of `Parts.settings`. It is the same object until one of them changes."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,14 +4,39 @@ Numbers are SI, and None where there is no value. Counters are totals, so that a
 loses nothing.
 """
 
-from typing import Literal
+import math
+from typing import Literal, get_args
 
 from pydantic import BaseModel
+
+from beamhelm.core.setting import Setting
 
 Mode = Literal["off", "shadow", "closed", "tripped"]
 Verdict = Literal["idle", "waiting", "held", "refused", "approved", "tripped"]
 
+Exclusion = Literal["operator", "plane", "signal", "controller"]
+"""Why a device is not in use: it is masked, here or in the table; its plane is switched off; the
+guard cannot use its PV; or the controller rejects its reading."""
+
 TICK_BUCKETS_S = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 5.0)
+
+
+class Rule(BaseModel):
+    """A row of the table of commands. The engine, HTTP, PVs and the dashboard all follow it."""
+
+    title: str
+    """For a button."""
+    effect: Literal["reads", "changes", "writes", "stops"]
+    """One that `writes` starts moving hardware, and takes the one-writer claim. One that `stops`
+    is never dropped or turned away. One that only `reads` is not recorded."""
+    modes: tuple[Mode, ...] = get_args(Mode)
+    """In which it is taken."""
+    during_procedure: bool = False
+
+    @property
+    def expires_s(self) -> float:
+        """How long after it was sent it may still be carried out."""
+        return math.inf if self.effect == "stops" else 10.0
 
 
 class Event(BaseModel):
@@ -21,6 +46,9 @@ class Event(BaseModel):
     level: Literal["info", "warning", "error"]
     message: str
     origin: str = ""
+    """Where a command came from."""
+    by: str = ""
+    """The operator who gave it."""
 
 
 class Outcome(BaseModel):
@@ -52,6 +80,9 @@ class Layout(BaseModel):
     actuators: list[Device] = []
     quantities: dict[str, QuantityLayout] = {}
     places: list[str] = []
+    commands: dict[str, dict[str, Rule]] = {}
+    """The loop's table of commands, by action and then by request."""
+    settings: dict[str, Setting] = {}
 
 
 class ConditionStatus(BaseModel):
@@ -85,6 +116,7 @@ class Change(BaseModel):
     wall_s: float
     origin: str
     why: str
+    by: str = ""
 
 
 class Comparison(BaseModel):
@@ -135,6 +167,10 @@ class LoopStatus(BaseModel):
     unconnected: list[str] = []
     masked: dict[str, str] = {}
     """Sensor, actuator or camera name to the reason; an operator's mask reads `masked`."""
+    excluded: dict[str, Exclusion] = {}
+    """The same devices, with who or what has left each out."""
+    settings: dict[str, float | str] = {}
+    """The values in force."""
     rms_m: dict[str, float] = {}
     """The orbit's distance from its target, by plane."""
     sensors: list[float | None] = []

@@ -54,6 +54,9 @@ class Sensor(Signal):
     """Overrides the guard's `max_age_s`."""
     golden: float | None = None
     weight: float = 1.0
+    resolution: float | None = None
+    """The smallest change worth judging. Sensors in different units are compared in multiples of
+    it. Unset, it follows from the response matrix."""
     enabled: bool = True
 
 
@@ -68,6 +71,17 @@ class Actuator(Signal):
     tolerance: float | None = None
     """How far a settled readback may stand from its setpoint; overrides the guard's default."""
     enabled: bool = True
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What messages call a loop's devices and readings."""
+
+    sensor: str = "sensor"
+    actuator: str = "actuator"
+    readings: str = "the readings"
+    rms_in_metres: bool = False
+    """The sensors are positions, summed up as an rms for each plane."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +100,7 @@ class Wiring:
     """Name to PV, for arrays that are read whole: camera frames and spectra."""
     outputs: Mapping[str, str] = field(default_factory=dict)
     """Quantity of the estimate to the machine's PV that takes it in `closed` mode."""
+    terms: Terms = Terms()
 
     @cached_property
     def signals(self) -> tuple[Signal, ...]:

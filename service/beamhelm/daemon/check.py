@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.snapshot import ChannelInfo
 from beamhelm.core.wiring import Signal
 from beamhelm.engine.cycle import Cycle
@@ -29,7 +29,7 @@ class Row:
     findings: list[Finding] = field(default_factory=list)
 
 
-def check_loop(config: AnyLoop) -> list[Row]:
+def check_loop(config: LoopConfig) -> list[Row]:
     """A row for each PV, then one for each finding that concerns no single PV."""
     parts = assemble(config)
     wiring = parts.wiring

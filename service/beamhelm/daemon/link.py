@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 from beamhelm.core.commands import Command, Reply
-from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus
@@ -18,7 +18,7 @@ class WorkerArgs:
     """What a worker is started with."""
 
     name: str
-    config: AnyLoop
+    config: LoopConfig
     service: ServiceConfig
     heartbeat_s: c_double
     """Shared memory: the monotonic time at which the supervisor last showed life."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.kind import command_table
 from beamhelm.core.proposal import Estimate, Proposal
 from beamhelm.core.protocols import Parts
 from beamhelm.core.status import (
@@ -22,8 +23,8 @@ from beamhelm.core.status import (
     QuantityLayout,
     QuantityStatus,
 )
+from beamhelm.core.text import some
 from beamhelm.core.tick import Tick
-from beamhelm.engine.guard.stop import some
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.moves import rms_by_plane
 
@@ -31,14 +32,19 @@ LONG_WAIT_S = 1.5
 """Waiting is no fault, but a long wait is shown with its reason."""
 
 
-def layout_of(parts: Parts) -> Layout:
+def layout_of(kind: str, parts: Parts) -> Layout:
     sensors, actuators = (
         [Device(name=d.name, plane=d.plane, unit=d.unit, scale=d.scale) for d in devices]
         for devices in (parts.wiring.sensors, parts.wiring.actuators)
     )
     quantities = {key: QuantityLayout(**asdict(spec)) for key, spec in parts.quantities.items()}
     return Layout(
-        sensors=sensors, actuators=actuators, quantities=quantities, places=list(parts.places)
+        sensors=sensors,
+        actuators=actuators,
+        quantities=quantities,
+        places=list(parts.places),
+        commands={action: dict(one.rules) for action, one in command_table(kind).items()},
+        settings=dict(parts.settings),
     )
 
 
@@ -118,8 +124,7 @@ class Report:
             loop.parts.wiring,
             tick.snapshot,
         )
-        devices = (*wiring.sensors, *wiring.actuators)
-        off = np.flatnonzero(~np.concatenate([overrides.sensors_on, overrides.actuators_on]))
+        exclusions = loop.exclusions(self._proposal.rejected)
         stamps_s = snapshot.stamps_s[wiring.sensor_rows][guard.sensors.good]
         values = _listed(snapshot.values[wiring.permit_rows.start : wiring.hold_rows.stop])
         conditions = zip(
@@ -141,11 +146,9 @@ class Report:
                 )
                 for i, (c, value, failed) in enumerate(conditions)
             ],
-            "masked": {
-                **self._proposal.rejected,
-                **tick.masked,
-                **{devices[i].name: "masked" for i in off},
-            },
+            "masked": {name: why for name, (_, why) in exclusions.items()},
+            "excluded": {name: who for name, (who, _) in exclusions.items()},
+            "settings": dict(overrides.settings),
             "rms_m": rms_by_plane(guard, guard.sensors.values, self._proposal.rejected),
             "sensors": _listed(guard.sensors.values),
             "target": overrides.target.tolist(),

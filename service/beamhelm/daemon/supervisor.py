@@ -10,7 +10,7 @@ from contextlib import suppress
 from ctypes import c_double
 from multiprocessing.connection import Connection
 
-from beamhelm.core.commands import Command, Reply, Reset, stops
+from beamhelm.core.commands import Command, Reply, Reset
 from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus
@@ -115,11 +115,13 @@ class WorkerHandle:
     async def ask(self, command: Command, origin: str) -> Reply:
         if self.ended.is_set():
             return Reply(ok=False, message=self.status.reason)
-        if len(self._waiting) >= MOST_WAITING and not stops(command):
+        if len(self._waiting) >= MOST_WAITING and command.rule.effect != "stops":
             return Reply(
                 ok=False, message=f"{MOST_WAITING} commands are already waiting for this loop"
             )
-        request = Request(next(self._numbers), command, origin, time.monotonic() + EXPIRY_S)
+        request = Request(
+            next(self._numbers), command, origin, time.monotonic() + command.rule.expires_s
+        )
         answer: asyncio.Future[Reply] = self._events.create_future()
         self._waiting[request.number] = answer
         try:

@@ -7,7 +7,7 @@ import time
 from multiprocessing.connection import Connection
 
 from beamhelm.core import commands
-from beamhelm.core.commands import Reply, arms, stops
+from beamhelm.core.commands import Reply
 from beamhelm.core.errors import BeamhelmError, user_errors
 from beamhelm.daemon.link import Answer, Link, Message, Request, WorkerArgs
 from beamhelm.daemon.report import layout_of
@@ -33,7 +33,7 @@ def work(pipe: "Connection[Message, Request]", args: WorkerArgs) -> None:
         link.drain()
         return
     try:
-        link.send(layout_of(runtime.loop.parts))
+        link.send(layout_of(args.config.kind, runtime.loop.parts))
         # Without this, a full collection walks every module's objects in the middle of a tick.
         gc.freeze()
         _Worker(runtime, link, args).run()
@@ -109,18 +109,19 @@ class _Worker:
             self._report()
 
     def _take(self, request: Request) -> None:
-        if arms(request.command) or stops(request.command):
+        effect = request.command.rule.effect
+        if effect in ("writes", "stops"):
             for earlier, _ in self._waiting:
                 self._answer(earlier, Reply(ok=False, message="a later command came first"))
             self._waiting = []
         # Waiting brings extra ticks, which a loop that writes must not get.
         patient = not self._runtime.loop.task.writes
-        if (patient and arms(request.command)) or not self._carry_out(request, patient):
+        if (patient and effect == "writes") or not self._carry_out(request, patient):
             self._waiting.append((request, time.monotonic() + PATIENCE_S))
 
     def _carry_out(self, request: Request, patient: bool) -> bool:
         late = self._told_to_stop or time.monotonic() > request.expires_s
-        if late and not stops(request.command):
+        if late and request.command.rule.effect != "stops":
             self._answer(
                 request, Reply(ok=False, message="the command came too late, and was dropped")
             )

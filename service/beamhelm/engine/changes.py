@@ -1,109 +1,126 @@
-"""The commands that change masks, weights, the golden orbit and bumps."""
+"""The commands that change masks, weights and settings, and the checks on every such change."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from beamhelm.core.commands import Adjust, Command, Move, Revert, SetBump, SetGolden
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.commands import Adjust, Move, Revert, SetValues
 from beamhelm.core.errors import RefusedError
-from beamhelm.core.status import Event
+from beamhelm.core.protocols import Handler, Parts
+from beamhelm.core.text import some
 from beamhelm.engine import moves
-from beamhelm.engine.cycle import Cycle
-from beamhelm.engine.guard.stop import some
+from beamhelm.engine.names import by_name, setting_keys
 from beamhelm.engine.overrides import Overrides
-from beamhelm.loops.orbit.bumps import local_bump
+from beamhelm.engine.well_formed import PolicyError
+
+if TYPE_CHECKING:
+    from beamhelm.engine.loop import Loop
+
+LISTED = 20
 
 
-def _adjust(loop: Cycle, command: Adjust, origin: str) -> str:
-    if loop.procedure:
-        raise RefusedError(f"{loop.procedure.name} is running; abort it first")
-    values: dict[str, object] = {f"enabled {name}": on for name, on in command.enabled.items()}
-    values |= {f"weight {name}": weight for name, weight in command.weights.items()}
-    wiring, was_on = loop.parts.wiring, loop.overrides.actuators_on
-    trial = _trial(loop, values, command, origin)
-    if loop.task.writes and (trial.actuators_on & ~was_on).any():
-        raise RefusedError("an actuator joins only through the arming checks; open the loop first")
+def _adjust(loop: "Loop", command: Adjust, origin: str) -> str:
+    wiring = loop.parts.wiring
+    devices = (*wiring.sensors, *wiring.actuators)
+    enabled = by_name(command.enabled, devices, "device", command.plane)
+    weights = by_name(command.weights, wiring.sensors, wiring.terms.sensor, command.plane)
+    values: dict[str, object] = {f"enabled {name}": on for name, on in enabled.items()}
+    values |= {f"weight {name}": weight for name, weight in weights.items()}
+    said = [f"{name} is {'in use' if on else 'masked'}" for name, on in enabled.items()]
+    said += [f"{name} has weight {weight:g}" for name, weight in weights.items()]
+    return with_effect(some(said, LISTED), loop.change(values, command, origin))
+
+
+def _set(loop: "Loop", command: SetValues, origin: str) -> str:
+    specs = loop.overrides.specs
+    values: dict[str, object] = {}
+    for typed, value in command.values.items():
+        if not (keys := setting_keys(typed, specs)):
+            known = f"there are {some(specs, LISTED)}" if specs else "this loop has none"
+            raise RefusedError(f"there is no setting {typed!r:.80}; {known}")
+        values |= {key: specs[key].checked(key, value) for key in keys}
+    said = some((f"{key} = {value}" for key, value in values.items()), LISTED)
+    return with_effect(said, loop.change(values, command, origin))
+
+
+def _revert(loop: "Loop", command: Revert, origin: str) -> str:
+    keys = reverted_keys(loop, command)
+    effect = loop.change(dict.fromkeys(keys), command, origin)
+    undone = f"undone: {some(keys, LISTED)}" if command.keys else "the loop is as configured"
+    return with_effect(undone, effect)
+
+
+def reverted_keys(loop: "Loop", command: Revert) -> list[str]:
+    changed = list(loop.overrides.save())
+    if not command.keys:
+        if loop.task.writes:
+            raise RefusedError("this undoes every change; name some, or open the loop first")
+        return changed
+    keys = []
+    for typed in command.keys:
+        if not (found := setting_keys(typed, changed)):
+            known = f"these have: {some(changed, LISTED)}" if changed else "nothing has"
+            raise RefusedError(f"{typed!r:.80} has not been changed; {known}")
+        keys += found
+    return keys
+
+
+def with_effect(done: str, effect: str) -> str:
+    return f"{done}; {effect}" if effect else done
+
+
+def vet(loop: "Loop", trial: Overrides, parts: Parts, command: Move) -> str:
+    """Refuses a change that leaves nothing in use, or that leads to a large move unconfirmed."""
+    now, wiring = loop.overrides, parts.wiring
     if wiring.actuators and wiring.sensors and not (trial.weights * trial.sensors_on).any():
-        raise RefusedError("that would leave no sensor in use")
-    if was_on.any() and not trial.actuators_on.any():
-        raise RefusedError("that would leave no actuator in use; stop the loop instead")
+        raise RefusedError(f"that would leave no {wiring.terms.sensor} in use")
+    if now.actuators_on.any() and not trial.actuators_on.any():
+        noun = wiring.terms.actuator
+        raise RefusedError(f"that would leave no {noun} in use; stop the loop instead")
+    # An open loop shows its move when it is armed, but it will then trust a target.
+    matters = loop.task.writes or (trial.target != now.target).any()
+    if not (matters and moves.is_foreseeable(parts) and moves.is_foreseeable(loop.parts)):
+        moves.confirm(command, "nothing moves until the loop steps")
+        return ""
+    try:
+        move = _move_caused(loop, trial, parts)
+    except PolicyError as error:
+        moves.confirm(command, "it may trip", doubt=f"the move cannot be foreseen: {error}")
+        return ""
+    effect = moves.largest(loop.guard, move)
+    moves.confirm(command, effect, moves.is_large(loop.guard, move))
+    return effect if loop.task.writes else f"once the loop is closed, {effect}"
+
+
+def _move_caused(loop: "Loop", trial: Overrides, parts: Parts) -> Floats:
+    guard, snapshot = loop.guard, loop.require_snapshot()
+    blind = guard.conditions.permit_stop() or guard.sensors.shortage(loop.overrides.sensors_on)
+    sizes = []
+    for overrides, controller in ((loop.overrides, loop.parts), (trial, parts)):
+        readings = guard.readings(snapshot, overrides)
+        if blind:
+            # Without beam, take the machine to be on its present target.
+            weights = overrides.weights * overrides.sensors_on * guard.sensor_scales
+            readings = replace(readings, sensors=loop.overrides.target, weights=weights)
+        sizes.append(moves.size_of(moves.whole_move(controller, readings), readings))
+    before, after = sizes
+    # A target that comes to where the machine is, as in a capture, moves nothing.
+    return np.where(np.abs(after) < np.abs(after - before), after, after - before)
+
+
+def join(loop: "Loop", trial: Overrides, joining: Mask) -> None:
+    """Actuators that join a closed loop pass the arming checks, and count travel from here."""
+    kept = loop.overrides.save()
     loop.overrides.load(trial.save())
-    return some((f"{key} = {str(value).lower()}" for key, value in values.items()), most=20)
+    try:
+        loop.check_arming(loop.task, during_hold=True)
+        loop.claim(trial.actuators_on)
+    finally:
+        loop.overrides.load(kept)
+    loop.guard.renew(joining)
 
 
-def _golden(loop: Cycle, command: SetGolden, origin: str) -> str:
-    loop.require_response("a golden orbit")
-    names = list(loop.overrides.sensor_index)
-    if command.orbit_m is None:
-        given = _captured(loop)
-        missed = [name for name in names if name not in given]
-    else:
-        loop.overrides.require_sensors(command.orbit_m)
-        given, missed = command.orbit_m, []
-    orbit = dict(zip(names, loop.overrides.golden.tolist(), strict=True)) | given
-    message = _retarget(loop, {"golden orbit": orbit}, command, origin)
-    return f"{message}; unreadable and left as before: {some(missed)}" if missed else message
-
-
-def _captured(loop: Cycle) -> dict[str, float]:
-    """The present orbit at the BPMs that can be read."""
-    loop.require_snapshot()
-    guard, overrides = loop.guard, loop.overrides
-    stop = guard.conditions.permit_stop()
-    if problem := stop.reason if stop else guard.sensors.shortage(overrides.sensors_on):
-        raise loop.refusal(f"there is no orbit to capture: {problem}")
-    # Bumps stay on top of the golden orbit, so they are not part of it.
-    present = guard.sensors.values - (overrides.target - overrides.golden)
-    readings = zip(overrides.sensor_index, present, strict=True)
-    return {name: float(y) for name, y in readings if np.isfinite(y)}
-
-
-def _bump(loop: Cycle, command: SetBump, origin: str) -> str:
-    response, key, bump = loop.require_response("a bump"), f"bump {command.name}", {}
-    if command.offsets_m:
-        loop.overrides.require_sensors(command.offsets_m)
-        offsets = local_bump(response, loop.parts.wiring, command.offsets_m).tolist()
-        bump = {name: y for name, y in zip(loop.overrides.sensor_index, offsets, strict=True) if y}
-    elif key not in loop.overrides.save():
-        raise RefusedError(f"there is no bump named {command.name!r}")
-    return _retarget(loop, {key: bump}, command, origin)
-
-
-def _revert(loop: Cycle, command: Revert, origin: str) -> str:
-    if loop.task.writes:
-        raise RefusedError("this unmasks devices and moves the target; open the loop first")
-    loop.overrides.load({})
-    return "the loop is as configured"
-
-
-def _trial(loop: Cycle, values: Mapping[str, object], command: Command, origin: str) -> Overrides:
-    """The loop's overrides as it would be with these values."""
-    wall_s = loop.last.snapshot.wall_s if loop.last else 0.0
-    event = Event(wall_s=wall_s, level="info", message=command.why, origin=origin)
-    trial = Overrides(loop.parts.wiring)
-    trial.load(loop.overrides.changed(values, event))
-    return trial
-
-
-def _retarget(loop: Cycle, values: Mapping[str, object], command: Move, origin: str) -> str:
-    """The loop will follow a new target, so one that is far off needs confirming."""
-    response, trial = loop.require_response("a target"), _trial(loop, values, command, origin)
-    change, error = trial.target - loop.overrides.target, trial.target - loop.guard.sensors.values
-    message = f"the target moves by up to {1e6 * np.abs(change).max():.1f} um"
-    if not command.confirm:
-        # A target that comes to where the orbit is, as in a capture, moves nothing.
-        ways = (change, np.where(np.isfinite(error), error, change))
-        sizes = [np.abs(moves.whole_correction(loop.guard, response, way)) for way in ways]
-        moves.require_confirmation(loop.guard, np.minimum(*sizes), message)
-    loop.overrides.load(trial.save())
-    return message
-
-
-CHANGES: Mapping[str, Callable[[Cycle, Any, str], str]] = {
-    Adjust.action: _adjust,
-    SetGolden.action: _golden,
-    SetBump.action: _bump,
-    Revert.action: _revert,
-}
-"""By action. Each takes the loop, the command and its origin, and returns the reply's message."""
+HANDLERS: Mapping[str, Handler] = {"adjust": _adjust, "set": _set, "revert": _revert}

@@ -6,34 +6,53 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from beamhelm.core.arrays import Floats
 from beamhelm.core.config.loop import LoopConfig
-from beamhelm.core.errors import JournalError, NotYetError, RefusedError
+from beamhelm.core.errors import JournalError, RefusedError
 from beamhelm.core.protocols import Journal, Machine, Parts, Sink, State
-from beamhelm.core.snapshot import Readings, Snapshot
+from beamhelm.core.snapshot import Readings
 from beamhelm.core.status import Event, Mode, Outcome
 from beamhelm.core.tick import Approved, Tick
 from beamhelm.engine.guard.guard import Guard
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.modes import TASKS, Task
 from beamhelm.engine.overrides import Overrides
-from beamhelm.engine.procedures import Measurement, Ramp
+from beamhelm.engine.procedures import Procedure, ReturnRamp, SingleStep
+from beamhelm.engine.well_formed import PolicyError, well_formed
 
-STEP_PATIENCE_TICKS, STEP_PATIENCE_S = 30, 30.0
-"""A `step` that has not been made by the later of these is dropped, not made by surprise."""
+TIMEOUT_TICKS = 30
+"""On a slow loop, a procedure may wait this many periods even if that is beyond its timeout."""
 
 
 @dataclass
-class Procedure:
-    name: str
-    started_s: float
-    policy: Ramp | Measurement | None
-    """None for a `step` that the loop's own controller has yet to propose."""
+class RunningProcedure:
+    policy: Procedure
+    active_s: float
+    """When it last got any further."""
     outcome: Outcome
     """What to report if it runs to its end."""
     progress: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.policy.name
+
+    @property
+    def awaits_controller(self) -> bool:
+        return isinstance(self.policy, SingleStep) and not self.policy.sent
+
+    def save(self) -> State:
+        kept = {"policy": self.policy.save(), "outcome": self.outcome.model_dump()}
+        return vars(self) | kept | {"name": self.name}
+
+    @classmethod
+    def recall(cls, state: State) -> "RunningProcedure":
+        policy = Procedure.by_name[state["name"]].recall(state["policy"] or {})
+        if "started_s" in state:
+            # Recordings of version 1 give a step a policy only once it is sent, and never expire.
+            if isinstance(policy, SingleStep):
+                policy.sent = bool(state["policy"])
+            state = state | {"active_s": float("inf")}
+        return cls(policy, state["active_s"], Outcome(**state["outcome"]), state["progress"])
 
 
 class Cycle:
@@ -49,16 +68,16 @@ class Cycle:
     ) -> None:
         self.parts, self.config, self.machine = parts, config, machine
         self.journal, self.sinks = journal, sinks
-        self.overrides = Overrides(parts.wiring)
-        self.guard = Guard(parts.wiring, config.guard, self.overrides)
+        self.overrides = Overrides(parts.wiring, parts.settings)
+        self.guard = Guard(parts.wiring, config.guard, self.overrides, parts.response)
         self.mode: Mode = "shadow"
         self.reason = "started in shadow"
         self.number = 0
         self.writes = 0
-        self.procedure: Procedure | None = None
+        self.procedure: RunningProcedure | None = None
         self.outcome: Outcome | None = None
-        self.measured: Floats | None = None
-        """A finished response measurement, until someone takes it."""
+        self.completed: Procedure | None = None
+        """A procedure that has reached its end, until someone takes its result."""
         self.last: Tick | None = None
         self.last_step: Tick | None = None
         """The latest tick that proposed setpoints."""
@@ -68,45 +87,41 @@ class Cycle:
 
     @property
     def task(self) -> Task:
-        return TASKS[self.procedure.name if self.procedure else self.mode]
-
-    @property
-    def starting(self) -> bool:
-        """Whether PVs may still be connecting, and timestamps have yet to prove themselves."""
-        now_s = self.last.snapshot.time_s if self.last else 0.0
-        return now_s - self.guard.conditions.first_s < self.guard.config.max_age_s
-
-    def refusal(self, reason: str) -> RefusedError:
-        return NotYetError(reason) if self.starting else RefusedError(reason)
-
-    def require_snapshot(self) -> Snapshot:
-        if self.last is None:
-            raise NotYetError("the loop has not read the machine yet")
-        return self.last.snapshot
-
-    def require_response(self, purpose: str) -> Floats:
-        if self.parts.response is None:
-            raise RefusedError(f"only an orbit loop has {purpose}")
-        return self.parts.response
+        return self.procedure.policy.task if self.procedure else TASKS[self.mode]
 
     def tick(self) -> Tick:
         began_s = time.perf_counter()
         self.number += 1
-        tick = self.last = Tick(self.number, self.machine.read(), self.mode)
-        tick.procedure = self.procedure.name if self.procedure else ""
+        before, tick = self.last, Tick(self.number, self.machine.read(), self.mode)
+        self.last = tick
         tick.timings_s["read"] = time.perf_counter() - began_s
+        if self.procedure:
+            self._expire(self.procedure, tick.snapshot.time_s, before.reason if before else "")
+        tick.procedure = self.procedure.name if self.procedure else ""
         if (channels := self.machine.describe()) is not self.guard.channels:
             tick.channels = channels
             self.guard.describe(channels)
         try:
             stop = self._act(tick, self.task)
-        except JournalError as error:
+        except (JournalError, PolicyError) as error:
             stop = Stop("tripped", str(error))
         except RefusedError as error:
             stop = Stop("refused", str(error))
         tick.timings_s["total"] = time.perf_counter() - began_s
         self._conclude(tick, stop)
         return tick
+
+    def _expire(self, procedure: RunningProcedure, now_s: float, obstacle: str) -> None:
+        """Checked before the tick acts, so that a process which was frozen moves nothing either."""
+        limit_s = max(self.config.procedure_timeout_s, TIMEOUT_TICKS * self.config.period_s)
+        if now_s - procedure.active_s <= limit_s:
+            return
+        if procedure.awaits_controller:
+            message = f"no step was made: {obstacle or 'nothing to correct'}"
+        else:
+            message = f"{procedure.name} was dropped after waiting {limit_s:g} s"
+            message += f": {obstacle}" if obstacle else ""
+        self.end(Outcome(ok=False, message=message))
 
     def _act(self, tick: Tick, task: Task) -> Stop | None:
         readings = self.guard.inspect(tick.snapshot, task)
@@ -133,16 +148,14 @@ class Cycle:
         return None
 
     def _decide(self, tick: Tick, readings: Readings, task: Task) -> Approved | Stop:
-        policy = (self.procedure and self.procedure.policy) or self.parts.policy
+        running = self.procedure
+        policy = running.policy if running and not running.awaits_controller else self.parts.policy
         began_s = time.perf_counter()
-        try:
-            proposal = tick.proposal = policy.propose(readings)
-        except Exception as error:  # A site's own policy may raise anything.
-            return Stop("tripped", f"the controller failed: {error!r}")
+        proposal = tick.proposal = well_formed(policy.propose, readings)
         tick.timings_s["propose"] = time.perf_counter() - began_s
         if proposal.setpoints is not None:
             self.last_step = tick
-        return self.guard.approve(readings, proposal, task, self.parts.response)
+        return self.guard.approve(readings, proposal, task)
 
     def _conclude(self, tick: Tick, stop: Stop | None) -> None:
         if stop:
@@ -164,34 +177,27 @@ class Cycle:
         for sink in self.sinks:
             sink.publish(tick)
 
-    def _advance(self, procedure: Procedure, tick: Tick) -> None:
+    def _advance(self, procedure: RunningProcedure, tick: Tick) -> None:
+        policy = procedure.policy
+        if isinstance(policy, SingleStep) and not policy.sent:
+            if tick.sent:
+                policy.sent, procedure.active_s = True, tick.snapshot.time_s
+            return
         if tick.proposal and tick.proposal.progress is not None:
-            procedure.progress = tick.proposal.progress
-        waited_s = tick.snapshot.time_s - procedure.started_s
-        patience_s = max(STEP_PATIENCE_S, STEP_PATIENCE_TICKS * self.config.period_s)
-        if procedure.progress >= 1 and isinstance(procedure.policy, Measurement):
-            self.measured = procedure.policy.response
-            self.begin("return", Ramp(procedure.policy.start), procedure.outcome)
-        elif (
-            procedure.progress >= 1 and procedure.name == "step" and self.guard.response_check.doubt
-        ):
-            self.end(
-                Outcome(
-                    ok=False, message=f"the step is made, but {self.guard.response_check.doubt}"
-                )
-            )
-        elif procedure.progress >= 1:
+            procedure.progress, procedure.active_s = tick.proposal.progress, tick.snapshot.time_s
+        if procedure.progress < 1:
+            return
+        self.completed = policy
+        if (way_back := policy.way_back) is not None:
+            self.begin(ReturnRamp(way_back), procedure.outcome)
+        elif isinstance(policy, SingleStep) and (doubt := self.guard.response_check.doubt):
+            self.end(Outcome(ok=False, message=f"the step is made, but {doubt}"))
+        else:
             self.end(procedure.outcome)
-        elif procedure.policy is None and tick.sent:
-            # A ramp to nowhere ends once the step's puts and readbacks are verified.
-            procedure.policy = Ramp(np.full(len(self.parts.wiring.actuators), np.nan))
-        elif procedure.policy is None and waited_s > patience_s:
-            why = tick.reason or (tick.proposal and tick.proposal.why) or "nothing to correct"
-            self.end(Outcome(ok=False, message=f"no step was made: {why}"))
 
-    def begin(self, name: str, policy: Ramp | Measurement | None, outcome: Outcome) -> None:
-        started_s = self.last.snapshot.time_s if self.last else 0.0
-        self.procedure, self.outcome = Procedure(name, started_s, policy, outcome), None
+    def begin(self, policy: Procedure, outcome: Outcome) -> None:
+        now_s = self.last.snapshot.time_s if self.last else 0.0
+        self.procedure, self.outcome = RunningProcedure(policy, now_s, outcome), None
 
     def end(self, outcome: Outcome) -> None:
         self.procedure, self.outcome, self.last_step = None, outcome, None
@@ -199,37 +205,40 @@ class Cycle:
         self.note("info" if outcome.ok else "warning", outcome.message)
 
     def trip(self, reason: str) -> None:
+        self.outcome = None
         if self.procedure:
             self.end(Outcome(ok=False, message=f"{self.procedure.name} tripped: {reason}"))
         self.mode, self.reason = "tripped", reason
         self.last_trip = self.note("error", f"tripped: {reason}")
 
+    @property
+    def wall_s(self) -> float:
+        return self.last.snapshot.wall_s if self.last else time.time()
+
     def note(
-        self, level: Literal["info", "warning", "error"], message: str, origin: str = ""
+        self,
+        level: Literal["info", "warning", "error"],
+        message: str,
+        origin: str = "",
+        by: str = "",
     ) -> Event:
-        wall_s = self.last.snapshot.wall_s if self.last else time.time()
-        self.events.append(Event(wall_s=wall_s, level=level, message=message, origin=origin))
-        return self.events[-1]
+        event = Event(wall_s=self.wall_s, level=level, message=message, origin=origin, by=by)
+        self.events.append(event)
+        return event
 
     def save(self) -> State:
         """All that the next tick depends on, but for the policy's state."""
-        state = {"mode": self.mode, "reason": self.reason, "number": self.number}
-        state |= {"tuning": self.overrides.save(), "guard": self.guard.save(), "procedure": None}
-        if procedure := self.procedure:
-            state["procedure"] = vars(procedure) | {
-                "policy": procedure.policy and procedure.policy.save(),
-                "outcome": procedure.outcome.model_dump(),
-            }
-        return state
+        return {
+            "mode": self.mode,
+            "reason": self.reason,
+            "number": self.number,
+            "tuning": self.overrides.save(),
+            "guard": self.guard.save(),
+            "procedure": self.procedure and self.procedure.save(),
+        }
 
     def load(self, state: State) -> None:
         self.mode, self.reason, self.number = state["mode"], state["reason"], state["number"]
         self.overrides.load(state["tuning"])
         self.guard.load(state["guard"])
-        self.procedure = None
-        if kept := state["procedure"]:
-            kind = Measurement if kept["name"] == "measure" else Ramp
-            policy = kind.recall(kept["policy"]) if kept["policy"] else None
-            self.procedure = Procedure(
-                **kept | {"policy": policy, "outcome": Outcome(**kept["outcome"])}
-            )
+        self.procedure = state["procedure"] and RunningProcedure.recall(state["procedure"])

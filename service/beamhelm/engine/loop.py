@@ -1,233 +1,167 @@
-"""A loop: the tick, and the operators' commands that are applied between ticks."""
+"""A loop: the tick, and what the handlers of operators' commands can ask of it."""
 
-from dataclasses import asdict
-from datetime import timedelta
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from beamhelm.core import commands
-from beamhelm.core.arrays import Floats
-from beamhelm.core.commands import Command, Reply
-from beamhelm.core.errors import NotYetError, RefusedError, UnconfirmedError
-from beamhelm.core.protocols import Parts, State
+from beamhelm.core.arrays import Mask
+from beamhelm.core.commands import Command, Move, Reply
+from beamhelm.core.config.loop import LoopConfig
+from beamhelm.core.errors import NotYetError, RefusedError
+from beamhelm.core.protocols import Journal, Machine, Parts, Sink
 from beamhelm.core.snapshot import Snapshot
-from beamhelm.core.status import Outcome
-from beamhelm.engine import moves
-from beamhelm.engine.changes import CHANGES
+from beamhelm.core.status import Event, Exclusion, Outcome
+from beamhelm.core.text import some
+from beamhelm.core.tick import Tick
+from beamhelm.engine import changes, steering
 from beamhelm.engine.cycle import Cycle
-from beamhelm.engine.guard.stop import some
-from beamhelm.engine.modes import TASKS, next_mode
-from beamhelm.engine.preflight import findings, implausible_matrix
-from beamhelm.engine.procedures import Measurement, Ramp
+from beamhelm.engine.modes import Task
+from beamhelm.engine.preflight import findings
+from beamhelm.engine.procedures import Procedure
+from beamhelm.engine.restore_points import RestorePoints
+
+HANDLERS = {**steering.HANDLERS, **changes.HANDLERS}
+_MASKED = {"operator": "masked", "plane": "its plane is switched off"}
 
 
 class Loop(Cycle):
-    saved: State | None = None
-    """The setpoints by name, and the time, for `restore`."""
-    _writes_when_closed = 0
+    def __init__(
+        self,
+        parts: Parts,
+        config: LoopConfig,
+        machine: Machine,
+        journal: Journal | None = None,
+        sinks: Sequence[Sink] = (),
+        claim: Callable[[list[str]], None] = lambda channels: None,
+    ) -> None:
+        """`claim` is given the channels before any is written, and may raise `RefusedError`."""
+        super().__init__(parts, config, machine, journal, sinks)
+        self._claim = claim
+        self.restore_points = RestorePoints(self.guard)
+        self.writes_when_closed = 0
+
+    def tick(self) -> Tick:
+        tick = super().tick()
+        self.restore_points.observe(tick, in_procedure=self.procedure is not None)
+        return tick
 
     def command(self, command: Command, origin: str = "") -> Reply:
         """Raises `RefusedError`, having changed nothing, if the command cannot be carried out."""
-        if change := CHANGES.get(command.action):
-            return Reply(message=change(self, command, origin))
-        reply: Reply | str = getattr(self, f"_{command.action}")(command, origin)
+        self.admit(command)
+        handler = self.parts.handlers.get(command.action) or HANDLERS.get(command.action)
+        if handler is None:
+            raise RefusedError(f"this kind of loop has no command {command.action!r}")
+        if command.rule.effect == "writes":
+            self.claim(self.overrides.actuators_on)
+        reply = handler(self, command, origin)
         return Reply(message=reply) if isinstance(reply, str) else reply
 
-    def swap(self, parts: Parts) -> None:
-        """Go on with another controller or matrix, which must prove itself anew."""
-        self.parts, self.last_step = parts, None
-        self.guard.distrust(self.task)
-
-    def _mode(self, command: commands.SetMode, origin: str) -> str:
-        mode = next_mode(command.mode, self.mode, self.reason)
-        if mode != "closed":
-            message = self._open()
-        elif self.mode == "closed":
-            return "the loop is already closed"
-        else:
-            message = self._close(command.confirm)
-        self.mode = mode
-        self.reason = f"set to {mode} by {origin or 'a program'}"
-        if command.why:
-            self.reason += f": {command.why}"
-        return f"now {mode}; {message}" if message else f"now {mode}"
-
-    def _close(self, confirmed: bool) -> str:
-        snapshot = self._check("closed")
-        message = ""
-        if (response := self.parts.response) is not None:
-            error = self.guard.sensors.values - self.overrides.target
-            move = moves.whole_correction(self.guard, response, -error)
-            message = moves.describe(self.guard, response, move)
-            if not confirmed and (doubt := self._doubt_of_the_target(snapshot)):
-                moves.require_confirmation(self.guard, move, f"{doubt}; {message}")
-        self._save_setpoints()
-        self.guard.arm(TASKS["closed"])
-        self._writes_when_closed = self.writes
-        return message
-
-    def _doubt_of_the_target(self, snapshot: Snapshot) -> str:
-        started_s = snapshot.wall_s - (snapshot.time_s - self.guard.conditions.first_s)
-        if any(change.wall_s < started_s - 1 for change in self.overrides.differences()):
-            return "changes from before this start are in force"
-        return "" if self.overrides.has_golden else "there is no golden orbit"
-
-    def _open(self) -> str:
-        """Stops writing; but a dither or a measurement is first taken out again."""
-        procedure = self.procedure
-        if procedure and isinstance(procedure.policy, Measurement):
-            outcome = Outcome(
-                ok=False, message="the measurement was aborted; every corrector is back"
+    def admit(self, command: Command) -> None:
+        """Applies the command's row of the table of commands."""
+        rule = command.rule
+        if rule.effect != "stops" and command.if_mode not in (None, self.mode):
+            raise RefusedError(f"the loop is now {self.mode}, not {command.if_mode}")
+        if self.mode not in rule.modes:
+            if self.mode == "tripped":
+                raise RefusedError(f"the loop is tripped ({self.reason}); reset it first")
+            modes = " or ".join(rule.modes)
+            raise RefusedError(
+                f"{command.request} needs the loop in {modes}, and it is {self.mode}"
             )
-            self.begin("return", Ramp(procedure.policy.start), outcome)
-            return "putting the correctors back; stop again to leave them where they are"
-        # Before its first step, a policy knows only the centre of an earlier run.
-        stepped = self.mode == "closed" and self.writes > self._writes_when_closed
-        if procedure:
-            self.end(Outcome(ok=False, message=f"{procedure.name} was stopped before its end"))
-        elif stepped and self.parts.rest and (rest := self.parts.rest()) is not None:
-            self.begin(
-                "return", Ramp(rest), Outcome(ok=True, message="back at the dither's centre")
-            )
-            return "returning to the dither's centre; stop again to stay here"
-        return ""
-
-    def _abort(self, command: commands.Abort, origin: str) -> str:
-        if not self.procedure:
-            raise RefusedError("no procedure is running")
-        return "already on the way back" if self.procedure.name == "return" else self._open()
-
-    def _reset(self, command: commands.Reset, origin: str) -> str:
-        if self.mode != "tripped":
-            return f"the loop is {self.mode}, not tripped"
-        self.mode = next_mode("reset", self.mode, self.reason)
-        self.reason = f"reset by {origin or 'a program'}"
-        return "the trip is cleared and the loop is in shadow"
-
-    def _step(self, command: commands.Step, origin: str) -> str:
-        response = self.require_response("a step")
-        self._check("step")
-        # A single step has no soft start to find a wrong unit while the move is still tiny.
-        if not command.confirm and (finding := implausible_matrix(self.parts)):
-            raise UnconfirmedError(str(finding))
-        message = "making one step"
-        if (move := self._next_move()) is not None:
-            message += f": {moves.describe(self.guard, response, move)}"
-            if not command.confirm:
-                moves.require_confirmation(self.guard, move, message)
-        if self.saved is None:
-            self._save_setpoints()
-        self._start("step", None, "the step is made")
-        return message
-
-    def _restore(self, command: commands.Restore, origin: str) -> str:
-        snapshot = self._check("restore")
-        if self.saved is None:
-            raise RefusedError("there is nothing to restore: this loop has not been armed")
-        goal = np.array(
-            [self.saved["setpoints"].get(a.name, np.nan) for a in self.parts.wiring.actuators]
-        )
-        move = np.nan_to_num(goal - self.guard.supplies.expected) * self.overrides.actuators_on
-        if outside := self.guard.limits.outside(goal, self.overrides.actuators_on):
-            details = (f"{self.parts.wiring.actuators[i].name} {how}" for i, how in outside.items())
-            raise RefusedError(f"the saved setpoints cannot be reached: {some(details)}")
-        age = timedelta(seconds=round(snapshot.wall_s - self.saved["wall_s"]))
-        effect = moves.describe(self.guard, self.parts.response, move)
-        message = f"the setpoints were saved {age} ago; {effect}"
-        if not command.confirm:
-            if not set(self._hosts()) <= set(self.saved["hosts"]):
-                hosts = ", ".join(self.saved["hosts"])
-                raise UnconfirmedError(f"they were read from other IOCs, on {hosts}; {message}")
-            moves.require_confirmation(self.guard, move, message)
-        self.reason = f"restored by {origin or 'a program'}"
-        self._start("restore", Ramp(goal), "the saved setpoints are restored")
-        return message
-
-    def _measure(self, command: commands.MeasureResponse, origin: str) -> str:
-        self.require_response("a response measurement")
-        self._check("measure")
-        self._save_setpoints()
-        kicks = command.kick_fraction * self.guard.limits.max_step
-        on, sensors = self.overrides.actuators_on, len(self.parts.wiring.sensors)
-        start = np.nan_to_num(self.guard.supplies.expected)
-        measurement = Measurement(start, kicks, on, sensors, command.average)
-        self._start("measure", measurement, "the response is measured; every corrector is back")
-        return f"measuring {np.count_nonzero(on)} actuators"
-
-    def _renew(self, command: commands.Renew, origin: str) -> str:
-        self.guard.renew()
-        return "total travel now counts from the present setpoints"
-
-    def _preview(self, command: commands.Preview, origin: str) -> Reply:
-        response = self.require_response("a preview")
-        if (move := self._next_move()) is None:
-            why = self.last.reason if self.last else ""
-            raise self.refusal(f"no step is on offer: {why or f'the loop is {self.mode}'}")
-        wiring, orbit = self.parts.wiring, self.guard.sensors.values + response @ move
-        data = {
-            "step": {a.name: step for a, step in zip(wiring.actuators, move.tolist(), strict=True)},
-            "orbit_m": {
-                s.name: float(y)
-                for s, y in zip(wiring.sensors, orbit, strict=True)
-                if np.isfinite(y)
-            },
-        }
-        return Reply(message=moves.describe(self.guard, response, move), data=data)
-
-    def _pictures(self, command: commands.ShowPictures, origin: str) -> Reply:
-        if self.parts.pictures is None or command.place not in ("", *self.parts.places):
-            raise RefusedError(f"this loop has no pictures of {command.place!r}")
-        return Reply(data={"pictures": [asdict(one) for one in self.parts.pictures(command.place)]})
-
-    def _check(self, request: str) -> Snapshot:
-        """Everything that must hold before writing starts."""
-        next_mode(request, self.mode, self.reason)
-        if self.procedure:
+        if self.procedure and not rule.during_procedure:
             raise RefusedError(f"{self.procedure.name} is still running")
+
+    def claim(self, actuators: Mask) -> None:
+        wiring = self.parts.wiring
+        channels = [wiring.actuators[i].channel for i in np.flatnonzero(actuators)]
+        self._claim([*channels, *wiring.outputs.values()])
+
+    @property
+    def starting(self) -> bool:
+        """Whether PVs may still be connecting, and timestamps have yet to prove themselves."""
+        now_s = self.last.snapshot.time_s if self.last else 0.0
+        return now_s - self.guard.conditions.first_s < self.guard.config.max_age_s
+
+    def refusal(self, reason: str) -> RefusedError:
+        return NotYetError(reason) if self.starting else RefusedError(reason)
+
+    def require_snapshot(self) -> Snapshot:
+        if self.last is None:
+            raise NotYetError("the loop has not read the machine yet")
+        return self.last.snapshot
+
+    def require_no_hold(self, purpose: str = "") -> None:
+        conditions = self.guard.conditions
+        if hold := conditions.hold_stop(self.require_snapshot().time_s):
+            active = any(conditions.failures[len(self.parts.wiring.permits) :])
+            # Otherwise only the delay after the hold is left, which is worth waiting for.
+            raise (self.refusal if active else NotYetError)(purpose + hold.reason)
+
+    def check_arming(self, task: Task, during_hold: bool = False) -> None:
+        """Everything that must hold before writing starts."""
         snapshot, guard = self.require_snapshot(), self.guard
-        found = findings(self.parts, guard, snapshot, TASKS[request])
+        found = findings(self.parts, guard, snapshot, task)
         if failures := [str(finding) for finding in found if finding.level == "failure"]:
             raise self.refusal(some(failures))
-        if request != "closed" and (hold := guard.conditions.hold_stop(snapshot.time_s)):
-            if any(guard.conditions.failures):
-                raise RefusedError(hold.reason)
-            raise NotYetError(hold.reason)  # Only the delay after the hold is left.
+        if not during_hold:
+            self.require_no_hold()
         # Another feedback, on whatever host, shows itself by moving the setpoints again and again.
         quiet_s, moved_s = max(1.0, 3 * self.config.period_s), guard.supplies.foreign_s
         if len(moved_s) > 2 and snapshot.time_s < min(
             moved_s[0] + 3 * quiet_s, moved_s[-1] + quiet_s
         ):
             raise NotYetError("another client keeps moving these setpoints")
-        return snapshot
 
-    def _start(self, name: str, policy: Ramp | Measurement | None, success: str) -> None:
-        self.mode = next_mode(name, self.mode, self.reason)
-        self.guard.arm(TASKS[name])
-        self.begin(name, policy, Outcome(ok=True, message=success))
+    def save_setpoints(self) -> None:
+        """The present ones become what `restore` goes back to."""
+        self.restore_points.keep("armed", self.guard.supplies.expected, self.wall_s)
+        self.restore_points.drop("way_back")
 
-    def _save_setpoints(self) -> None:
-        present = zip(
-            self.parts.wiring.actuators, self.guard.supplies.expected.tolist(), strict=True
+    def start(self, procedure: Procedure, outcome: Outcome) -> None:
+        """Call `check_arming` first. `outcome` is reported if the procedure runs to its end."""
+        if self.mode == "closed":
+            self.mode = "shadow"
+        if (way_back := procedure.way_back) is not None:
+            self.restore_points.keep("way_back", way_back, self.wall_s)
+        self.guard.arm(procedure.task)
+        self.begin(procedure, outcome)
+
+    def change(
+        self, values: Mapping[str, object], command: Move, origin: str, parts: Parts | None = None
+    ) -> str:
+        """Sets overrides by key, and perhaps swaps the controller or matrix, all or nothing.
+
+        A change that leads to a large move needs confirming. Returns what it leads to, if known.
+        """
+        event = Event(
+            wall_s=self.wall_s, level="info", message=command.why, origin=origin, by=command.by
         )
-        if self.last and self.parts.wiring.actuators:
-            setpoints = {actuator.name: value for actuator, value in present if np.isfinite(value)}
-            self.saved = {
-                "wall_s": self.last.snapshot.wall_s,
-                "hosts": self._hosts(),
-                "setpoints": setpoints,
-            }
+        trial = self.overrides.trial(values, event)
+        effect = changes.vet(self, trial, parts or self.parts, command)
+        joining = trial.actuators_on & ~self.overrides.actuators_on
+        if self.task.writes and joining.any():
+            changes.join(self, trial, joining)
+        self.overrides.load(trial.save())
+        if parts:
+            self.parts, self.last_step, self.guard.response = parts, None, parts.response
+        if parts or joining.any():
+            # What is new must prove itself with a soft start.
+            self.guard.distrust(self.task)
+        return effect
 
-    def _hosts(self) -> list[str]:
-        infos = (self.guard.channels.get(a.channel) for a in self.parts.wiring.actuators)
-        return sorted({info.server.partition(":")[0] for info in infos if info})
+    def exclusions(self, rejected: Mapping[str, str]) -> dict[str, tuple[Exclusion, str]]:
+        """Each device that is not in use: who left it out, and why. `rejected` is a proposal's."""
+        found: dict[str, tuple[Exclusion, str]] = {}
+        found |= {name: ("controller", why) for name, why in rejected.items()}
+        found |= {name: ("signal", why) for name, why in self.guard.sensors.masked.items()}
+        found |= {name: (who, _MASKED[who]) for name, who in self.overrides.excluded.items()}
+        return found
 
-    def _next_move(self) -> Floats | None:
-        """The latest approved step, while it is still current."""
-        tick, last = self.last_step, self.last
-        if not (tick and tick.readings and tick.approved and last):
-            return None
-        if tick.approved.setpoints is None:
-            return None
-        if last.verdict in ("held", "refused") or not self.task.proposes:
-            return None
-        return tick.approved.setpoints - tick.readings.setpoints
+    def warnings(self) -> list[str]:
+        """Those that stand as long as their cause does."""
+        guard, found = self.guard, []
+        if self.task.writes and self.task.travel:
+            found += guard.limits.warnings(guard.supplies.expected, self.overrides.actuators_on)
+        if not self.procedure and (unreturned := self.restore_points.unreturned()):
+            found.append(unreturned)
+        return found

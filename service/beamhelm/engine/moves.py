@@ -1,53 +1,136 @@
-"""Describes a move before it is made, so that an operator can judge it."""
+"""Works out and describes a move before it is made, so that an operator can judge it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats, rms
+from beamhelm.core.commands import Move
 from beamhelm.core.errors import UnconfirmedError
+from beamhelm.core.proposal import Proposal
+from beamhelm.core.protocols import Forecaster, Parts, Policy
+from beamhelm.core.snapshot import Readings
+from beamhelm.core.text import some
 from beamhelm.engine.guard.guard import Guard
+from beamhelm.engine.well_formed import PolicyError, well_formed
+
+REHEARSED_STEPS = 150
+AT_REST = 1e-4
+"""Of `max_step`."""
 
 
-def rms_by_plane(guard: Guard, orbit: Floats, left_out: Iterable[str] = ()) -> dict[str, float]:
-    """The distance from the target, over the BPMs in use."""
-    error = orbit - guard.overrides.target
-    used = (
-        np.isfinite(error) & guard.overrides.sensors_on & ~guard.overrides.sensors_named(left_out)
-    )
+def is_foreseeable(parts: Parts) -> bool:
+    return parts.response is not None or isinstance(parts.policy, Forecaster)
+
+
+def whole_move(parts: Parts, readings: Readings) -> Proposal:
+    """Where the controller itself would come to rest, and the sensors that it would leave out."""
+    if isinstance(parts.policy, Forecaster):
+        proposal = well_formed(parts.policy.whole_move, readings)
+    else:
+        assert parts.response is not None
+        state = parts.policy.save()
+        try:
+            proposal = _rehearse(parts.policy, parts.response, readings)
+        finally:
+            parts.policy.load(state)
+    if proposal.setpoints is not None and not np.isfinite(proposal.setpoints).all():
+        raise PolicyError("the controller proposes a value that is not finite")
+    return proposal
+
+
+def _rehearse(policy: Policy, response: Floats, readings: Readings) -> Proposal:
+    """Closes the loop on the matrix, until the steps die away."""
+    first = proposal = well_formed(policy.propose, readings)
+    sizes, step = [np.inf], np.zeros(len(readings.setpoints))
+    for _ in range(REHEARSED_STEPS):
+        if proposal.setpoints is not None:
+            if not np.isfinite(proposal.setpoints).all():
+                return proposal
+            step = proposal.setpoints.clip(readings.low, readings.high) - readings.setpoints
+            sizes.append(float(np.abs(step / readings.max_step).max()))
+            readings = replace(
+                readings,
+                setpoints=readings.setpoints + step,
+                sensors=readings.sensors + response @ step,
+                resumed=False,
+            )
+            if sizes[-1] < AT_REST:
+                return replace(first, setpoints=readings.setpoints)
+        proposal = well_formed(policy.propose, readings)
+    # A very low gain is still on its way: add the rest of its geometric series.
+    ratio = min(sizes[-1] / sizes[-2], 1 - 1e-6) if len(sizes) > 1 else 0.0
+    goal = readings.setpoints + step * ratio / (1 - ratio)
+    return replace(first, setpoints=goal.clip(readings.low, readings.high))
+
+
+def size_of(proposal: Proposal, readings: Readings) -> Floats:
+    """Each actuator's move."""
+    goal = readings.setpoints if proposal.setpoints is None else proposal.setpoints
+    return goal - readings.setpoints
+
+
+def rms_by_plane(guard: Guard, values: Floats, left_out: Iterable[str] = ()) -> dict[str, float]:
+    """The distance from the target over the sensors in use, if they are positions."""
+    if not guard.wiring.terms.rms_in_metres:
+        return {}
+    error = _error_in_use(guard, values, left_out)
+    used = np.isfinite(error)
     return {
         plane: rms(error[used & members])
         for plane, members in guard.sensors.planes.items()
-        if plane in ("x", "y") and (used & members).any()
+        if (used & members).any()
     }
 
 
-def whole_correction(guard: Guard, response: Floats, change: Floats) -> Floats:
-    """The actuators' move that best makes this change of the orbit."""
-    rows = np.isfinite(change) & guard.overrides.sensors_on
-    weights = guard.overrides.weights[rows]
-    # In units of `max_step`, kicks and the RF frequency are comparable.
-    unit = guard.limits.max_step * guard.overrides.actuators_on
-    matrix = weights[:, None] * response[rows] * unit
-    move: Floats = unit * np.linalg.lstsq(matrix, weights * change[rows], rcond=1e-3)[0]
-    return move
+def _error_in_use(guard: Guard, values: Floats, left_out: Iterable[str]) -> Floats:
+    used = guard.overrides.sensors_on & ~guard.overrides.sensors_named(left_out)
+    return np.where(used, values - guard.overrides.target, np.nan)
 
 
-def describe(guard: Guard, response: Floats | None, move: Floats) -> str:
-    largest = int(np.argmax(np.abs(move) / guard.limits.span))
-    actuator = guard.wiring.actuators[largest]
-    text = f"the largest move is {actuator.show(float(f'{move[largest]:.3g}'))} on {actuator.name}"
-    if response is None:
+def largest(guard: Guard, move: Floats) -> str:
+    at = int(np.argmax(np.abs(move) / guard.limits.span))
+    actuator = guard.wiring.actuators[at]
+    rounded = float(f"{move[at] / actuator.scale:.3g}") * actuator.scale
+    return f"the largest move is {actuator.show(rounded)} on {actuator.name}"
+
+
+def describe(guard: Guard, move: Floats, left_out: Iterable[str] = ()) -> str:
+    """The largest move, and what the matrix expects of it."""
+    text = largest(guard, move)
+    if guard.response is None:
         return text
-    now = rms_by_plane(guard, guard.sensors.values)
-    if not now or guard.conditions.permit_stop():
-        change_um = 1e6 * rms(response @ move)
-        return f"{text}; with beam the orbit would change by {change_um:.1f} um rms"
-    then = rms_by_plane(guard, guard.sensors.values + response @ move)
-    planes = (f"{plane} from {1e6 * now[plane]:.1f} to {1e6 * then[plane]:.1f} um" for plane in now)
-    return f"{text}; the orbit rms should go in {', '.join(planes)}"
+    now, change = guard.sensors.values, guard.response @ move
+    error = _error_in_use(guard, now, left_out)
+    blind = not np.isfinite(error).any() or guard.conditions.permit_stop()
+    if not guard.wiring.terms.rms_in_metres:
+        sensors = guard.wiring.sensors
+        order = np.argsort(-np.abs(change * guard.sensor_scales))
+        ways = (
+            f"{sensors[i].name} from {sensors[i].show(now[i])} "
+            f"to {sensors[i].show(now[i] + change[i])}"
+            for i in order[np.isfinite(error[order])]
+        )
+        return text if blind else f"{text}; it should take {some(ways)}"
+    subject = guard.wiring.terms.readings
+    if blind:
+        return f"{text}; with beam {subject} would change by {1e6 * rms(change):.1f} um rms"
+    before, after = (rms_by_plane(guard, values, left_out) for values in (now, now + change))
+    planes = (f"{p} from {1e6 * before[p]:.1f} to {1e6 * after[p]:.1f} um" for p in before)
+    return f"{text}; {subject} rms should go in {', '.join(planes)}"
 
 
-def require_confirmation(guard: Guard, move: Floats, text: str) -> None:
-    if (np.abs(move) > guard.config.large_move * guard.limits.span).any():
+def is_large(guard: Guard, move: Floats) -> bool:
+    return bool((np.abs(move) > guard.config.large_move * guard.limits.span).any())
+
+
+def confirm(command: Move, text: str, large: bool = False, doubt: str = "") -> None:
+    """Raises unless the move may go ahead. `text` describes it, and `doubt` says why to ask."""
+    if command.confirm and not command.ask:
+        return
+    text = f"{doubt}; {text}" if doubt else text
+    if large:
         raise UnconfirmedError(f"this is a large move and needs confirming: {text}")
+    if doubt or command.ask:
+        raise UnconfirmedError(text)

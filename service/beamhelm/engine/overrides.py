@@ -1,6 +1,7 @@
-"""What operators have changed while running: masks, weights, the golden orbit and bumps.
+"""What operators have changed while running: masks, weights, settings and the target.
 
-Everything is kept by device name, so it outlives a restart with a reordered table.
+Everything is kept by device name, so it outlives a restart with a reordered table. The keys are
+`enabled NAME`, `weight NAME`, `golden orbit`, `offsets`, `bump NAME`, and each setting's own.
 """
 
 from collections.abc import Iterable, Mapping
@@ -8,44 +9,63 @@ from typing import Any
 
 import numpy as np
 
-from beamhelm.core.arrays import Mask
+from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.protocols import State
-from beamhelm.core.status import Change, Event
-from beamhelm.core.wiring import Wiring
+from beamhelm.core.setting import Setting
+from beamhelm.core.status import Change, Event, Exclusion
+from beamhelm.core.wiring import Actuator, Sensor, Wiring
+
+GOLDEN, OFFSETS, BUMP = "golden orbit", "offsets", "bump "
 
 
 class Overrides:
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
+    def __init__(self, wiring: Wiring, specs: Mapping[str, Setting] | None = None) -> None:
+        self._wiring, self.specs = wiring, specs or {}
         self.sensor_index = {sensor.name: i for i, sensor in enumerate(wiring.sensors)}
-        self._devices = {device.name: device for device in (*wiring.sensors, *wiring.actuators)}
+        devices: list[Sensor | Actuator] = [*wiring.sensors, *wiring.actuators]
+        self._devices = {device.name: device for device in devices}
+        self.settings: Mapping[str, float | str] = {}
         self.load({})
 
     def save(self) -> State:
-        """A value and its event, by `enabled NAME`, `weight NAME`, `bump NAME`, `golden orbit`."""
+        """By key: the `value`, its `event`, and what was `configured` when it was set."""
         return dict(self._changes)
 
     def load(self, state: State) -> None:
         self._changes = dict(state)
         sensors, actuators = self._wiring.sensors, self._wiring.actuators
-        self.sensors_on = np.array(
-            [self._value(f"enabled {s.name}", s.enabled) for s in sensors], bool
-        )
-        self.actuators_on = np.array(
-            [self._value(f"enabled {a.name}", a.enabled) for a in actuators], bool
-        )
+        settings = {key: self._value(key, spec.configured) for key, spec in self.specs.items()}
+        if settings != self.settings:
+            self.settings = settings
+        self.excluded: dict[str, Exclusion] = {
+            name: why for name, device in self._devices.items() if (why := self._exclusion(device))
+        }
+        self.sensors_on = np.array([s.name not in self.excluded for s in sensors], bool)
+        self.actuators_on = np.array([a.name not in self.excluded for a in actuators], bool)
         self.weights = np.array([self._value(f"weight {s.name}", s.weight) for s in sensors], float)
-        golden = self._value("golden orbit", {})
+        golden = self._value(GOLDEN, {})
         self.has_golden = bool(golden) or any(s.golden is not None for s in sensors)
-        self.golden = np.array([golden.get(s.name, s.golden or 0.0) for s in sensors], float)
+        self.golden = np.array(
+            [
+                settings.get(f"target.{s.name}", golden.get(s.name, s.golden or 0.0))
+                for s in sensors
+            ],
+            float,
+        )
         self.target = self.golden.copy()
+        """What the sensors should read: the golden values, plus their offsets and any bumps."""
         for key, change in self._changes.items():
-            if key.startswith("bump "):
+            if key == OFFSETS or key.startswith(BUMP):
                 self.target += [change["value"].get(sensor.name, 0.0) for sensor in sensors]
 
     def _value(self, key: str, configured: object) -> Any:
         return self._changes[key]["value"] if key in self._changes else configured
+
+    def _exclusion(self, device: Sensor | Actuator) -> Exclusion | None:
+        if not self._value(f"enabled {device.name}", device.enabled):
+            return "operator"
+        return "plane" if self.settings.get(f"plane.{device.plane}") == "off" else None
 
     def sensors_named(self, names: Iterable[str]) -> Mask:
         named = np.zeros(len(self.sensor_index), dtype=bool)
@@ -53,46 +73,58 @@ class Overrides:
             named[self.sensor_index[name]] = True
         return named
 
-    def require_sensors(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.sensor_index:
-                raise RefusedError(f"this loop has no BPM named {name!r}")
+    def by_sensor(self, values: Floats) -> dict[str, float]:
+        """Those that are finite."""
+        pairs = zip(self.sensor_index, values.tolist(), strict=True)
+        return {name: value for name, value in pairs if np.isfinite(value)}
 
-    def changed(self, values: Mapping[str, object], event: Event) -> State:
-        """The state with these values set; one that equals the configuration's is dropped."""
+    def configured(self, key: str) -> Any:
+        """The configuration's value; None for a device or a setting that it does not have."""
+        what, _, name = key.partition(" ")
+        if what in ("enabled", "weight"):
+            return getattr(self._devices.get(name), what, None)
+        if key == GOLDEN:
+            return {s.name: s.golden for s in self._wiring.sensors if s.golden is not None}
+        if key == OFFSETS or key.startswith(BUMP):
+            return {}
+        return self.specs[key].configured if key in self.specs else None
+
+    def trial(self, values: Mapping[str, object], event: Event) -> "Overrides":
+        """A copy with these values set. None, or the configuration's value, drops the change."""
         state = self.save()
         for key, value in values.items():
-            if value == self._configured(key):
+            if value is None or value == (configured := self.configured(key)):
                 state.pop(key, None)
             else:
-                state[key] = {"value": value, "event": event.model_dump()}
-        return state
+                state[key] = {"value": value, "event": event.model_dump(), "configured": configured}
+        trial = Overrides(self._wiring, self.specs)
+        trial.load(state)
+        if not np.isfinite(trial.target).all():
+            raise RefusedError("the target would not be a finite number")
+        return trial
 
-    def _configured(self, key: str) -> object:
-        what, _, name = key.partition(" ")
-        if what not in ("enabled", "weight"):
-            return {}
-        if not hasattr(self._devices.get(name), what):
-            raise RefusedError(
-                f"this loop has no {'BPM' if what == 'weight' else 'device'} named {name!r}"
-            )
-        return getattr(self._devices[name], what)
+    def outdated(self, state: State) -> list[str]:
+        """The keys whose configured value has been edited since they were set. The edit wins."""
+        return [
+            key
+            for key, change in state.items()
+            if change.get("configured") is not None
+            and self.configured(key) not in (None, change["configured"])
+        ]
 
     def differences(self) -> list[Change]:
         """How the loop differs from its configuration, for the next shift."""
         listed = []
         for key, change in self._changes.items():
             value, event = change["value"], Event(**change["event"])
+            configured = self.configured(key)
             if isinstance(value, dict):
-                peak_um = 1e6 * max(map(abs, value.values()))
-                shown = (
-                    f"up to {peak_um:.0f} um",
-                    "the table's" if key == "golden orbit" else "none",
-                )
-            elif key.partition(" ")[2] in self._devices:
-                shown = str(value).lower(), str(self._configured(key)).lower()
+                peak_um = 1e6 * max(map(abs, value.values()), default=0.0)
+                shown = f"up to {peak_um:.0f} um", "the table's" if key == GOLDEN else "none"
+            elif configured is None:
+                shown = str(value).lower(), "no longer in the configuration"
             else:
-                shown = str(value).lower(), "no longer in the device table"
+                shown = str(value).lower(), str(configured).lower()
             listed.append(
                 Change(
                     what=key,
@@ -101,6 +133,7 @@ class Overrides:
                     wall_s=event.wall_s,
                     origin=event.origin,
                     why=event.message,
+                    by=event.by,
                 )
             )
         return listed

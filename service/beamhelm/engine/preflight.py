@@ -17,9 +17,6 @@ from beamhelm.engine.modes import Task
 
 Level = Literal["note", "warning", "failure"]
 
-PLAUSIBLE_M_PER_RAD = (0.1, 2000.0)
-"""A ring's largest response is near beta / (2 sin(pi nu)): metres to hundreds of metres."""
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -35,14 +32,13 @@ class Finding:
 
 def findings(parts: Parts, guard: Guard, snapshot: Snapshot, task: Task) -> list[Finding]:
     """Everything amiss in a snapshot that the guard has just inspected."""
-    matrix = implausible_matrix(parts)
     return [
         *_conditions(guard, task),
         *_setpoints(guard, snapshot),
         *_readbacks(guard, snapshot),
         *(_sensors(guard, snapshot) if task.sensors else ()),
         *_arrays(parts, guard, snapshot),
-        *([matrix] if matrix else []),
+        *(Finding("warning", Signal("caution:", "caution:"), text) for text in parts.cautions),
     ]
 
 
@@ -156,15 +152,3 @@ def _arrays(parts: Parts, guard: Guard, snapshot: Snapshot) -> Iterator[Finding]
             yield Finding("failure", signal, f"holds {info.count} elements, and needs {length}")
         elif info.integer:
             yield Finding("failure", signal, "holds whole numbers, and would truncate the estimate")
-
-
-def implausible_matrix(parts: Parts) -> Finding | None:
-    if parts.response is None:
-        return None
-    # Correctors only: the RF frequency's column is in m/Hz.
-    columns = [not a.unit.casefold().endswith("hz") for a in parts.wiring.actuators]
-    largest = float(np.abs(parts.response[:, columns]).max(initial=0.0))
-    if PLAUSIBLE_M_PER_RAD[0] <= largest <= PLAUSIBLE_M_PER_RAD[1]:
-        return None
-    text = f"matrix has {largest:.3g} for its largest entry, which is unlike m/rad"
-    return Finding("warning", Signal("the response", "the response"), text)

@@ -1,24 +1,59 @@
 """Finite policies that an operator authorises. They go through the same tick and guard."""
 
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.arrays import Floats
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.snapshot import Readings
-from beamhelm.engine.checkpointed import Checkpointed
+from beamhelm.core.status import Outcome
 from beamhelm.engine.guard.supplies import SAME_SETPOINT
+from beamhelm.engine.modes import Task
+
+if TYPE_CHECKING:
+    from beamhelm.engine.loop import Loop
 
 
-def _distance(readings: Readings, goal: Floats) -> float:
-    """The largest way left to go, in steps; masked actuators and closed limits do not count."""
+class Procedure(Checkpointed, ABC):
+    """It must checkpoint every attribute, and ends by proposing `progress=1`."""
+
+    name: ClassVar[str]
+    """As the status shows it, and as a recording finds the class again."""
+    task: ClassVar[Task] = Task()
+    by_name: ClassVar[dict[str, type["Procedure"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            cls.by_name[cls.name] = cls
+
+    @abstractmethod
+    def propose(self, readings: Readings) -> Proposal: ...
+
+    @property
+    def way_back(self) -> Floats | None:
+        """The setpoints to return to when it ends or is stopped; None to stay."""
+        return None
+
+    def conclude(self, loop: "Loop", folder: Path) -> Outcome | None:
+        """Keeps its result in the loop's state folder. An outcome replaces the announced one."""
+        return None
+
+
+def steps_left(readings: Readings, goal: Floats) -> float:
+    """The furthest way to go, in `max_step`; masked actuators and closed limits do not count."""
     reachable = np.clip(goal, readings.low, readings.high)
     return float(np.abs((reachable - readings.setpoints) / readings.max_step).max())
 
 
-class Ramp(Checkpointed):
-    """Goes to given setpoints in a straight line, as fast as the guard allows."""
+class Ramp(Procedure):
+    """Goes to given setpoints in a straight line, as fast as the guard allows. NaN stays put."""
 
-    checkpointed = ("goal", "first", "last")
+    name = "ramp"
+    checkpointed: ClassVar[tuple[str, ...]] = ("goal", "first", "last")
 
     def __init__(self, goal: Floats) -> None:
         self.goal = goal
@@ -27,7 +62,7 @@ class Ramp(Checkpointed):
 
     def propose(self, readings: Readings) -> Proposal:
         goal = np.where(np.isnan(self.goal), readings.setpoints, self.goal)
-        left = _distance(readings, goal)
+        left = steps_left(readings, goal)
         self.first = max(self.first, left)
         # Within the IOC's rounding, one exact put is still worth making.
         if left < 1e-6 or max(left, self.last) <= SAME_SETPOINT:
@@ -38,54 +73,26 @@ class Ramp(Checkpointed):
         )
 
 
-class Measurement(Checkpointed):
-    """Kicks each actuator both ways about its setpoint, and takes the difference of the orbits."""
+class ReturnRamp(Ramp):
+    """Takes a kick or a dither out again. It only goes where the machine has just been."""
 
-    checkpointed = (
-        *("start", "kicks", "columns", "average", "done", "shots", "upper", "upper_setpoint"),
-        "response",
-    )
+    name = "return"
+    task = Task(sensors=False, travel=False, response=False)
 
-    def __init__(self, start: Floats, kicks: Floats, on: Mask, sensors: int, average: int) -> None:
-        self.start, self.kicks, self.average = start, kicks, average
-        self.columns: list[int] = np.flatnonzero(on).tolist()
-        self.done = 0
-        self.shots = np.empty((0, sensors))
-        self.upper: Floats | None = None
-        self.upper_setpoint = 0.0
-        self.response = np.full((sensors, len(start)), np.nan)
-        """NaN for a masked actuator, and where a sensor gave no reading."""
+
+class RestoreRamp(Ramp):
+    """Goes to saved setpoints, with or without beam."""
+
+    name = "restore"
+    task = Task(permits=False, sensors=False, travel=False, response=False)
+
+
+class SingleStep(Procedure):
+    """The loop's own controller proposes until one step is sent; this then sees it verified."""
+
+    name = "step"
+    checkpointed = ("sent",)
+    sent = False
 
     def propose(self, readings: Readings) -> Proposal:
-        if readings.resumed:
-            # The orbit may have moved during a hold, so this actuator starts over.
-            self.upper, self.shots = None, self.shots[:0]
-        if self.done < len(self.columns) and _distance(readings, self._goal()) <= SAME_SETPOINT:
-            self._sample(readings)
-        if self.done == len(self.columns):
-            return Proposal(progress=1.0)
-        goal = np.clip(self._goal(), readings.low, readings.high)
-        moving = _distance(readings, goal) > SAME_SETPOINT
-        return Proposal(
-            goal if moving else None, actor="measure", progress=self.done / len(self.columns)
-        )
-
-    def _goal(self) -> Floats:
-        goal, column = self.start.copy(), self.columns[self.done]
-        goal[column] += self.kicks[column] if self.upper is None else -self.kicks[column]
-        return goal
-
-    def _sample(self, readings: Readings) -> None:
-        self.shots = np.vstack([self.shots.reshape(-1, len(readings.sensors)), readings.sensors])
-        if len(self.shots) < self.average:
-            return
-        column = self.columns[self.done]
-        orbit, setpoint = self.shots.mean(axis=0), float(readings.setpoints[column])
-        self.shots = self.shots[:0]
-        if self.upper is None:
-            self.upper, self.upper_setpoint = orbit, setpoint
-            return
-        if self.upper_setpoint != setpoint:
-            self.response[:, column] = (self.upper - orbit) / (self.upper_setpoint - setpoint)
-        self.upper = None
-        self.done += 1
+        return Proposal(progress=1.0)

@@ -1,54 +1,19 @@
 """The service's own PVs. The server, archiver list, screens and manual all read this."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from enum import IntEnum
+from collections.abc import Iterator
 from functools import partial
-from typing import Literal, NamedTuple, get_args
+from typing import get_args
 
 from beamhelm.core.commands import Command, Reset, SetMode
+from beamhelm.core.kind import loop_kind
 from beamhelm.core.proposal import Label
+from beamhelm.core.pv import Pv, Sample, Severity
 from beamhelm.core.status import Layout, LoopStatus, Mode, QuantityLayout, Verdict
 
 HEARTBEAT = "Heartbeat"
 REPLY = "Reply-Sts"
 SI_DECIMALS = {"m": 9, "m rad": 9, "C": 14, "eV": 0, "A": 0}
 """Enough to show a bunch's quantities in each unit."""
-
-Value = float | str | list[float]
-
-
-class Severity(IntEnum):
-    NONE = 0
-    MINOR = 1
-    MAJOR = 2
-    INVALID = 3
-
-
-class Sample(NamedTuple):
-    value: Value
-    severity: Severity = Severity.NONE
-    stamp_s: float | None = None
-    """A measurement's own timestamp. Without one, a PV is stamped when its value changes."""
-
-
-@dataclass(frozen=True)
-class Pv:
-    suffix: str
-    type: Literal["double", "enum", "text"]
-    description: str
-    read: Callable[[LoopStatus], Sample | None] | None = None
-    """None from it means no value: the PV keeps its last one and goes INVALID."""
-    unit: str = ""
-    precision: int = 0
-    length: int = 1
-    states: tuple[str, ...] = ()
-    command: Callable[[str], Command | None] | None = None
-    """What a put of one of `states` asks of the loop."""
-    live: bool = True
-    """INVALID while the loop is not ticking."""
-    quantity: str = ""
-    """The key of the estimate's quantity that it shows a part of."""
 
 
 def _alarm(raised: object, severity: Severity = Severity.MINOR) -> Severity:
@@ -75,11 +40,6 @@ def _tick_time(status: LoopStatus) -> Sample | None:
     if total_s is None:
         return None
     return Sample(1e3 * total_s, _alarm(total_s > status.period_s), status.wall_s)
-
-
-def _rms(plane: str, status: LoopStatus) -> Sample | None:
-    rms_m = status.rms_m.get(plane)
-    return None if rms_m is None else Sample(1e6 * rms_m, stamp_s=status.stamp_s)
 
 
 def _trust(status: LoopStatus) -> Sample | None:
@@ -141,12 +101,6 @@ _EVERY_LOOP = (
        _tick_time, unit="ms", precision=2),
 )
 
-_ORBIT = tuple(
-    Pv(f"Rms{plane.upper()}-Mon", "double", f"The orbit's rms distance from its target in {plane}.",
-       partial(_rms, plane), unit="um", precision=2)
-    for plane in "xy"
-)
-
 _ESTIMATE = (
     Pv("Estimate-Sts", "enum", "Whether to trust the estimate. MINOR when stale, MAJOR on alarm.",
        _trust, states=("ok", "stale", "alarm")),
@@ -177,7 +131,7 @@ def _quantity_pvs(key: str, layout: QuantityLayout) -> Iterator[Pv]:
 
 
 def loop_pvs(kind: str, layout: Layout) -> list[Pv]:
-    pvs = [*_EVERY_LOOP, *(_ORBIT if kind == "orbit" else ())]
+    pvs = [*_EVERY_LOOP, *(loop_kind(kind).pvs(layout) if kind else ())]
     if layout.quantities:
         pvs += _ESTIMATE
     for key, quantity in layout.quantities.items():

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.pv import Pv
 from beamhelm.core.wiring import Wiring, split_element
-from beamhelm.epics.catalog import HEARTBEAT, REPLY, Pv, pv_name
+from beamhelm.epics.catalog import HEARTBEAT, REPLY, pv_name
 
 MARGIN, ROW, LABEL, VALUE, WIDTH = 10, 26, 230, 150, 900
 ENGINEERING, STRING = 3, 6

@@ -8,11 +8,12 @@ from typing import Any
 import caproto
 from caproto import AccessRights, AlarmStatus, CAStatus, ChannelType
 
-from beamhelm.core.commands import Command, Console, Reply, stops
+from beamhelm.core.commands import Command, Console, Reply
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.liveness import is_ticking
+from beamhelm.core.pv import Pv, Sample, Severity
 from beamhelm.core.status import LoopStatus
-from beamhelm.epics.catalog import HEARTBEAT, REPLY, Pv, Sample, Severity, loop_pvs, pv_name
+from beamhelm.epics.catalog import HEARTBEAT, REPLY, loop_pvs, pv_name
 from beamhelm.epics.hosting import Host
 
 POLL_S = 0.02
@@ -135,7 +136,7 @@ class _LoopChannels:
         return reply.ok
 
     async def _submit(self, command: Command, origin: str) -> Reply:
-        if not (stops(command) or self._may_arm):
+        if not (command.rule.effect == "stops" or self._may_arm):
             return Reply(ok=False, message="a PV may only stop a loop; see `service.arm_from_pvs`")
         return await self._console.submit(self._name, command, origin)
 

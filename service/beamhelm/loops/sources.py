@@ -1,16 +1,18 @@
 """A loop as the flight recorder keeps it, and the same loop rebuilt from that."""
 
+import copy
+import functools
 import hashlib
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from beamhelm.core.config.file import AnyLoop
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.kind import loop_config, loop_kind
 from beamhelm.core.protocols import State
 from beamhelm.engine.cycle import Cycle
 from beamhelm.loops.assembly import assemble
@@ -24,9 +26,9 @@ class Sources:
     A model is a folder of many megabytes, so only its path and hash are kept.
     """
 
-    def __init__(self, name: str, config: AnyLoop) -> None:
+    def __init__(self, name: str, config: LoopConfig) -> None:
         self.name, self.config = name, config
-        paths = {key: path for key, path in config if isinstance(path, Path) and path.is_file()}
+        paths = loop_kind(config.kind).files(config)
         self.parts = assemble(config)
         contents = {key: path.read_bytes() for key, path in paths.items()}
         self._hashes = {key: hashlib.sha256(data).hexdigest() for key, data in contents.items()}
@@ -50,29 +52,33 @@ class Sources:
         return state, self._files
 
 
-def recorded_config(stretch: Stretch, folder: Path) -> AnyLoop:
+def recorded_config(stretch: Stretch, folder: Path) -> LoopConfig:
     """The stretch's configuration, with its files unpacked into `folder`."""
-    keys = dict(stretch.state["config"])
-    for number, (key, sha256) in enumerate(stretch.state["files"].items()):
-        keys[key] = folder / f"{number}{Path(keys[key]).suffix}"
-        keys[key].write_bytes(stretch.file(sha256))
+    keys = copy.deepcopy(stretch.state["config"])
+    for number, (dotted, sha256) in enumerate(stretch.state["files"].items()):
+        *tables, key = dotted.split(".")
+        table = functools.reduce(dict.__getitem__, tables, keys)
+        table[key] = folder / f"{number}{Path(table[key]).suffix}"
+        table[key].write_bytes(stretch.file(sha256))
     return _validate(keys)
 
 
 def reconfigured(
     config: LoopConfig, controller: str | None, response: Path | None, model: Path | None
-) -> AnyLoop:
+) -> LoopConfig:
     """The configuration with whichever of these are given."""
     changes = {
-        "tracker" if config.kind == "latent" else "controller": controller,
+        loop_kind(config.kind).controller_key: controller,
         "response": response,
         "model": model,
     }
     return _validate(config.model_dump() | {key: value for key, value in changes.items() if value})
 
 
-def _validate(keys: State) -> AnyLoop:
+def _validate(keys: State) -> LoopConfig:
     try:
-        return TypeAdapter(AnyLoop).validate_python(keys)
+        return loop_config(keys)
     except ValidationError as error:
-        raise BeamhelmError(explain(error, keys)) from error
+        raise BeamhelmError(explain(error)) from error
+    except ValueError as error:
+        raise BeamhelmError(str(error)) from error

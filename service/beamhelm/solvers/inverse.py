@@ -1,6 +1,8 @@
 """Weighted, regularised least squares on a response matrix, with and without limits."""
 
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import daqp
 import numpy as np
@@ -8,9 +10,25 @@ import numpy as np
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.units import is_frequency
 from beamhelm.core.wiring import Wiring
-from beamhelm.loops.orbit.config import SolverConfig
 
-STRONG_MODES = SolverConfig(cut=1e-3)
+
+class Regularisation(Protocol):
+    """Both are fractions of the largest singular value."""
+
+    @property
+    def cut(self) -> float: ...
+
+    @property
+    def tikhonov(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Undamped:
+    cut: float
+    tikhonov: float = 0.0
+
+
+STRONG_MODES = Undamped(cut=1e-3)
 """The orbits that modest kicks make: what bumps are built from, and BPMs are judged against."""
 
 
@@ -25,7 +43,7 @@ class Factors:
     """
 
     def __init__(
-        self, matrix: Floats, weights: Floats, free: Mask, solver: SolverConfig, rf: Mask | None
+        self, matrix: Floats, weights: Floats, free: Mask, solver: Regularisation, rf: Mask | None
     ) -> None:
         self.matrix, self.weights, self.free = matrix, weights.copy(), free.copy()
         weighted = (matrix * weights[:, None])[:, free]
@@ -113,7 +131,7 @@ class Factors:
 class Inverse:
     """Keeps the last few factorisations of a matrix object, so a flickering BPM costs nothing."""
 
-    def __init__(self, solver: SolverConfig, rf: Mask | None = None) -> None:
+    def __init__(self, solver: Regularisation, rf: Mask | None = None) -> None:
         self._solver, self._rf = solver, rf
         self._kept: list[Factors] = []
 

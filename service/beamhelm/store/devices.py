@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from beamhelm.store.table import Row, Table, column_key, read_table, write_table
 
 COLUMNS = ("name", "kind", "plane", "pv", "readback_pv", "unit", "min", "max", "max_step")
 OPTIONAL = ("golden", "weight", "enabled", "calibration", "tolerance", "max_age_s", "element")
+FEEDBACK_COLUMNS = ("target", "resolution")
 MAX_KICK_RAD = 0.05
 """No corrector is this strong, so a calibration that says so is in the wrong unit."""
 
@@ -40,6 +42,28 @@ def read_devices(path: Path) -> Wiring:
     return Wiring(sensors, actuators)
 
 
+def read_signals(path: Path) -> Wiring:
+    """A feedback loop's sensors and actuators, in any units, which are not converted."""
+    table = _read(path, ("name", "kind", "pv"), FEEDBACK_COLUMNS)
+    kinds = [(row, _kind(row, ("sensor", "actuator"))) for row in table.rows]
+    sensors = tuple(
+        replace(
+            _sensor(row, 1.0, row.text("plane").casefold(), row.required_number("target")),
+            resolution=_positive(row, "resolution"),
+        )
+        for row, kind in kinds
+        if kind == "sensor"
+    )
+    actuators = tuple(
+        _actuator(row, 1.0, row.text("plane").casefold())
+        for row, kind in kinds
+        if kind == "actuator"
+    )
+    if not sensors or not actuators:
+        raise BeamhelmError(f"{path}: no row is of kind {'actuator' if sensors else 'sensor'}")
+    return Wiring(sensors, actuators)
+
+
 def read_knobs(path: Path) -> tuple[Actuator, ...]:
     """Setpoints in any unit, which is not converted."""
     table = _read(path, ("name", "pv", "min", "max", "max_step"))
@@ -51,9 +75,9 @@ def read_knobs(path: Path) -> tuple[Actuator, ...]:
     return tuple(_actuator(row, 1.0, "") for row in table.rows)
 
 
-def _read(path: Path, required: Sequence[str]) -> Table:
+def _read(path: Path, required: Sequence[str], more: Sequence[str] = ()) -> Table:
     table = read_table(path, required)
-    absent = {column_key(c): c for c in (*COLUMNS, *OPTIONAL) if table.place(c) is None}
+    absent = {column_key(c): c for c in (*COLUMNS, *OPTIONAL, *more) if table.place(c) is None}
     for heading in table.headings:
         # Sites add columns of their own, but a misspelt `enabled` must not pass for one.
         key = column_key(heading)
@@ -121,11 +145,15 @@ def _positive(row: Row, column: str, scale: float = 1.0) -> float | None:
 
 
 def _bpm(row: Row) -> Sensor:
-    scale, golden, weight = _scale(row, "bpm"), row.number("golden"), row.number("weight")
+    return _sensor(row, _scale(row, "bpm"), _plane(row), row.number("golden"))
+
+
+def _sensor(row: Row, scale: float, plane: str, golden: float | None) -> Sensor:
+    weight = row.number("weight")
     if weight is not None and not 0 <= weight <= 1e6:
         raise row.error("weight must be from 0 to 1e6")
     return Sensor(
-        *(row.text("name"), row.text("pv"), row.text("unit"), scale, _plane(row)),
+        *(row.text("name"), row.text("pv"), row.text("unit"), scale, plane),
         element=row.text("element"),
         max_age_s=_positive(row, "max_age_s"),
         golden=None if golden is None else golden * scale,

@@ -7,6 +7,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.text import some
 from beamhelm.core.units import parse_unit
 from beamhelm.core.wiring import Actuator, Signal, Wiring
 from beamhelm.store.matrix_files import Block, matlab_blocks, sdds_blocks
@@ -124,8 +125,7 @@ def _to_si(path: Path, stated: str, actuator: Actuator) -> float:
 def _check(path: Path, wiring: Wiring, matrix: Floats, given: Mask) -> None:
     for noun, devices, axis in (("row", wiring.sensors, 1), ("column", wiring.actuators, 0)):
         if absent := [devices[at].name for at in np.flatnonzero(~given.any(axis))]:
-            more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
-            raise BeamhelmError(f"{path}: there is no {noun} for {', '.join(absent[:5])}{more}")
+            raise BeamhelmError(f"{path}: there is no {noun} for {some(absent, 5)}")
     # A file may leave out the coupling between the planes.
     planes = np.array([one.plane for one in wiring.sensors])
     needed = planes[:, None] == np.array([one.plane for one in wiring.actuators])

@@ -1,22 +1,26 @@
 """What a loop remembers across a restart. Its mode is not among it: every start is in shadow."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event
 from beamhelm.store.atomic import write_atomically
 
+Value = bool | float | str | dict[str, float]
 
-class Setting(BaseModel):
-    value: bool | float | dict[str, float]
+
+class SavedChange(BaseModel):
+    value: Value
     event: Event
+    configured: Value | None = None
+    """What the configuration had when this was set."""
 
 
-class Saved(BaseModel):
+class RestorePoint(BaseModel):
     wall_s: float
     hosts: list[str]
     """Where the supplies' IOCs ran."""
@@ -24,12 +28,20 @@ class Saved(BaseModel):
 
 
 class SavedState(BaseModel):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     pvs: dict[str, str] = {}
     """Each device's PV when this was written."""
-    changes: dict[str, Setting] = {}
-    saved: Saved | None = None
+    changes: dict[str, SavedChange] = {}
+    restore_points: dict[str, RestorePoint] = {}
     last_trip: Event | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or keys.get("version") != 1:
+            return keys
+        saved = keys.get("saved")
+        return keys | {"version": 2, "restore_points": {"armed": saved} if saved else {}}
 
     def without(self, names: set[str]) -> "SavedState":
         """Nothing of these devices, and no bump that involved one: it would not be closed."""
@@ -40,14 +52,18 @@ class SavedState(BaseModel):
         changes = {}
         for key, change in self.changes.items():
             if not isinstance(change.value, dict):
-                if key.partition(" ")[2] not in names:
+                if key.removeprefix("target.") not in names and key.partition(" ")[2] not in names:
                     changes[key] = change
-            elif (left := kept(change.value)) and (key == "golden orbit" or left == change.value):
-                changes[key] = Setting(value=left, event=change.event)
-        saved = None
-        if self.saved and (setpoints := kept(self.saved.setpoints)):
-            saved = self.saved.model_copy(update={"setpoints": setpoints})
-        return self.model_copy(update={"changes": changes, "saved": saved})
+            elif (left := kept(change.value)) and (
+                not key.startswith("bump ") or left == change.value
+            ):
+                changes[key] = change.model_copy(update={"value": left})
+        points = {
+            name: point.model_copy(update={"setpoints": setpoints})
+            for name, point in self.restore_points.items()
+            if (setpoints := kept(point.setpoints))
+        }
+        return self.model_copy(update={"changes": changes, "restore_points": points})
 
 
 def read_saved_state(path: Path) -> SavedState:
@@ -60,6 +76,16 @@ def read_saved_state(path: Path) -> SavedState:
         ) from error
 
 
-def write_saved_state(path: Path, memo: SavedState) -> None:
+def write_saved_state(path: Path, state: SavedState) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, memo.model_dump_json(indent=1).encode())
+    write_atomically(path, state.model_dump_json(indent=1).encode())
+
+
+class LearnedState(BaseModel):
+    """What a policy has learned of the machine."""
+
+    version: Literal[1] = 1
+    model_hash: str
+    pvs: dict[str, str]
+    """It holds only for this model and these devices."""
+    state: dict[str, Any]

@@ -12,14 +12,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.file import AnyLoop
+from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.errors import BeamhelmError, RefusedError
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import Parts, Policy, State
 from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
 from beamhelm.core.tick import Approved, Tick
 from beamhelm.core.wiring import Wiring
-from beamhelm.engine.cycle import Cycle
+from beamhelm.engine.loop import Loop
 from beamhelm.loops.assembly import assemble
 from beamhelm.loops.sources import reconfigured, recorded_config
 from beamhelm.store.flight.layout import Record, load_channels
@@ -125,9 +125,9 @@ def replay(
     return result
 
 
-def _rerun(stretch: Stretch, parts: Parts, config: AnyLoop) -> Iterator[tuple[Record, str]]:
+def _rerun(stretch: Stretch, parts: Parts, config: LoopConfig) -> Iterator[tuple[Record, str]]:
     tape = _Tape(load_channels(stretch.state["channels"]), parts.policy)
-    loop = Cycle(replace(parts, policy=tape), config, tape)
+    loop = Loop(replace(parts, policy=tape), config, tape)
     loop.load(stretch.state["loop"])
     for record in stretch.records():
         tape.record = record

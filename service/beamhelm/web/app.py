@@ -18,8 +18,9 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
-from beamhelm.core.commands import COMMANDS, Command, Console, SetMode
+from beamhelm.core.commands import Console
 from beamhelm.core.config.model import explain
+from beamhelm.core.kind import command_table
 from beamhelm.core.liveness import is_ticking
 from beamhelm.web.access import HostCheck, read_body, require_token
 from beamhelm.web.feed import Feed
@@ -79,11 +80,12 @@ def _add_loops(app: FastAPI, console: Console, feed: Feed) -> None:
 
 
 def _add_commands(app: FastAPI, console: Console, token: str) -> None:
-    async def submit(request: Request, name: str, kind: type[Command] | None) -> Response:
+    async def submit(request: Request, name: str, action: str) -> Response:
         require_token(request, token)
-        if kind is None:
-            raise HTTPException(HTTPStatus.NOT_FOUND, f"the actions are {', '.join(COMMANDS)}")
-        _known(console, name)
+        own = command_table(console.statuses[_known(console, name)].kind)
+        # Another kind's action is the loop's to refuse.
+        if not (kind := own.get(action) or command_table().get(action)):
+            raise HTTPException(HTTPStatus.NOT_FOUND, f"the actions are {', '.join(own)}")
         try:
             command = kind.model_validate_json(await read_body(request) or b"{}")
         except ValidationError as error:
@@ -96,12 +98,12 @@ def _add_commands(app: FastAPI, console: Console, token: str) -> None:
     @app.put("/api/loops/{name}/mode")
     async def set_mode(request: Request, name: str) -> Response:
         """The same as the action `mode`. Needs the token."""
-        return await submit(request, name, SetMode)
+        return await submit(request, name, "mode")
 
     @app.post("/api/loops/{name}/{action}")
     async def act(request: Request, name: str, action: str) -> Response:
         """Carry out an action between two ticks. Needs the token."""
-        return await submit(request, name, COMMANDS.get(action))
+        return await submit(request, name, action)
 
     @app.get("/api/access")
     async def access(request: Request) -> Response:

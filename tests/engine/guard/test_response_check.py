@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from beamhelm.core.commands import SetBump, SetMode, Step
+from beamhelm.core.commands import SetMode, Step
 from beamhelm.core.errors import UnconfirmedError
+from beamhelm.loops.orbit.commands import SetBump
 
 
 def run(site, ticks):

@@ -11,10 +11,10 @@ from beamhelm.core.arrays import rms
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Actuator
+from beamhelm.loops.feedback.svd import Svd
 from beamhelm.loops.orbit.bumps import local_bump
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from beamhelm.loops.orbit.least_squares import LeastSquares
-from beamhelm.loops.orbit.svd import Svd
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.site import ring_wiring

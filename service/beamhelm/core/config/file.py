@@ -4,25 +4,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
+from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import Strict
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.config.toml_file import read_toml
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.loops.latent.config import LatentLoop
-from beamhelm.loops.orbit.config import OrbitLoop
-from beamhelm.loops.seek.config import SeekLoop
+from beamhelm.core.kind import loop_config
 
-AnyLoop = Annotated[OrbitLoop | LatentLoop | SeekLoop, Field(discriminator="kind")]
 LoopName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")]
+OfItsKind = Annotated[
+    LoopConfig, PlainValidator(lambda keys, info: loop_config(keys, info.context))
+]
 
 
 class Config(Strict):
     service: ServiceConfig
-    loops: Annotated[Mapping[LoopName, AnyLoop], Field(min_length=1)]
+    loops: Annotated[Mapping[LoopName, OfItsKind], Field(min_length=1)]
 
-    def loop(self, name: str) -> AnyLoop:
+    def loop(self, name: str) -> LoopConfig:
         if name not in self.loops:
             raise BeamhelmError(f"no loop is named {name!r}; there are {', '.join(self.loops)}")
         return self.loops[name]

@@ -10,13 +10,16 @@ from beamhelm.core.config.model import Strict
 
 class LoopConfig(Strict):
     kind: str
-    """`orbit`, `latent` or `seek`."""
+    """The name of an installed kind of loop."""
     period_s: Annotated[float, Field(ge=0.001, le=3600)] = 0.1
     """The time from one tick to the next."""
     permits: tuple[Condition, ...] = ()
     """Conditions whose failure trips the loop. A loop that moves hardware needs one."""
     holds: tuple[Condition, ...] = ()
     """Conditions whose failure only pauses it."""
+    procedure_timeout_s: Annotated[float, Field(gt=0, le=3600)] = 30.0
+    """A step, ramp or measurement that is kept waiting this long, and for at least 30 periods, is
+    dropped, so that nothing moves by surprise later."""
     guard: GuardConfig = Field(default_factory=GuardConfig)
 
     @property

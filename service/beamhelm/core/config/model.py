@@ -34,27 +34,11 @@ ConfigPath = Annotated[Path, AfterValidator(_beside_the_file)]
 PvName = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
 
 
-def explain(error: ValidationError, given: object = None) -> str:
-    """Each problem as `key: cause`, on one line. `given` is what was validated."""
-    causes = {
-        "extra_forbidden": "unknown key",
-        "missing": "this key is required",
-        "union_tag_not_found": "`kind` is required",
-    }
+def explain(error: ValidationError) -> str:
+    """Each problem as `key: cause`, on one line."""
+    causes = {"extra_forbidden": "unknown key", "missing": "this key is required"}
     problems: dict[str, str] = {}
     for problem in error.errors():
         cause = causes.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-        problems.setdefault(_key(problem["loc"], given), cause)
+        problems.setdefault(".".join(map(str, problem["loc"])), cause)
     return "; ".join(f"{key}: {cause}" if key else cause for key, cause in problems.items())
-
-
-def _key(location: tuple[int | str, ...], given: object) -> str:
-    """The dotted key as the user wrote it; pydantic also inserts the `kind` that it tried."""
-    parts = []
-    for part in location:
-        if isinstance(given, dict):
-            if part == given.get("kind") and part not in given:
-                continue
-            given = given.get(part)
-        parts.append(str(part))
-    return ".".join(parts)

@@ -22,7 +22,7 @@ def read_toml(path: Path, model: type[Model], **defaults: object) -> Model:
         tables = tomllib.loads(path.read_text("utf-8-sig"))
         return model.model_validate(defaults | tables, context={"folder": path.resolve().parent})
     except ValidationError as error:
-        raise BeamhelmError(f"{path}: {explain(error, tables)}") from error
+        raise BeamhelmError(f"{path}: {explain(error)}") from error
     except OSError as error:
         raise BeamhelmError(f"{path}: {error.strerror}") from error
     except RecursionError as error:

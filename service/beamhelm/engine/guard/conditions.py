@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import Condition, GuardConfig
 from beamhelm.core.snapshot import INVALID, ChannelInfo, Snapshot, cause
 from beamhelm.core.wiring import Wiring, split_element
-from beamhelm.engine.checkpointed import Checkpointed
 from beamhelm.engine.guard.stop import Stop
 
 STEADY_UPDATES = 20

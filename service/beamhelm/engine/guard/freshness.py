@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.snapshot import INVALID, Snapshot, Waveform
-from beamhelm.engine.checkpointed import Checkpointed
 
 
 class Freshness(Checkpointed):

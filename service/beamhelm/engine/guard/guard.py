@@ -5,29 +5,38 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.proposal import Estimate, Proposal
 from beamhelm.core.protocols import State
-from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
+from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot, Waveform
+from beamhelm.core.text import some
 from beamhelm.core.tick import Approved
 from beamhelm.core.wiring import Wiring
-from beamhelm.engine.checkpointed import Checkpointed
 from beamhelm.engine.guard.conditions import Conditions
 from beamhelm.engine.guard.freshness import Freshness
 from beamhelm.engine.guard.limits import Limits
 from beamhelm.engine.guard.response_check import ResponseCheck
-from beamhelm.engine.guard.sensors import Sensors
+from beamhelm.engine.guard.sensors import Sensors, sensor_resolutions
 from beamhelm.engine.guard.settling import Settling
-from beamhelm.engine.guard.stop import Stop, some
+from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.supplies import Supplies
 from beamhelm.engine.modes import Task
 from beamhelm.engine.overrides import Overrides
 
 
 class Guard:
-    def __init__(self, wiring: Wiring, config: GuardConfig, overrides: Overrides) -> None:
+    def __init__(
+        self, wiring: Wiring, config: GuardConfig, overrides: Overrides, response: Floats | None
+    ) -> None:
         self.wiring, self.config, self.overrides = wiring, config, overrides
+        self.response = response
+        """With a matrix, the sensors' answer to each step is checked."""
+        resolutions = sensor_resolutions(wiring, response)
+        finest = float(resolutions.min(initial=np.inf))
+        self.sensor_scales: Floats = finest / resolutions
+        """Each turns a sensor's error into the unit of the most finely resolved sensor."""
         self.channels: Mapping[str, ChannelInfo] = {}
         self.freshness = Freshness(len(wiring.signals))
         self.conditions = Conditions(wiring, config)
@@ -35,7 +44,7 @@ class Guard:
         self.supplies = Supplies(wiring, config)
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config)
-        self.response_check = ResponseCheck(self.sensors.planes.values())
+        self.response_check = ResponseCheck(self.sensors.planes.values(), finest, wiring.terms)
         self._predicted: Floats | None = None
 
     def describe(self, channels: Mapping[str, ChannelInfo]) -> None:
@@ -51,8 +60,8 @@ class Guard:
         self.response_check.restart(soft=task.soft_start and self.config.soft_start)
         self.settling.resumed = True
 
-    def renew(self) -> None:
-        self.limits.origin = self.supplies.expected
+    def renew(self, actuators: Mask | bool = True) -> None:
+        self.limits.origin = np.where(actuators, self.supplies.expected, self.limits.origin)
 
     def inspect(self, snapshot: Snapshot, task: Task) -> Readings | Stop:
         """Every check sees every snapshot, so that what is shown is current in any mode."""
@@ -73,24 +82,36 @@ class Guard:
             if isinstance(fresh, Stop):
                 return fresh
             waveforms = fresh
+        resumed, self.settling.resumed = self.settling.resumed, False
+        return self.readings(snapshot, overrides, waveforms, task.writes, resumed)
+
+    def readings(
+        self,
+        snapshot: Snapshot,
+        overrides: Overrides | None = None,
+        waveforms: Mapping[str, Waveform] | None = None,
+        writing: bool = False,
+        resumed: bool = True,
+    ) -> Readings:
+        """The snapshot that was last inspected, as a policy sees it under these overrides."""
+        overrides = overrides or self.overrides
+        on, usable = overrides.actuators_on, self.sensors.good & overrides.sensors_on
         # A masked actuator that cannot be read is pinned, so its number reaches no supply.
         setpoints = np.nan_to_num(self.supplies.expected)
-        resumed, self.settling.resumed = self.settling.resumed, False
         return Readings(
             time_s=snapshot.time_s,
             sensors=self.sensors.values,
             stamps_s=snapshot.stamps_s[self.wiring.sensor_rows],
             target=overrides.target,
-            weights=overrides.weights * usable,
+            weights=overrides.weights * self.sensor_scales * usable,
             setpoints=setpoints,
-            low=np.where(overrides.actuators_on, np.minimum(self.limits.low, setpoints), setpoints),
-            high=np.where(
-                overrides.actuators_on, np.maximum(self.limits.high, setpoints), setpoints
-            ),
+            low=np.where(on, np.minimum(self.limits.low, setpoints), setpoints),
+            high=np.where(on, np.maximum(self.limits.high, setpoints), setpoints),
             max_step=self.limits.max_step,
-            waveforms=waveforms,
-            writing=task.writes,
+            waveforms=waveforms or {},
+            writing=writing,
             resumed=resumed,
+            settings=overrides.settings,
         )
 
     def _most_serious(self, snapshot: Snapshot, task: Task, supplies: Stop | None) -> Stop | None:
@@ -106,16 +127,14 @@ class Guard:
             return self.sensors.stop(snapshot, self.overrides.sensors_on) or supplies
         return supplies
 
-    def approve(
-        self, readings: Readings, proposal: Proposal, task: Task, response: Floats | None
-    ) -> Approved | Stop:
-        """`response` is given for an orbit, whose answer to each step is checked."""
+    def approve(self, readings: Readings, proposal: Proposal, task: Task) -> Approved | Stop:
+        response = self.response
         self._predicted = None
         outputs = self._outputs(proposal.estimate)
         if isinstance(outputs, Stop):
             return outputs
         wanted = proposal.setpoints
-        if wanted is not None and (malformed := self._malformed(wanted, readings.setpoints)):
+        if wanted is not None and (malformed := self._malformed(wanted)):
             return malformed
         if response is not None and task.sensors and (stop := self._judge(readings, proposal)):
             return stop
@@ -154,12 +173,7 @@ class Guard:
             if self._predicted is None:
                 self.response_check.before = None
 
-    def _malformed(self, wanted: Floats, setpoints: Floats) -> Stop | None:
-        if np.shape(wanted) != setpoints.shape:
-            return Stop(
-                "tripped",
-                f"the controller proposed {np.size(wanted)} setpoints, not {len(setpoints)}",
-            )
+    def _malformed(self, wanted: Floats) -> Stop | None:
         if np.isfinite(wanted).all():
             return None
         names = some(self.wiring.actuators[i].name for i in np.flatnonzero(~np.isfinite(wanted)))

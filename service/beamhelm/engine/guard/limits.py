@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.snapshot import ChannelInfo
+from beamhelm.core.text import some
 from beamhelm.core.wiring import Actuator, Wiring
-from beamhelm.engine.checkpointed import Checkpointed
-from beamhelm.engine.guard.stop import Stop, some
+from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.supplies import SAME_SETPOINT
 
 SLICES = 10

@@ -13,14 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask, rms
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.snapshot import Readings
-from beamhelm.engine.checkpointed import Checkpointed
+from beamhelm.core.wiring import Terms
 from beamhelm.engine.guard.stop import Stop
 
 FIRST_FRACTION = 1 / 512
 GROWTH = 8
-RESOLUTION_M = 0.5e-6
-"""No change below this rms is judged, however quiet the BPMs."""
 TOO_STRONG, TOO_WEAK = 8.0, 0.1
 """The measured change over the predicted one."""
 HARMFUL_STEPS, IDLE_STEPS, FORGET_AFTER = 3, 5, 5
@@ -66,7 +65,8 @@ class ResponseCheck(Checkpointed):
         *("harmful", "idle", "calm", "first_error_m", "unproven", "doubt"),
     )
 
-    def __init__(self, planes: Iterable[Mask]) -> None:
+    def __init__(self, planes: Iterable[Mask], resolution: float, terms: Terms) -> None:
+        self._resolution, self._terms = resolution, terms
         self._planes = list(planes)
         self.before: Floats | None = None
         self.predicted: Floats | None = None
@@ -110,7 +110,7 @@ class ResponseCheck(Checkpointed):
     def _stepped(self, vectors: Floats, used: Mask) -> Stop | None:
         """`vectors` are the error before the step, the change, and the predicted change."""
         jitter_m = statistics.median(self.jitters_m or [0.0])
-        noise_m = max(2 * jitter_m, 2 * self.drift_m, RESOLUTION_M)
+        noise_m = max(2 * jitter_m, 2 * self.drift_m, self._resolution)
         self.drift_m *= 0.95
         self.doubt = ""
         error, change, predicted = vectors[:, used]
@@ -153,7 +153,7 @@ class ResponseCheck(Checkpointed):
         self.harmful += 1 if abs(answer.along_m) > answer.change_m / 2 else 0.5
         self.calm, self.watch = 0, True
         self.fraction = min(self.fraction, 0.25)
-        self.doubt = f"our steps make the orbit worse: {advice}"
+        self.doubt = f"our steps make {self._terms.readings} worse: {advice}"
         urgent = self.unproven or answer.after_m > 1.3 * self.first_error_m
         trip_at = HARMFUL_STEPS - 1 if urgent else HARMFUL_STEPS
         return Stop("tripped", self.doubt) if self.harmful >= trip_at else None
@@ -164,6 +164,7 @@ class ResponseCheck(Checkpointed):
         self.calm, self.watch = 0, self.idle == 2
         self._grow(GROWTH)
         self.doubt = (
-            "our steps have no effect on the orbit: check the matrix's unit and the supplies"
+            f"our steps have no effect on {self._terms.readings}: "
+            "check the matrix's unit and the supplies"
         )
         return Stop("tripped", self.doubt) if self.idle >= IDLE_STEPS else None

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.snapshot import INVALID, MAJOR, NO_ANSWER, Snapshot, cause
+from beamhelm.core.text import some
 from beamhelm.core.wiring import Wiring
-from beamhelm.engine.checkpointed import Checkpointed
-from beamhelm.engine.guard.stop import Stop, some
+from beamhelm.engine.guard.stop import Stop
 
 UNPROVEN = "has not been seen to update"
 REJECTED = "is rejected by the controller"
@@ -21,6 +22,7 @@ class Sensors(Checkpointed):
     def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
         sensors = self._sensors = wiring.sensors
         self._rows, self._config = wiring.sensor_rows, config
+        self._noun = wiring.terms.sensor
         self._severity = MAJOR if config.mask_severity == "major" else INVALID
         self.live = np.array([sensor.live for sensor in sensors], dtype=bool)
         self._max_age_s = np.where(
@@ -59,7 +61,7 @@ class Sensors(Checkpointed):
             count = np.count_nonzero(members & enabled)
             if len(lost) > self._config.max_masked_fraction * count:
                 causes = some(f"{s.label} {self.masked.get(s.name, REJECTED)}" for s in lost)
-                which = f"{plane} BPMs" if plane in ("x", "y") else "sensors"
+                which = f"{plane} {self._noun}s".strip()
                 return f"too few {which} remain, with {len(lost)} of {count} masked: {causes}"
         return ""
 
@@ -72,3 +74,16 @@ class Sensors(Checkpointed):
         brief = snapshot.time_s - self.enough_s <= self._config.max_age_s
         lasting = not brief or self.shortage(enabled & ~late)
         return Stop("tripped" if lasting else "refused", shortage)
+
+
+def sensor_resolutions(wiring: Wiring, response: Floats | None) -> Floats:
+    """Where a sensor states none: a thousandth of the rms effect of one `max_step`, taken over the
+    sensors of its unit, which so keep their relative weight."""
+    units = np.array([sensor.unit for sensor in wiring.sensors])
+    effects = np.zeros(len(units))
+    if response is not None:
+        squares = np.mean((response * [a.max_step for a in wiring.actuators]) ** 2, axis=1)
+        for unit in np.unique(units):
+            effects[units == unit] = np.sqrt(squares[units == unit].mean())
+    pairs = zip(wiring.sensors, effects.tolist(), strict=True)
+    return np.array([sensor.resolution or 1e-3 * effect or 1.0 for sensor, effect in pairs])

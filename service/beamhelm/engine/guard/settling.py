@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 
 from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.snapshot import Snapshot, Waveform
 from beamhelm.core.wiring import Wiring
-from beamhelm.engine.checkpointed import Checkpointed
 from beamhelm.engine.guard.stop import Stop
 
 AWAITING = Stop("waiting", "waiting for readings taken since the last step")

@@ -1,6 +1,5 @@
 """Why a tick ends without a step."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from beamhelm.core.status import Verdict
@@ -12,10 +11,3 @@ class Stop:
 
     verdict: Verdict
     reason: str
-
-
-def some(items: Iterable[str], most: int = 3) -> str:
-    """The first few of a list that may name every device in the ring."""
-    listed = list(items)
-    more = f"; and {len(listed) - most} more" if len(listed) > most else ""
-    return "; ".join(listed[:most]) + more

@@ -7,11 +7,12 @@ from itertools import compress
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.snapshot import INVALID, Snapshot, cause
+from beamhelm.core.text import some
 from beamhelm.core.wiring import Actuator, Wiring
-from beamhelm.engine.checkpointed import Checkpointed
-from beamhelm.engine.guard.stop import Stop, some
+from beamhelm.engine.guard.stop import Stop
 
 SAME_SETPOINT = 0.002
 """Setpoints within this fraction of `max_step` are equal: IOCs round what they are given."""

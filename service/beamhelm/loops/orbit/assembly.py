@@ -1,42 +1,76 @@
 """An orbit loop's configuration to its wiring and controller."""
 
-import hashlib
+from dataclasses import replace
 from importlib.metadata import entry_points
+
+import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.protocols import Parts, Policy
-from beamhelm.core.wiring import Wiring
+from beamhelm.core.protocols import Parts
+from beamhelm.core.wiring import Terms, Wiring
+from beamhelm.loops.feedback.assembly import matrix_hash, plane_settings
+from beamhelm.loops.feedback.controller import NoMatrix
+from beamhelm.loops.feedback.svd import Svd
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.loops.orbit.least_squares import LeastSquares
-from beamhelm.loops.orbit.svd import Svd
+from beamhelm.loops.orbit.targets import HANDLERS
 from beamhelm.solvers.inverse import rf_mask
 from beamhelm.store.devices import read_devices
 from beamhelm.store.response import read_response
 
 LEARNED = ("paper-cnn", "neural", "auto")
+TERMS = Terms("BPM", "corrector", "the orbit", rms_in_metres=True)
+RESOLUTION_M = 0.5e-6
+"""No change of the orbit below this rms is judged, however quiet the BPMs."""
+PLAUSIBLE_M_PER_RAD = (0.1, 2000.0)
+"""A ring's largest response is near beta / (2 sin(pi nu)): metres to hundreds of metres."""
 
 
 def assemble(config: OrbitLoop) -> Parts:
     wiring = read_devices(config.devices)
+    if config.response is None:
+        return ring_parts(wiring, None)
     return orbit_parts(config, wiring, read_response(config.response, wiring))
+
+
+def ring_parts(wiring: Wiring, response: Floats | None) -> Parts:
+    """All of an orbit loop but its controller."""
+    sensors = tuple(replace(bpm, resolution=RESOLUTION_M) for bpm in wiring.sensors)
+    return Parts(
+        replace(wiring, sensors=sensors, terms=TERMS),
+        NoMatrix(),
+        "" if response is None else matrix_hash(response),
+        response,
+        settings=plane_settings(wiring),
+        handlers=HANDLERS,
+        cautions=[] if response is None else _cautions(wiring, response),
+    )
 
 
 def orbit_parts(config: OrbitLoop, wiring: Wiring, response: Floats) -> Parts:
     """From devices and a matrix in memory; the configuration's two files are not read."""
-    model_hash = hashlib.sha256(response.tobytes()).hexdigest()[:12]
-    policy: Policy
+    parts = ring_parts(wiring, response)
+    plugins = entry_points(group="beamhelm.policies")
+    if config.controller in plugins.names:
+        parts = replace(parts, policy=Svd(response, config.solver, rf_mask(wiring)))
+        return replace(parts, policy=plugins[config.controller].load()(config, parts))
     if config.controller == "svd":
-        policy = Svd(response, config.solver, rf_mask(wiring))
-    elif config.controller == "least-squares":
-        policy = LeastSquares(response, wiring, config.solver)
-    elif config.controller in LEARNED:
+        return replace(parts, policy=Svd(response, config.solver, rf_mask(wiring)))
+    if config.controller == "least-squares":
+        return replace(parts, policy=LeastSquares(response, wiring, config.solver))
+    if config.controller in LEARNED:
         from beamhelm.loops.orbit.learned.assembly import learned_policy
 
         policy, digest = learned_policy(config, wiring, response)
-        model_hash += f"+{digest}"
-    else:
-        plugins = entry_points(group="beamhelm.policies").names
-        known = ", ".join(["svd", "least-squares", *LEARNED, *sorted(plugins)])
-        raise BeamhelmError(f"controller: there is no {config.controller!r}; there are {known}")
-    return Parts(wiring, policy, model_hash, response)
+        return replace(parts, policy=policy, model_hash=f"{parts.model_hash}+{digest}")
+    known = ", ".join(["svd", "least-squares", *LEARNED, *sorted(plugins.names)])
+    raise BeamhelmError(f"controller: there is no {config.controller!r}; there are {known}")
+
+
+def _cautions(wiring: Wiring, response: Floats) -> list[str]:
+    # Correctors only: the RF frequency's column is in m/Hz.
+    largest = float(np.abs(response[:, ~rf_mask(wiring)]).max(initial=0.0))
+    if PLAUSIBLE_M_PER_RAD[0] <= largest <= PLAUSIBLE_M_PER_RAD[1]:
+        return []
+    return [f"the response matrix has {largest:.3g} for its largest entry, which is unlike m/rad"]

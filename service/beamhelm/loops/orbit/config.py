@@ -4,19 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import ConfigPath, Strict
+from beamhelm.loops.feedback.config import MatrixLoop, StepConfig
 
 
-class SolverConfig(Strict):
+class SolverConfig(StepConfig):
     """How `svd` and `least-squares` step. `auto` uses these for its least-squares steps."""
 
-    gain: Annotated[float, Field(gt=0, lt=2)] = 0.5
-    """The fraction of the full correction that one step makes."""
-    cut: Annotated[float, Field(ge=1e-6, le=1)] = 1e-4
-    """Singular values below this fraction of the largest are left uncorrected."""
-    tikhonov: Annotated[float, Field(ge=0, le=10)] = 0.0
-    """Damps singular values near and below this fraction of the largest."""
     average: Annotated[int, Field(ge=1, le=100)] = 1
     """Readings to average for each step. Not for `svd`."""
     deadband_m: NonNegativeFloat = 0.0
@@ -48,16 +42,12 @@ class RingConfig(Strict):
     """Magnets that correct only the vertical orbit."""
 
 
-class OrbitLoop(LoopConfig):
+class OrbitLoop(MatrixLoop):
     """Corrects a storage ring's closed orbit."""
 
     kind: Literal["orbit"] = "orbit"
     controller: str = "least-squares"
     """`svd`, `least-squares`, `paper-cnn`, `neural`, `auto`, or a plug-in's name."""
-    devices: ConfigPath
-    """The device table."""
-    response: ConfigPath
-    """The response matrix: CSV, SDDS or MATLAB."""
     model: ConfigPath | None = None
     """A trained bundle. Unset, the shipped one."""
     solver: SolverConfig = Field(default_factory=SolverConfig)

@@ -10,7 +10,7 @@ from beamhelm.core.wiring import Wiring
 from beamhelm.loops.orbit.config import SolverConfig
 from beamhelm.loops.orbit.observer import Observation, Observer
 from beamhelm.solvers import micado
-from beamhelm.solvers.inverse import Factors, Inverse, rf_mask
+from beamhelm.solvers.inverse import Factors, Inverse, Undamped, rf_mask
 
 ACTOR = "least-squares"
 
@@ -21,6 +21,8 @@ class LeastSquares:
         self._planes = np.unique([one.plane for one in wiring.actuators], return_inverse=True)[1]
         self._observer = Observer(response, wiring, solver)
         self._inverse = Inverse(solver, self._rf)
+        undamped = Inverse(Undamped(solver.cut), self._rf)
+        self._undamped = undamped if solver.tikhonov else self._inverse
 
     @property
     def matrix(self) -> Floats:
@@ -29,6 +31,14 @@ class LeastSquares:
 
     def propose(self, readings: Readings) -> Proposal:
         return self.correct(readings, self.observe(readings))
+
+    def whole_move(self, readings: Readings) -> Proposal:
+        """Gain, damping and MICADO only set the pace: the steps add up to the same move."""
+        seen = self._observer.glance(readings)
+        least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
+        factors = self._undamped.of(self.matrix, seen.weights, least < most)
+        step = factors.bounded_step(seen.error, least, most)
+        return Proposal(readings.setpoints + step, rejected=seen.rejected)
 
     def observe(self, readings: Readings) -> Observation:
         """Call once for each reading, whichever controller then steps."""

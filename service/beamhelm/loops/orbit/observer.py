@@ -1,6 +1,7 @@
 """What the least-squares controller makes of each reading before it steps."""
 
 import base64
+import copy
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -79,6 +80,13 @@ class Observer:
         error = np.where(weights > 0, self._mean_orbit() - readings.target, 0.0)
         wait = WATCHING if watch else self._wait(out)
         return Observation(error, weights, self._reasons(out), wait, self.matrix is not matrix)
+
+    def glance(self, readings: Readings) -> Observation:
+        """What `observe` would make of one reading, with nothing learnt or remembered."""
+        twin = copy.copy(self)
+        twin._solver = self._solver.model_copy(update={"learn_matrix": False, "average": 1})
+        twin._outliers, twin._orbits = copy.deepcopy(self._outliers), list(self._orbits)
+        return twin.observe(readings)
 
     def _screen_bpms(
         self, readings: Readings, surprise: Floats, effect: Floats, usable: Mask, compared: Mask

@@ -15,7 +15,6 @@ from pydantic_core import to_json
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Proposal
-from beamhelm.core.status import Event
 from beamhelm.store.flight import layout
 from beamhelm.store.flight.layout import Record
 from beamhelm.store.flight.recording import Recording, Stretch
@@ -44,7 +43,10 @@ def export(
     if not any(recording.stretches()):
         raise BeamhelmError(f"{recording.segments[0]}: no tick has been recorded")
     names, found = _column_names(recording), recording.events()
-    events = {key: [getattr(event, key) for event in found] for key in Event.model_fields}
+    events = {
+        key: [getattr(event, key) for event in found]
+        for key in ("wall_s", "level", "message", "origin")
+    }
     batches = _batches(recording, names, kind != ".csv", advance)
     with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as stage:
         drafts = outputs(Path(stage, path.name))

@@ -118,7 +118,7 @@ class Recording:
         for segment in self._present():
             with _reading(segment) as db:
                 rows = db.execute("SELECT * FROM events ORDER BY rowid").fetchall()
-                found += [Event(**dict(zip(Event.model_fields, row, strict=True))) for row in rows]
+                found += [Event(**dict(zip(Event.model_fields, row, strict=False))) for row in rows]
         return found
 
     def _present(self) -> Iterator[Path]:

@@ -63,7 +63,7 @@ def import_corrections(source: Path, folder: Path, loop: OrbitLoop | None) -> Da
 
 def _devices(loop: OrbitLoop) -> tuple[Wiring, Floats]:
     wiring = read_devices(loop.devices)
-    return wiring, read_response(loop.response, wiring)
+    return wiring, read_response(loop.required_response(), wiring)
 
 
 def _recorded_devices(source: Path) -> tuple[Wiring, Floats]:

@@ -9,11 +9,10 @@ import numpy as np
 from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.guard import Condition, GuardConfig
-from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.memory import MemoryMachine, Sensed
-from beamhelm.loops.orbit.assembly import orbit_parts
+from beamhelm.loops.orbit.assembly import orbit_parts, ring_parts
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from beamhelm.loops.orbit.learned.assembly import model_policy
 from beamhelm.loops.orbit.learned.model import OrbitModel
@@ -88,7 +87,7 @@ class Scenario:
             parts = orbit_parts(config, self.wiring, response)
         else:
             policy = model_policy(self.model, entrant.controller, self.wiring, response, solver)
-            parts = Parts(self.wiring, policy, self.model.hash, response)
+            parts = replace(ring_parts(self.wiring, response), policy=policy)
         loop = Loop(parts, config, machine)
         # The guard believes a BPM only once it has seen it update.
         loop.tick()

@@ -7,8 +7,8 @@ import numpy as np
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Policy
+from beamhelm.core.text import some
 from beamhelm.core.wiring import Signal, Wiring
-from beamhelm.engine.guard.stop import some
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from beamhelm.loops.orbit.learned.auto import Auto
 from beamhelm.loops.orbit.learned.feed_down import Familiarity, FeedDown

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from beamhelm.core.arrays import Mask, rms
+from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings
-from beamhelm.engine.checkpointed import Checkpointed
 from beamhelm.loops.orbit.learned.policies import Lineariser, explained
 from beamhelm.loops.orbit.least_squares import LeastSquares
 
@@ -100,6 +100,9 @@ class Auto:
         self._promise(given, proposal, known, correctable_m)
         why = "the orbit is large and like those that the network was trained on"
         return explained(self._lineariser.credit(proposal, readings, known), why)
+
+    def whole_move(self, readings: Readings) -> Proposal:
+        return self._solver.whole_move(readings)
 
     def _to_go_m(self, linear: Readings, known: Mask) -> float:
         return self._lineariser.correctable_m(self._lineariser.error(linear, known))

@@ -72,6 +72,9 @@ class Neural:
         proposal = self._solver.correct(linear, self._solver.observe(linear), gain=1.0)
         return self._lineariser.credit(proposal, readings, known)
 
+    def whole_move(self, readings: Readings) -> Proposal:
+        return self._solver.whole_move(readings)
+
     def save(self) -> State:
         return self._solver.save()
 

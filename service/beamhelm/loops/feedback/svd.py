@@ -6,19 +6,26 @@ from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings
-from beamhelm.loops.orbit.config import SolverConfig
-from beamhelm.solvers.inverse import Inverse
+from beamhelm.loops.feedback.config import StepConfig
+from beamhelm.solvers.inverse import Inverse, Undamped
 
 
 class Svd:
-    def __init__(self, response: Floats, solver: SolverConfig, rf: Mask | None = None) -> None:
+    def __init__(self, response: Floats, solver: StepConfig, rf: Mask | None = None) -> None:
         self._response, self._gain = response, solver.gain
         self._inverse = Inverse(solver, rf)
+        self._undamped = Inverse(Undamped(solver.cut), rf) if solver.tikhonov else self._inverse
 
     def propose(self, readings: Readings) -> Proposal:
+        return self._step(readings, self._inverse, self._gain)
+
+    def whole_move(self, readings: Readings) -> Proposal:
+        return self._step(readings, self._undamped, 1.0)
+
+    def _step(self, readings: Readings, inverse: Inverse, gain: float) -> Proposal:
         error = np.where(readings.weights > 0, readings.sensors - readings.target, 0.0)
-        factors = self._inverse.of(self._response, readings.weights, readings.low < readings.high)
-        wanted = readings.setpoints + self._gain * factors.step(error)
+        factors = inverse.of(self._response, readings.weights, readings.low < readings.high)
+        wanted = readings.setpoints + gain * factors.step(error)
         setpoints = np.clip(wanted, readings.low, readings.high)
         predicted = readings.sensors + self._response @ (setpoints - readings.setpoints)
         return Proposal(setpoints, predicted, actor="svd")

@@ -1,0 +1,1 @@
+"""Feedback through a matrix: any readings against any actuators."""
