@@ -93,6 +93,12 @@ def test_a_bad_matrix_leaves_the_old_one_and_a_candidate_never_writes(site):
     assert (status.mode, status.trips) == ("closed", 0)
     assert status.model_hash != before.model_hash
     assert {change.what for change in status.changes} == {"controller", "response"}
+    succeed(s, "revert", "orbit", "controller")
+    status = s.service.wait(lambda status: status.actor == "least-squares")
+    assert [change.what for change in status.changes] == ["response"]
+    s.service.order("mode", mode="shadow")
+    succeed(s, "revert", "orbit")
+    assert (s.service.status().changes, s.service.status().model_hash) == ([], before.model_hash)
     assert " 0 ticks differ" in succeed(s, "replay", "orbit")
 
 
@@ -165,3 +171,19 @@ def test_a_recording_is_bounded_keeps_its_trip_replays_alone_and_exports(site):
         assert len(file["tick"]) == len(recording)
     assert [float(row["written:COR001X"]) for row in rows] == written[:, 0].tolist()
     assert 1e3 * written[-1] == pytest.approx(s.ring.setpoints(s.ioc))
+
+
+def test_a_setting_survives_a_restart_until_the_file_is_edited(site):
+    s = site()
+    succeed(s, "set", "orbit", "plane.y=off", "--by", "Ada")
+    succeed(s, "weight", "orbit", "BPM003X=4")
+    assert "plane.y = off (configured on)" in succeed(s, "set", "orbit")
+    s.service.stop()
+    table = s.folder / "devices.csv"
+    header, *rows = table.read_text().splitlines()
+    rows = [f"{row},{2 if row.startswith('BPM003X') else ''}" for row in rows]
+    table.write_text("\n".join([f"{header},weight", *rows]))
+
+    status = s.service.start().wait(lambda status: status.events)
+    assert [(one.what, one.value, one.by) for one in status.changes] == [("plane.y", "off", "Ada")]
+    assert "edited, and now applies to weight BPM003X" in status.events[0].message

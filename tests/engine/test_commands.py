@@ -1,0 +1,310 @@
+"""Operators' commands: what is announced is what moves, and what is reported has happened."""
+
+import re
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from beamhelm.api.commands import (
+    Adjust,
+    MeasureResponse,
+    Preview,
+    Restore,
+    Revert,
+    SetBump,
+    SetGolden,
+    SetMode,
+    SetValues,
+    Step,
+)
+from beamhelm.core.config.guard import Condition
+from beamhelm.core.errors import NotYetError, RefusedError, UnconfirmedError
+from beamhelm.core.kind import command_table, installed_kinds
+from beamhelm.core.proposal import Proposal
+from beamhelm.core.wiring import Actuator, Sensor, Wiring
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.memory import MemoryMachine
+from beamhelm.loops.orbit.assembly import orbit_parts
+from beamhelm.loops.orbit.config import OrbitLoop
+from rig.toy_ring import ToyRing
+
+CLOSE, STOP = SetMode(mode="closed", confirm=True), SetMode(mode="shadow")
+PERMIT, HOLD = 0, 1
+
+
+def toy(policy=None, ring=None, true_response=None):
+    ring = ring or ToyRing(bpms=40, correctors=8)
+    limits = {"low": -1e-3, "high": 1e-3, "max_step": 5e-5}
+    wiring = Wiring(
+        tuple(Sensor(n, n, "mm", 1e-3, n[-1].lower()) for n in ring.bpms),
+        tuple(Actuator(n, n, "mrad", 1e-3, n[-1].lower(), **limits) for n in ring.correctors),
+        (Condition(pv="CURRENT", min=0.5),),
+        (Condition(pv="IDLE", equals=1),),
+    )
+    rng, error_m = np.random.default_rng(0), 1e-3 * ring.error_mm
+    true = ring.response if true_response is None else true_response
+
+    def sense(kicks, time_s):
+        return error_m + true @ kicks + rng.normal(0, 1e-9, len(error_m)), {}
+
+    config, machine = OrbitLoop(devices=""), MemoryMachine(wiring, sense)
+    parts = orbit_parts(config, wiring, ring.response)
+    loop = Loop(replace(parts, policy=policy(ring)) if policy else parts, config, machine)
+
+    def run(ticks):
+        return sum(loop.tick().sent for _ in range(ticks))
+
+    run(4)
+    return SimpleNamespace(loop=loop, machine=machine, ring=ring, error_m=error_m, run=run)
+
+
+class Slow:
+    """A site's own controller, which cannot say where it will end."""
+
+    def __init__(self, ring, gain=0.004):
+        self.step = -gain * np.linalg.pinv(ring.response)
+
+    def propose(self, readings):
+        return Proposal(readings.setpoints + self.step @ (readings.sensors - readings.target))
+
+    def save(self):
+        return {}
+
+    def load(self, state):
+        pass
+
+
+def announced_mrad(message):
+    return float(re.search(r"largest move is (\S+) mrad", message)[1])
+
+
+def with_a_weak_mode():
+    """Two correctors nearly cancel, and the orbit's cure is 0.4 mrad along their difference."""
+    ring = ToyRing(bpms=40, correctors=8)
+    left, values, right = np.linalg.svd(ring.response, full_matrices=False)
+    values[-1] = 3e-4 * values[0]
+    ring.response = left * values @ right
+    ring.cure_mrad = 0.4 * right[-1] / np.abs(right[-1]).max()
+    ring.error_mm = -ring.response @ ring.cure_mrad
+    return ring
+
+
+@pytest.mark.parametrize("policy", [None, Slow])
+@pytest.mark.parametrize("mode", ["shadow", "off"])
+def test_arming_announces_the_whole_move_even_in_a_weak_mode(policy, mode):
+    s = toy(policy, with_a_weak_mode())
+    s.loop.command(SetMode(mode=mode))
+    s.run(2)
+    with pytest.raises(UnconfirmedError, match="large move") as asked:
+        s.loop.command(SetMode(mode="closed"))
+    assert abs(announced_mrad(str(asked.value))) == pytest.approx(0.4, rel=0.02)
+    s.loop.command(CLOSE)
+    s.run(3000 if policy else 300)
+    assert 1e3 * np.abs(s.machine.setpoints).max() == pytest.approx(0.4, rel=0.02)
+
+
+def test_asking_describes_a_small_move_and_makes_none():
+    s = toy()
+    for command in (SetMode(mode="closed", ask=True), Step(ask=True), MeasureResponse(ask=True)):
+        with pytest.raises(UnconfirmedError, match="the largest move is"):
+            s.loop.command(command)
+        assert (s.run(5), s.loop.mode) == (0, "shadow")
+
+
+def test_a_rejected_bpm_is_neither_previewed_nor_captured():
+    s = toy()
+    honest = s.loop.command(Preview())
+    s.error_m[7] += 2e-3
+    s.run(3)
+    preview = s.loop.command(Preview())
+    for name, move in preview.data["whole_move"].items():
+        assert move == pytest.approx(honest.data["whole_move"][name], abs=1e-7)
+    before_um = [float(re.search(r"x from (\S+)", one.message)[1]) for one in (honest, preview)]
+    assert before_um[1] == pytest.approx(before_um[0], rel=0.05)
+    assert "left as before: BPM008X" in s.loop.command(SetGolden()).message
+    assert s.loop.overrides.golden[7] == 0
+    assert s.loop.overrides.golden[8] == pytest.approx(s.error_m[8], abs=1e-8)
+
+
+def test_no_golden_orbit_is_captured_during_a_hold():
+    s = toy()
+    s.machine.conditions[HOLD] = 0
+    s.run(40)
+    with pytest.raises(RefusedError, match="hold IDLE"):
+        s.loop.command(SetGolden())
+    assert not s.loop.overrides.has_golden
+
+
+def test_a_restore_without_beam_waits_out_the_delay_after_a_hold():
+    s = toy()
+    s.loop.command(CLOSE)
+    s.run(50)
+    s.loop.command(STOP)
+    s.machine.conditions[:] = 0
+    s.run(1)
+    s.machine.conditions[HOLD] = 1
+    s.run(1)
+    with pytest.raises(NotYetError, match="the hold is over"):
+        s.loop.command(Restore())
+
+
+def test_a_restore_that_skips_a_masked_corrector_fails_and_names_it():
+    s = toy()
+    s.loop.command(CLOSE)
+    s.run(50)
+    s.loop.command(Adjust(enabled={"cor003x": False}))
+    assert "COR003X is masked" in s.loop.command(Restore()).message
+    s.run(20)
+    assert not s.loop.outcome.ok
+    assert "COR003X is masked" in s.loop.outcome.message
+    assert np.flatnonzero(np.abs(s.machine.setpoints) > 1e-12).tolist() == [2]
+
+
+def test_recent_setpoints_are_from_before_the_last_minute():
+    s = toy()
+    s.loop.command(CLOSE)
+    with pytest.raises(RefusedError, match="nothing to restore"):
+        s.loop.command(Restore(to="recent"))
+    s.run(1300)
+    good = s.machine.setpoints.copy()
+    s.error_m += s.ring.response[:, 0] * 2e-5
+    s.run(300)
+    assert abs(s.machine.setpoints[0] - good[0]) > 1.9e-5
+    s.loop.command(Restore(to="recent"))
+    s.run(20)
+    np.testing.assert_allclose(s.machine.setpoints, good, atol=1e-7)
+
+
+@pytest.mark.parametrize("ending", ["a long hold", "a frozen process", "a second stop"])
+def test_a_kick_that_is_left_in_is_never_moved_later_and_stays_on_show(ending):
+    s = toy()
+    s.loop.command(MeasureResponse(average=1000))
+    s.run(5)
+    s.machine.conditions[HOLD] = 0
+    s.run(1)
+    s.loop.command(SetMode(mode="off"))
+    if ending == "a long hold":
+        s.run(320)
+    elif ending == "a frozen process":
+        s.machine.time_s += 8 * 3600
+    else:
+        assert "left in" in s.loop.command(SetMode(mode="off")).message
+    s.machine.conditions[HOLD] = 1
+    assert s.run(100) == 0
+    assert not s.loop.outcome.ok
+    assert any("COR001X is at 0.01 mrad, not 0 mrad" in one for one in s.loop.warnings())
+    s.loop.command(Restore())
+    s.run(20)
+    assert s.loop.warnings() == []
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        lambda r: None,
+        lambda r: Proposal("text"),
+        lambda r: Proposal(r.setpoints[:-1]),
+        lambda r: Proposal(r.setpoints + 1j),
+        lambda r: Proposal([None] * len(r.setpoints)),
+        lambda r: Proposal(r.setpoints, np.zeros(3)),
+        lambda r: Proposal(r.setpoints, rejected=None),
+        lambda r: Proposal(r.setpoints, counts={"a": "b"}),
+        lambda r: Proposal(r.setpoints, estimate=5),
+    ],
+)
+def test_a_malformed_proposal_trips(bad):
+    s = toy(Slow)
+    s.loop.command(CLOSE)
+    s.loop.parts.policy.propose = bad
+    assert s.run(5) == 0
+    assert (s.loop.mode, s.loop.reason[:14]) == ("tripped", "the controller")
+    s.loop.command(command_table()["reset"]())
+    with pytest.raises(UnconfirmedError, match="cannot be foreseen"):
+        s.loop.command(SetMode(mode="closed"))
+
+
+def test_masks_take_patterns_and_planes():
+    s = toy()
+    s.loop.command(Adjust(enabled={"bpm00[12]*": False}, plane="Y"))
+    assert s.loop.overrides.excluded == {"BPM001Y": "operator", "BPM002Y": "operator"}
+    with pytest.raises(RefusedError, match="no device named 'Q\\*'"):
+        s.loop.command(Adjust(enabled={"Q*": False}))
+    with pytest.raises(RefusedError, match="no BPM in use"):
+        s.loop.command(Adjust(enabled={"BPM*": False}))
+
+
+def test_a_plane_is_switched_off_and_on_with_the_loop_closed():
+    s = toy()
+    s.loop.command(SetValues(values={"plane.y": "OFF"}))
+    s.loop.command(CLOSE)
+    s.run(60)
+    np.testing.assert_allclose(1e3 * s.machine.setpoints[:8], s.ring.cure_mrad[:8], atol=1e-3)
+    assert not s.machine.setpoints[8:].any()
+    s.error_m[40:] *= 10
+    s.run(3)
+    with pytest.raises(UnconfirmedError, match="large move"):
+        s.loop.command(Revert(keys=["plane.y"]))
+    s.loop.command(Revert(keys=["plane.y"], confirm=True))
+    s.run(200)
+    assert s.loop.mode == "closed"
+    np.testing.assert_allclose(1e2 * s.machine.setpoints[8:], s.ring.cure_mrad[8:], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"plane.x": 1}, "takes on or off"),
+        ({"gian": 1}, "no setting 'gian'"),
+        ({"plane": "off"}, "no BPM"),
+    ],
+)
+def test_a_bad_setting_changes_nothing(values, cause):
+    s = toy()
+    with pytest.raises(RefusedError, match=cause):
+        s.loop.command(SetValues(values=values))
+    assert s.loop.overrides.differences() == []
+
+
+def test_a_command_for_another_mode_is_refused_but_a_stop_never_is():
+    s = toy()
+    s.loop.command(CLOSE)
+    with pytest.raises(RefusedError, match="now closed, not shadow"):
+        s.loop.command(Restore(confirm=True, if_mode="shadow"))
+    s.loop.command(SetMode(mode="off", if_mode="shadow"))
+    assert s.loop.mode == "off"
+
+
+def test_absurd_numbers_and_control_characters_never_reach_the_loop():
+    with pytest.raises(ValidationError, match="less than or equal to 1"):
+        SetBump(name="ID", offsets_m={"BPM001X": 1e308}, confirm=True)
+    assert str(SetBump(name="I\nD", why="a\0b\norbit: closed")) == "bump I D (a b orbit: closed)"
+
+
+def test_a_measurement_of_some_correctors_names_each_faulty_device(tmp_path):
+    ring = ToyRing(bpms=40, correctors=8)
+    true = ring.response.copy()
+    true[:, 1] *= -1
+    true[:, 2] *= 0.6
+    true[5] *= -1
+    true[9] = 0
+    s = toy(ring=ring, true_response=true)
+    s.loop.command(MeasureResponse(actuators=["COR00[1-6]X"]))
+    s.run(150)
+    assert s.loop.outcome.ok
+    report = s.loop.completed.conclude(s.loop, tmp_path).message
+    faults = re.search(r"against the present matrix, (.*?); not measured", report)[1]
+    assert faults.split("; ") == [
+        "BPM006X is reversed (gain -1.00)",
+        "BPM010X does not respond",
+        "COR002X is reversed (gain -1.00)",
+        "COR003X has a gain of 0.60",
+    ]
+
+
+@pytest.mark.parametrize("kind", installed_kinds())
+def test_every_kind_can_be_stopped_and_a_stop_never_expires(kind):
+    rules = command_table(kind)["mode"].rules
+    assert {name for name, rule in rules.items() if np.isinf(rule.expires_s)} == {"off", "shadow"}
