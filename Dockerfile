@@ -1,11 +1,8 @@
 FROM python:3.11-slim-bookworm AS build
-# PyPI's torch brings several gigabytes of CUDA, which the service never uses.
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG EXTRAS=pva
 WORKDIR /src
 COPY constraints.txt ./
 RUN python -m venv /opt/beamhelm
-RUN /opt/beamhelm/bin/pip install --no-cache-dir --index-url "$TORCH_INDEX" -c constraints.txt torch
 COPY pyproject.toml README.md ./
 COPY service service
 COPY sim_ioc sim_ioc

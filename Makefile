@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs bench soak models models-orbit models-latent
 
-demo: $(VENV)/.linac
+demo: $(VENV)/.base
 	$(BIN)/beamhelm demo $(ARGS)
 
 test: $(VENV)/.dev
@@ -45,6 +45,10 @@ models-latent: $(VENV)/.linac
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
 
 # Each of these marks the package as installed with the extra of that name.
 $(VENV)/.linac $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip

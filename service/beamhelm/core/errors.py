@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_EXTRAS = {"cheetah": "linac", "p4p": "pva", "distributed": "cluster", "dask": "cluster"}
+_EXTRAS = {
+    **dict.fromkeys(("hdf5plugin", "beamphysics", "pysdds"), "formats"),
+    **dict.fromkeys(("distributed", "dask"), "cluster"),
+    "torch": "train",
+    "cheetah": "linac",
+    "p4p": "pva",
+}
 
 
 class BeamhelmError(Exception):

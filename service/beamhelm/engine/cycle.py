@@ -187,7 +187,7 @@ class Cycle:
             procedure.progress, procedure.active_s = tick.proposal.progress, tick.snapshot.time_s
         if procedure.progress < 1:
             return
-        self.completed = policy
+        self.completed = self.completed or policy
         if (way_back := policy.way_back) is not None:
             self.begin(ReturnRamp(way_back), procedure.outcome)
         elif isinstance(policy, SingleStep) and (doubt := self.guard.response_check.doubt):
