@@ -86,9 +86,9 @@ def _choose(
     if not fits and kind is None:
         return _physics(loop, wiring, seed) if loop.ring.lattice else None
 
-    from beamhelm.loops.orbit.learned.plant import learned_plant
+    from beamhelm.loops.orbit.learned.plant import LearnedRing
 
-    plant = learned_plant(model, seed)
+    plant = LearnedRing(model, seed)
     return _Ring("the trained system model", plant, model.bpm_names, model.corrector_names)
 
 

@@ -12,7 +12,7 @@ from beamhelm.core.wiring import Wiring
 from beamhelm.loops.orbit.config import SolverConfig
 from beamhelm.loops.orbit.learned.assembly import model_policy
 from beamhelm.loops.orbit.learned.folded import FoldedController
-from beamhelm.loops.orbit.learned.plant import learned_plant
+from beamhelm.loops.orbit.learned.plant import LearnedRing
 from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.orbit.paper_networks import Controller
 from beamhelm.studies.site import ring_wiring
@@ -63,7 +63,7 @@ def test_the_folded_controller_is_the_torch_one(build, bpms):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_loop_closes_on_the_learned_plant(orbit_model, seed):
     plant, inverse, kicks = (
-        learned_plant(orbit_model, seed),
+        LearnedRing(orbit_model, seed),
         np.linalg.pinv(orbit_model.response),
         np.zeros(48),
     )

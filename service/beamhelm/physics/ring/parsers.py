@@ -105,4 +105,4 @@ class MadxParser(LineParser, madx.MadxParser):  # type: ignore[misc]
 
 
 def is_open_wiggler(element: at.Element) -> bool:
-    return str(getattr(element, "origin", "")) == _OpenWiggler.__name__
+    return bool(getattr(element, "origin", "") == _OpenWiggler.__name__)

@@ -1,28 +1,32 @@
-"""The paper's system model as the simulator's ring."""
+"""The paper's system model as the simulator's ring, in NumPy."""
 
 import numpy as np
-import torch
 
 from beamhelm.core.arrays import Floats
+from beamhelm.loops.orbit.learned.folded import FoldedConvolutions
 from beamhelm.loops.orbit.learned.model import OrbitModel
-from beamhelm.studies.orbit.paper_networks import SystemModel
-from beamhelm.studies.training.epochs import load_arrays
+
+_LAYER_NORM_EPS = 1e-5
 
 
-class LearnedPlant:
+class LearnedRing:
     """One machine, known to the system model by its uncorrected orbit. It never loses the beam."""
 
-    def __init__(self, system: SystemModel, uncorrected: Floats) -> None:
-        self._system = system.eval()
-        self._uncorrected = torch.tensor(uncorrected[None], dtype=torch.float32)
+    def __init__(self, model: OrbitModel, seed: int) -> None:
+        state = self._state = model.weights("system")
+        self._response = model.response
+        self._uncorrected = model.machines[seed % len(model.machines)]
+        bpms, correctors = model.response.shape
+        orbit = FoldedConvolutions(state, "bpm_branch", "bpms", bpms)
+        self._kicks = FoldedConvolutions(state, "kick_branch", "kicks", correctors)
+        from_orbit, from_kicks = np.split(state["fusion.0.weight"], [len(orbit.order)], axis=1)
+        self._weight = from_kicks[:, self._kicks.order]
+        self._bias = from_orbit[:, orbit.order] @ orbit(self._uncorrected) + state["fusion.0.bias"]
 
     def respond(self, settings: Floats) -> Floats:
-        with torch.inference_mode():
-            kicks = torch.tensor(settings[None], dtype=torch.float32)
-            return np.asarray(self._system(self._uncorrected, kicks)[0].numpy(), dtype=float)
-
-
-def learned_plant(model: OrbitModel, seed: int) -> LearnedPlant:
-    system = SystemModel(model.response)
-    load_arrays(system, model.weights("system"))
-    return LearnedPlant(system, model.machines[seed % len(model.machines)])
+        state, fused = self._state, self._weight @ self._kicks(settings) + self._bias
+        normalised = (fused - fused.mean()) / np.sqrt(fused.var() + _LAYER_NORM_EPS)
+        hidden = np.maximum(state["fusion.1.weight"] * normalised + state["fusion.1.bias"], 0)
+        residual = state["fusion.3.weight"] @ hidden + state["fusion.3.bias"]
+        linear = self._uncorrected + self._response @ settings
+        return np.asarray(linear + state["residual_m"] * residual, dtype=float)
