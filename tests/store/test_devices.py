@@ -85,7 +85,7 @@ def test_a_spreadsheets_way_of_saving_changes_nothing(read, text):
         (",0.0002", ",0,0002", "row 5: there are more cells than headings"),
         (",0.0002", ",", "row 5: calibration is missing"),
         (",0.0002", ",0.2", "row 5: the limits reach 2 rad"),
-        ("mrad", "mm", "row 4: unit is 'mm'"),
+        ("mrad", "mm", "row 4: calibration is missing, and unit is 'mm'"),
         ("corrector,x,SR:C1", "corrector,y,SR:C1", "plane y has correctors but no BPM"),
         ("rf,", "quad,", "row 6: kind is 'quad'"),
         ("enabled", "enable", "unknown column 'enable'; is it enabled"),
@@ -98,6 +98,24 @@ def test_a_spreadsheets_way_of_saving_changes_nothing(read, text):
 def test_a_fault_is_named_with_its_file_and_row(read, old, new, cause):
     with pytest.raises(BeamhelmError, match=rf"devices\.csv.*{cause}"):
         read(TABLE.replace(old, new))
+
+
+@pytest.mark.parametrize("unit", ["Counts", "kGm", "V"])
+def test_any_unit_with_a_calibration_is_converted_and_written_back(read, tmp_path, unit):
+    text = TABLE.replace(",A,", f",{unit},").replace("um,,,,,false,", f"{unit},,,,2,,1e-5")
+    write_devices(tmp_path / "again.csv", read(text))
+    wiring = read_devices(tmp_path / "again.csv")
+    assert wiring.actuators[1].high == pytest.approx(2e-3)
+    assert wiring.sensors[1].golden == pytest.approx(2e-5)
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_point_that_may_mark_thousands_needs_another_number_to_settle_it(read, separator):
+    text = "name;pv;min;max;max_step\nphase;LI:PHASE;-900;1.250;50\n".replace(";", separator)
+    with pytest.raises(BeamhelmError, match=r"row 2: max is '1\.250', where '\.' may mark"):
+        read(text, read_knobs)
+    assert read(text.replace("50\n", "0.5\n"), read_knobs)[0].high == 1.25
+    assert read(text.replace(separator, ","), read_knobs)[0].high == 1.25
 
 
 def test_knobs_keep_their_own_unit(read):

@@ -2,6 +2,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -91,7 +92,7 @@ def test_every_format_is_matched_by_name_and_converted(read, content):
         (CSV.replace(",4\n", ",nan\n"), "row 3: C2 is 'nan'"),
         (CSV.replace(",4\n", "\n"), "row 3: C2 is missing"),
         (CSV.replace("bpm,", ""), "more cells than headings"),
-        ("1.5,-2.25\n3.125,4\n", "found no row with the device table's correctors"),
+        ("1.5,-2.25\n3.125,4\n", "found no row with the device table's actuators"),
         (SDDS.replace("um/mrad", "rad/m"), "the response to C1 is in 'rad/m'"),
         (SDDS[:-20], "cannot be read as SDDS"),
         ({"R": MATRIX}, "a cell array of the names"),
@@ -100,6 +101,77 @@ def test_every_format_is_matched_by_name_and_converted(read, content):
 def test_a_fault_is_named(read, content, cause):
     with pytest.raises(BeamhelmError, match=rf"response\..*{cause}"):
         read(content)
+
+
+@pytest.mark.parametrize(("stated", "own", "factor"), [("Counts", "count", 5), ("kGm", "T m", 50)])
+def test_a_matrix_in_a_calibrated_unit_is_converted(tmp_path, stated, own, factor):
+    struct = middle_layer(MATRIX, "BPMx")
+    struct["Actuator"]["UnitsString"] = stated
+    savemat(tmp_path / "r.mat", {"Rmat": struct})
+    wiring = replace(WIRING, actuators=tuple(replace(a, unit=own) for a in WIRING.actuators))
+    np.testing.assert_allclose(read_response(tmp_path / "r.mat", wiring), factor * MATRIX)
+
+
+def test_devices_that_are_not_converted_get_the_matrix_in_their_own_units(tmp_path):
+    def in_units(above, below, stated):
+        (tmp_path / "r").write_text(SDDS.replace("mm/mrad", stated).replace("um/mrad", stated))
+        sensors = tuple(replace(one, unit=above, scale=1.0) for one in WIRING.sensors)
+        actuators = tuple(replace(one, unit=below, scale=1.0) for one in WIRING.actuators)
+        return read_response(tmp_path / "r", Wiring(sensors, actuators))[1, 1]
+
+    assert in_units("mm", "mA", "m/A") == pytest.approx(4)
+    assert in_units("MeV", "MV/m", "GeV/MV/m") == pytest.approx(4000)
+    assert in_units("", "A", "1/A") == 4
+    with pytest.raises(BeamhelmError, match="has B3 in 'mm' and C2 in 'A'"):
+        in_units("mm", "A", "mm/mrad")
+
+
+def save_version_73(path, variables):
+    """MATLAB's layout: axes reversed, text as UTF-16, cells and struct arrays by reference."""
+
+    def references(values):
+        held = [store(file.require_group("#refs#"), str(next(count)), one) for one in values]
+        return np.array([[one.ref for one in held]], h5py.ref_dtype)
+
+    def store(group, name, value):
+        if isinstance(value, dict):
+            node, kind = group.create_group(name), "struct"
+            for key, member in value.items():
+                store(node, key, member)
+        elif isinstance(value, tuple):
+            node, kind = group.create_group(name), "struct"
+            for key in value[0]:
+                node[key] = references([one[key] for one in value])
+        elif isinstance(value, str):
+            node, kind = (
+                group.create_dataset(name, data=[[ord(c)] for c in value], dtype="u2"),
+                "char",
+            )
+        elif isinstance(value[0], str):
+            node, kind = group.create_dataset(name, data=references(value)), "cell"
+        else:
+            node, kind = group.create_dataset(name, data=np.array(value, float).T), "double"
+        node.attrs["MATLAB_class"] = np.bytes_(kind)
+        return node
+
+    count = iter(range(1000))
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            store(file, name, value)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"R": MATRIX, "rows": ["B1", "B2", "B3"], "columns": ["C1", "C2"]},
+        {"Rmat": (middle_layer(0.2 * MATRIX, "BPMx"), COUPLING)},
+    ],
+)
+def test_matlab_version_73_is_read(tmp_path, variables):
+    save_version_73(tmp_path / "r.mat", variables)
+    np.testing.assert_allclose(read_response(tmp_path / "r.mat", WIRING), MATRIX)
 
 
 def test_a_written_matrix_reads_back_and_overwrites_nothing(tmp_path):

@@ -99,3 +99,5 @@ class ChannelInfo:
     integer: bool = False
     also_served_by: str = ""
     """A second server that answered to the same name."""
+    text: str | None = None
+    """What a text PV read last, or "" if that was a number. Any other text has the value NaN."""

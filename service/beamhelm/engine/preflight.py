@@ -8,7 +8,7 @@ import numpy as np
 
 from beamhelm.core.protocols import Parts
 from beamhelm.core.snapshot import DISCONNECTED, INVALID, Snapshot, cause
-from beamhelm.core.units import same_unit
+from beamhelm.core.units import egu_matches
 from beamhelm.core.wiring import Signal, split_element
 from beamhelm.engine.guard.guard import Guard
 from beamhelm.engine.guard.limits import ioc_limits
@@ -47,7 +47,7 @@ def _description(guard: Guard, signal: Signal, decisive: bool) -> Iterator[Findi
     if not (info := guard.channels.get(signal.channel)):
         return
     index = split_element(signal.pv)[1]
-    if info.unit and signal.unit and not same_unit(info.unit, signal.unit):
+    if info.unit and signal.unit and not egu_matches(info.unit, signal.unit):
         yield Finding(
             "failure", signal, f"has EGU {info.unit!r}, but the table says {signal.unit!r}"
         )
@@ -76,7 +76,7 @@ def _conditions(guard: Guard, task: Task) -> Iterator[Finding]:
         info = guard.channels.get(signal.channel)
         known = [state.casefold() for state in info.states] if info else []
         unknown = [s for s in condition.allowed if isinstance(s, str) and s.casefold() not in known]
-        if info and unknown:
+        if info and unknown and info.text is None:
             states = ", ".join(info.states) or "none"
             yield Finding(
                 "failure", signal, f"has no state {unknown[0]!r}; its states are {states}"

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.units import is_frequency, parse_unit
-from beamhelm.core.wiring import Actuator, Sensor, Signal, Wiring, split_element
+from beamhelm.core.units import is_frequency, parse_unit, unit_ratio
+from beamhelm.core.wiring import Actuator, Sensor, Signal, Terms, Wiring, split_element
 from beamhelm.store.table import Row, Table, column_key, read_table, write_table
 
 COLUMNS = ("name", "kind", "plane", "pv", "readback_pv", "unit", "min", "max", "max_step")
@@ -18,15 +18,15 @@ MAX_KICK_RAD = 0.05
 """No corrector is this strong, so a calibration that says so is in the wrong unit."""
 
 _UNITS = {
-    "bpm": (("m",), "m, mm, um or nm"),
-    "corrector": (("rad", "A"), "rad, mrad, urad, or A with a calibration"),
-    "rf": (("Hz",), "Hz, kHz or MHz"),
+    "bpm": ("m", "m, mm, um or nm"),
+    "corrector": ("rad", "rad, mrad or urad"),
+    "rf": ("Hz", "Hz, kHz or MHz"),
 }
 _PLANES = {"x": "x", "h": "x", "horizontal": "x", "y": "y", "v": "y", "vertical": "y"}
 
 
 def read_devices(path: Path) -> Wiring:
-    """An orbit loop's BPMs, correctors and RF frequency, in the table's order."""
+    """BPMs, correctors and the RF frequency, converted to metres, radians and hertz."""
     table = _read(path, ("name", "kind", "plane", "pv", "unit"))
     kinds = [(row, _kind(row, tuple(_UNITS))) for row in table.rows]
     sensors = tuple(_bpm(row) for row, kind in kinds if kind == "bpm")
@@ -39,11 +39,11 @@ def read_devices(path: Path) -> Wiring:
         raise BeamhelmError(f"{path}: no row is of kind {'corrector' if sensors else 'bpm'}")
     if blind := {one.plane for one in actuators} - {one.plane for one in sensors}:
         raise BeamhelmError(f"{path}: plane {blind.pop()} has correctors but no BPM")
-    return Wiring(sensors, actuators)
+    return Wiring(sensors, actuators, terms=Terms("BPM", "corrector"))
 
 
 def read_signals(path: Path) -> Wiring:
-    """A feedback loop's sensors and actuators, in any units, which are not converted."""
+    """Sensors with their targets, and actuators, in any units, which are not converted."""
     table = _read(path, ("name", "kind", "pv"), FEEDBACK_COLUMNS)
     kinds = [(row, _kind(row, ("sensor", "actuator"))) for row in table.rows]
     sensors = tuple(
@@ -119,21 +119,24 @@ def _plane(row: Row) -> str:
 
 
 def _scale(row: Row, kind: str) -> float:
-    accepted, spelt = _UNITS[kind]
-    unit, calibration = parse_unit(row.text("unit")), _positive(row, "calibration")
-    if unit is None or unit.si not in accepted:
-        raise row.error(f"unit is {row.text('unit')!r:.40}; for kind {kind} use {spelt}")
-    if unit.si != "A":
+    """Metres, radians or hertz in one of the row's units."""
+    si, spelt = _UNITS[kind]
+    text, calibration = row.text("unit"), _positive(row, "calibration")
+    if (unit := parse_unit(text)) and unit.si == si:
         if calibration is not None:
-            raise row.error("only a corrector in amperes takes a calibration")
+            raise row.error(f"a {kind} in {text} takes no calibration")
         return unit.scale
+    if kind == "rf" or is_frequency(text) or not text:
+        raise row.error(f"unit is {text!r:.40}; for kind {kind} use {spelt}")
     if calibration is None:
-        raise row.error(f"calibration is missing; give it in rad/{row.text('unit')}")
-    reach = calibration * max(abs(row.required_number(limit)) for limit in ("min", "max"))
-    if reach > MAX_KICK_RAD:
         raise row.error(
-            f"the limits reach {reach:g} rad; is calibration in rad/{row.text('unit')}?"
+            f"calibration is missing, and unit is {text!r:.40}; "
+            f"give it in {si}/{text:.40}, or use {spelt}"
         )
+    if kind == "corrector":
+        reach = calibration * max(abs(row.required_number(limit)) for limit in ("min", "max"))
+        if reach > MAX_KICK_RAD:
+            raise row.error(f"the limits reach {reach:g} rad; is calibration in rad/{text}?")
     return calibration
 
 
@@ -200,12 +203,13 @@ def _sensor_cells(bpm: Sensor) -> dict[str, object]:
         "golden": None if bpm.golden is None else bpm.golden / bpm.scale,
         "weight": None if bpm.weight == 1 else bpm.weight,
         "max_age_s": bpm.max_age_s,
+        "calibration": None if unit_ratio(bpm.unit, "m") else bpm.scale,
     }
 
 
 def _actuator_cells(one: Actuator) -> dict[str, object]:
-    unit = parse_unit(one.unit)
     kind = "knob" if not one.plane else "rf" if is_frequency(one.unit) else "corrector"
+    calibrated = kind == "corrector" and not unit_ratio(one.unit, "rad")
     return _cells(one, one.enabled) | {
         "kind": kind,
         "readback_pv": one.readback_pv,
@@ -213,5 +217,5 @@ def _actuator_cells(one: Actuator) -> dict[str, object]:
         "max": one.high / one.scale,
         "max_step": one.max_step / one.scale,
         "tolerance": one.tolerance and one.tolerance / one.scale,
-        "calibration": one.scale if kind == "corrector" and unit and unit.si == "A" else None,
+        "calibration": one.scale if calibrated else None,
     }

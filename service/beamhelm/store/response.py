@@ -7,10 +7,11 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.files import check_file
 from beamhelm.core.text import some
-from beamhelm.core.units import parse_unit
-from beamhelm.core.wiring import Actuator, Signal, Wiring
-from beamhelm.store.matrix_files import Block, matlab_blocks, sdds_blocks
+from beamhelm.core.units import is_frequency, unit_ratio
+from beamhelm.core.wiring import Signal, Terms, Wiring
+from beamhelm.store.matrix_files import MatrixBlock, matlab_blocks, sdds_blocks
 from beamhelm.store.table import MAX_BYTES, find_table, write_table
 
 
@@ -19,7 +20,7 @@ def _element_key(label: str) -> str:
     return label.casefold().removesuffix("#1")
 
 
-class _Directory:
+class _DeviceIndex:
     """Finds a device by its name or, failing that, by the element that the table gives it."""
 
     def __init__(self, devices: Sequence[Signal]) -> None:
@@ -53,21 +54,23 @@ class _Directory:
 
 
 def read_response(path: Path, wiring: Wiring) -> Floats:
-    """Sensors by actuators, in m/rad and m/Hz. Devices that the table lacks are left out."""
-    bpms, correctors = _Directory(wiring.sensors), _Directory(wiring.actuators)
+    """Sensors by actuators. Devices that the table lacks are left out.
+
+    It is in the units that the loop computes in: each device's own, times its `scale`.
+    """
+    sensors, actuators = _DeviceIndex(wiring.sensors), _DeviceIndex(wiring.actuators)
     matrix = np.zeros((len(wiring.sensors), len(wiring.actuators)))
     given = np.zeros(matrix.shape, bool)
-    for block in _blocks(path, bpms, correctors):
-        rows = bpms.match(path, block.bpms, block.plane)
-        columns = correctors.match(path, block.correctors, block.plane)
+    for block in _blocks(path, sensors, actuators, wiring.terms):
+        rows = sensors.match(path, block.sensors, block.plane)
+        columns = actuators.match(path, block.actuators, block.plane)
         if not rows or not columns:
             continue
-        units = block.units or [""] * len(block.correctors)
-        to_si = [_to_si(path, units[at], wiring.actuators[index]) for index, at in columns.items()]
+        factors = _unit_factors(path, wiring, block.units, list(rows), columns)
         cells = np.ix_(list(rows), list(columns))
         if given[cells].any():
             raise BeamhelmError(f"{path} holds several matrices for the same devices; keep one")
-        matrix[cells] = block.values[np.ix_(list(rows.values()), list(columns.values()))] * to_si
+        matrix[cells] = block.values[np.ix_(list(rows.values()), list(columns.values()))] * factors
         given[cells] = True
     _check(path, wiring, matrix, given)
     return matrix
@@ -75,51 +78,83 @@ def read_response(path: Path, wiring: Wiring) -> Floats:
 
 def write_response(path: Path, wiring: Wiring, matrix: Floats) -> None:
     """A new CSV file."""
-    rows = ([bpm.name, *row] for bpm, row in zip(wiring.sensors, matrix.tolist(), strict=True))
+    rows = (
+        [sensor.name, *row] for sensor, row in zip(wiring.sensors, matrix.tolist(), strict=True)
+    )
     write_table(path, ["name", *(one.name for one in wiring.actuators)], rows)
 
 
-def _blocks(path: Path, bpms: _Directory, correctors: _Directory) -> Iterable[Block]:
-    if path.stat().st_size > MAX_BYTES:
-        raise BeamhelmError(f"{path}: a matrix file may hold at most {MAX_BYTES} bytes")
+def _blocks(
+    path: Path, sensors: _DeviceIndex, actuators: _DeviceIndex, terms: Terms
+) -> Iterable[MatrixBlock]:
+    check_file(path, MAX_BYTES)
     with path.open("rb") as file:
         opening = file.read(6)
     if opening[:4] == b"SDDS" and opening[4:5].isdigit():
         return sdds_blocks(path)
     if path.suffix.lower() == ".mat":
-        return matlab_blocks(path, bpms.count, correctors.count)
-    return [_csv_block(path, bpms, correctors)]
+        return matlab_blocks(path, sensors.count, actuators.count)
+    return [_csv_block(path, sensors, actuators, terms)]
 
 
-def _csv_block(path: Path, bpms: _Directory, correctors: _Directory) -> Block:
-    example = correctors.devices[0].name
-    table = find_table(path, correctors.count, f"the device table's correctors, such as {example}")
-    places = [at for at, label in enumerate(table.headings) if correctors.find(label) is not None]
+def _csv_block(
+    path: Path, sensors: _DeviceIndex, actuators: _DeviceIndex, terms: Terms
+) -> MatrixBlock:
+    example = actuators.devices[0].name
+    header = f"the device table's {terms.actuator}s, such as {example}"
+    table = find_table(path, actuators.count, header)
+    places = [at for at, label in enumerate(table.headings) if actuators.find(label) is not None]
     others = sorted(set(range(len(table.headings))).difference(places))
     if not others:
-        raise BeamhelmError(f"{path}: the header needs one leading cell, above the BPM names")
-    lead = max(others, key=lambda at: bpms.count([row.text_at(at) for row in table.rows]))
-    rows = [row for row in table.rows if bpms.find(row.text_at(lead)) is not None]
+        raise BeamhelmError(
+            f"{path}: the header needs one leading cell, above the {terms.sensor}s' names"
+        )
+    lead = max(others, key=lambda at: sensors.count([row.text_at(at) for row in table.rows]))
+    rows = [row for row in table.rows if sensors.find(row.text_at(lead)) is not None]
     values = np.array([row.numbers_at(places) for row in rows])
     # Rows and table refer to each other, so millions of cells would wait for the collector.
     table.rows.clear()
-    return Block([row.text_at(lead) for row in rows], [table.headings[at] for at in places], values)
+    return MatrixBlock(
+        [row.text_at(lead) for row in rows], [table.headings[at] for at in places], values
+    )
 
 
-def _to_si(path: Path, stated: str, actuator: Actuator) -> float:
+def _unit_factors(
+    path: Path, wiring: Wiring, units: Sequence[str], rows: list[int], columns: dict[int, int]
+) -> Floats:
+    """Converts a block from the units that its file states for each column."""
+    factors = np.ones((len(rows), len(columns)))
+    alike: dict[tuple[str, float], list[int]] = {}
+    for place, row in enumerate(rows if units else ()):
+        alike.setdefault((wiring.sensors[row].unit, wiring.sensors[row].scale), []).append(place)
+    for places in alike.values():
+        sensor = wiring.sensors[rows[places[0]]]
+        for column, (index, at) in enumerate(columns.items()):
+            factors[places, column] = _factor(path, units[at], sensor, wiring.actuators[index])
+    return factors
+
+
+def _factor(path: Path, stated: str, sensor: Signal, actuator: Signal) -> float:
     if not stated:
         return 1.0
-    length, _, kick = stated.partition("/")
-    above, below, own = parse_unit(length), parse_unit(kick), parse_unit(actuator.unit)
-    if above and below and own and above.si == "m":
-        if below.si == own.si:
-            return above.scale * own.scale / (below.scale * actuator.scale)
-        if (below.si, own.si) == ("rad", "A"):
-            return above.scale / below.scale
+    # Either unit may be a quotient itself, as in MV/m/A.
+    for at in (at for at, character in enumerate(stated) if character == "/"):
+        above, below = _size(stated[:at], sensor, "m"), _size(stated[at + 1 :], actuator, "rad")
+        if above and below:
+            return above / below
     raise BeamhelmError(
-        f"{path}: the response to {actuator.name} is in {stated!r}, "
-        f"which does not suit its unit, {actuator.unit}"
+        f"{path}: the response to {actuator.name} is in {stated!r:.60}, but the device table has "
+        f"{sensor.name} in {sensor.unit!r} and {actuator.name} in {actuator.unit!r}"
     )
+
+
+def _size(stated: str, device: Signal, calibrated_to: str) -> float | None:
+    """One `stated` unit, in those that the loop computes in. A device with no unit takes any."""
+    if ratio := unit_ratio(stated, device.unit):
+        return ratio * device.scale
+    if device.scale != 1 and not is_frequency(device.unit):
+        return unit_ratio(stated, calibrated_to)
+    return None if device.unit else 1.0
 
 
 def _check(path: Path, wiring: Wiring, matrix: Floats, given: Mask) -> None:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pysdds
 from numpy.typing import NDArray
 
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.files import check_file
 
 
 @dataclass(frozen=True)
-class Page:
+class SddsPage:
     parameters: dict[str, Any]
     columns: dict[str, NDArray[Any]]
     units: dict[str, str]
@@ -20,13 +20,16 @@ class Page:
     """The file's own description of itself."""
 
 
-def read_sdds(path: Path) -> list[Page]:
+def read_sdds(path: Path) -> list[SddsPage]:
+    check_file(path)
+    import pysdds
+
     try:
         file = pysdds.read(path)
         units = {column.name: column.nm.get("units", "") for column in file.columns}
         contents = (file.description and file.description.contents) or ""
         return [
-            Page(
+            SddsPage(
                 {parameter.name: parameter.data[page] for parameter in file.parameters},
                 {column.name: column.data[page] for column in file.columns},
                 units,

@@ -15,6 +15,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.files import check_file
 
 MAX_BYTES = 100_000_000
 MAX_ROWS = 200_000
@@ -37,8 +38,10 @@ def column_key(heading: str) -> str:
 
 
 class Table:
-    def __init__(self, path: Path, headings: list[str], records: list[tuple[int, list[str]]]):
-        self.path = path
+    def __init__(
+        self, path: Path, separator: str, headings: list[str], records: list[tuple[int, list[str]]]
+    ) -> None:
+        self.path, self._separator = path, separator
         self.headings = [_text(heading) for heading in headings]
         self.rows = [Row(self, line, cells) for line, cells in records]
         self._places: dict[str, list[int]] = {}
@@ -54,11 +57,14 @@ class Table:
     @cached_property
     def decimal_marks(self) -> set[str]:
         """The marks that some number in the table uses beyond doubt."""
-        if not any("," in "".join(row.cells) for row in self.rows):
+        has_commas = any("," in "".join(row.cells) for row in self.rows)
+        if self._separator == "," and not has_commas:
             return {"."}
         cells = (cell.strip() for row in self.rows for cell in row.cells)
         matches = (_DECIMAL.fullmatch(cell) for cell in cells if not _EITHER_WAY.fullmatch(cell))
-        return {match[1] for match in matches if match}
+        marks = (match[1] for match in matches if match)
+        # With no comma anywhere, the first point settles it, which spares a large matrix the rest.
+        return set(marks if has_commas else islice(marks, 1))
 
 
 @dataclass(frozen=True)
@@ -128,8 +134,7 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
 
 def find_table(path: Path, likeness: Callable[[list[str]], int], header: str) -> Table:
     """The table under the row that is most like a header, with whichever separator makes it so."""
-    if path.stat().st_size > MAX_BYTES:
-        raise BeamhelmError(f"{path}: a table may hold at most {MAX_BYTES} bytes")
+    check_file(path, MAX_BYTES)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             opening = list(islice(file, MAX_TITLE_LINES))
@@ -168,7 +173,7 @@ def _read_rows(path: Path, lines: list[str], skipped: int, separator: str) -> Ta
         ):
             raise BeamhelmError(f"{path}, row {line}: a quote opened above has swallowed rows")
         records.append((line, cells))
-    return Table(path, headings[:width], records)
+    return Table(path, separator, headings[:width], records)
 
 
 def _text(cell: str) -> str:

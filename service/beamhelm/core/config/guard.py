@@ -16,7 +16,7 @@ class Condition(Strict):
     max: float | None = None
     """The highest value at which the loop may write."""
     equals: float | str | tuple[float | str, ...] | None = None
-    """The values or enum states at which the loop may write."""
+    """The values, enum states or texts at which the loop may write."""
     max_age_s: PositiveFloat | None = None
     """Fail if the timestamp stands still this long. Unset, the guard's applies to a permit that
     has updated without a rest since it connected; any other PV may stay unchanged for ever."""

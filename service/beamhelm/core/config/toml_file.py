@@ -1,5 +1,6 @@
 """Reads a TOML file into a validated model."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import TypeVar
@@ -8,8 +9,14 @@ from pydantic import BaseModel, ValidationError
 
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.files import read_file
 
 MAX_BYTES = 1_000_000
+MAX_KEY_PARTS = 16
+"""The parser's time grows with the square of a dotted key's length."""
+
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{MAX_KEY_PARTS}}}")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -17,15 +24,15 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_toml(path: Path, model: type[Model], **defaults: object) -> Model:
     """Validate the file, and resolve its paths against its folder."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise BeamhelmError(f"{path}: a configuration may hold at most {MAX_BYTES} bytes")
-        tables = tomllib.loads(path.read_text("utf-8-sig"))
+        text = read_file(path, MAX_BYTES).decode("utf-8-sig")
+        if deep := _DEEP_KEY.search(text):
+            line = text.count("\n", 0, deep.start()) + 1
+            raise BeamhelmError(f"{path}, line {line}: a key has more than {MAX_KEY_PARTS} parts")
+        tables = tomllib.loads(text)
         return model.model_validate(defaults | tables, context={"folder": path.resolve().parent})
     except ValidationError as error:
-        raise BeamhelmError(f"{path}: {explain(error)}") from error
-    except OSError as error:
-        raise BeamhelmError(f"{path}: {error.strerror}") from error
+        raise BeamhelmError(f"{path}: {explain(error):.4000}") from error
     except RecursionError as error:
         raise BeamhelmError(f"{path}: values are nested too deeply") from error
     except ValueError as error:
-        raise BeamhelmError(f"{path}: {error}") from error
+        raise BeamhelmError(f"{path}: {error!s:.1000}") from error

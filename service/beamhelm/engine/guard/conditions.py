@@ -28,6 +28,14 @@ def failure(condition: Condition, value: float, states: tuple[str, ...]) -> str:
     return ""
 
 
+def text_failure(condition: Condition, text: str) -> str:
+    """How a text that is no number breaks the condition. It meets no bound."""
+    allowed = [one.strip().casefold() for one in condition.allowed if isinstance(one, str)]
+    if text.casefold() in allowed and condition.min is None and condition.max is None:
+        return ""
+    return f"reads {text!r:.60} and must be {condition.rule}"
+
+
 class Conditions(Checkpointed):
     checkpointed = ("held_s", "updates", "updated_s", "first_s")
 
@@ -52,11 +60,15 @@ class Conditions(Checkpointed):
         columns = (snapshot.values[rows], snapshot.severities[rows], advanced_s[rows])
         readings = zip(*(column.tolist() for column in columns), strict=True)
         for i, (value, severity, updated_s) in enumerate(readings):
-            if severity >= INVALID or not math.isfinite(value):
+            info = channels.get(self._channels[i], ChannelInfo())
+            if severity < INVALID and math.isnan(value) and info.text is not None:
+                stale = self._staleness(i, updated_s == now_s, now_s, measures=False)
+                self.failures[i] = text_failure(self.conditions[i], info.text) or stale
+            elif severity >= INVALID or not math.isfinite(value):
                 self.failures[i] = cause(severity)
                 self.updates[i], self.updated_s[i] = 0, math.inf
             else:
-                states = channels.get(self._channels[i], ChannelInfo()).states
+                states = info.states
                 stale = self._staleness(i, updated_s == now_s, now_s, measures=not states)
                 self.failures[i] = failure(self.conditions[i], value, states) or stale
         if any(self.failures[self._permits :]):

@@ -11,7 +11,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Signal, Wiring
-from beamhelm.store.sdds import Page, read_sdds
+from beamhelm.store.sdds import SddsPage, read_sdds
 
 _SUFFIXES = (".orb", ".cor", ".clo", ".stats", ".ele")
 _ELEMENTS = ("ElementName", "ElementOccurence")
@@ -48,7 +48,7 @@ def elegant_corrections(path: Path, wiring: Wiring) -> Iterator[tuple[Floats, Fl
 
 def _pages(
     path: Path, option: str, label: str, columns: Sequence[str]
-) -> dict[tuple[int, str], Page]:
+) -> dict[tuple[int, str], SddsPage]:
     """By step and label. With several cycles, the last page of each stands."""
     if not path.is_file():
         raise BeamhelmError(f"{path}: no such file; ELEGANT writes it for &correct's {option}")
@@ -60,7 +60,9 @@ def _pages(
     return {(int(page.parameters["Step"]), str(page.parameters[label])): page for page in pages}
 
 
-def _pick(path: Path, devices: Sequence[Signal], sources: dict[str, tuple[Page, str]]) -> Floats:
+def _pick(
+    path: Path, devices: Sequence[Signal], sources: dict[str, tuple[SddsPage, str]]
+) -> Floats:
     """Each device's value from its plane's page and column, found by its element's name."""
     values: dict[tuple[str, str], float] = {}
     for plane, (page, column) in sources.items():
