@@ -15,6 +15,8 @@ from beamhelm.core.status import Layout, LoopStatus, Mode, Rule
 from beamhelm.core.text import one_line
 
 UNTRIPPED: tuple[Mode, ...] = ("off", "shadow", "closed")
+_OPEN: tuple[Mode, ...] = ("off", "shadow")
+_RUNNING: tuple[Mode, ...] = ("shadow", "closed")
 
 Note = Annotated[str, Field(max_length=200), AfterValidator(one_line)]
 Name = Annotated[str, AfterValidator(one_line), Field(min_length=1, max_length=60)]
@@ -70,9 +72,17 @@ class SetMode(Move):
 
     action = "mode"
     rules = {
-        "shadow": Rule(title="Stop", effect="stops", modes=UNTRIPPED, during_procedure=True),
-        "off": Rule(title="Switch off", effect="stops", modes=UNTRIPPED, during_procedure=True),
-        "closed": Rule(title="Close loop", effect="writes", modes=UNTRIPPED),
+        "shadow": Rule(
+            title="Shadow",
+            effect="stops",
+            modes=UNTRIPPED,
+            during_procedure=True,
+            button_in=("off", "closed"),
+        ),
+        "off": Rule(
+            title="Off", effect="stops", modes=UNTRIPPED, during_procedure=True, button_in=_RUNNING
+        ),
+        "closed": Rule(title="Close loop", effect="writes", modes=UNTRIPPED, button_in=_OPEN),
     }
     mode: Literal["off", "shadow", "closed"]
     """A tripped loop must be reset first."""
@@ -86,7 +96,9 @@ class Reset(Command):
     """Clear a trip. The loop returns to `shadow`."""
 
     action = "reset"
-    rules = {action: Rule(title="Reset", effect="changes", during_procedure=True)}
+    rules = {
+        action: Rule(title="Reset", effect="changes", during_procedure=True, button_in=("tripped",))
+    }
 
 
 class Abort(Command):
@@ -100,30 +112,34 @@ class Step(Move):
     """Make one guarded correction."""
 
     action = "step"
-    rules = {action: Rule(title="Step", effect="writes", modes=("shadow",))}
+    rules = {action: Rule(title="Step", effect="writes", modes=("shadow",), button_in=("shadow",))}
 
 
 class Restore(Move):
     """Ramp back to saved setpoints. A closed loop is opened first."""
 
     action = "restore"
-    rules = {action: Rule(title="Restore", effect="writes", modes=UNTRIPPED)}
+    rules = {action: Rule(title="Restore", effect="writes", modes=UNTRIPPED, button_in=_OPEN)}
     to: Literal["armed", "recent"] = "armed"
     """Those from when the loop was last armed, or from its last minutes of healthy running."""
 
 
-class Renew(Command):
+class Renew(Move):
     """Count total travel from the present setpoints, without opening the loop."""
 
     action = "renew"
-    rules = {action: Rule(title="Renew travel", effect="changes", during_procedure=True)}
+    rules = {
+        action: Rule(title="Renew", effect="changes", during_procedure=True, button_in=("closed",))
+    }
 
 
 class Preview(Command):
     """Show the next step, the whole move, and the readings that they should give."""
 
     action = "preview"
-    rules = {action: Rule(title="Preview", effect="reads", during_procedure=True)}
+    rules = {
+        action: Rule(title="Preview", effect="reads", during_procedure=True, button_in=_RUNNING)
+    }
 
 
 class MeasureResponse(Move):
@@ -192,7 +208,7 @@ class ShowPictures(Command):
     """A place's projections, or with no place the cameras' measured and predicted (z,E)."""
 
     action = "pictures"
-    rules = {action: Rule(title="Pictures", effect="reads", during_procedure=True)}
+    rules = {action: Rule(title="", effect="reads", during_procedure=True)}
     place: str = ""
     """One of the layout's places."""
 

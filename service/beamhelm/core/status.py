@@ -5,7 +5,7 @@ loses nothing.
 """
 
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel
 
@@ -25,13 +25,15 @@ class Rule(BaseModel):
     """A row of the table of commands. The engine, HTTP, PVs and the dashboard all follow it."""
 
     title: str
-    """For a button."""
+    """For a button. The dashboard does not offer a request that has none."""
     effect: Literal["reads", "changes", "writes", "stops"]
     """One that `writes` starts moving hardware, and takes the one-writer claim. One that `stops`
     is never dropped or turned away. One that only `reads` is not recorded."""
     modes: tuple[Mode, ...] = get_args(Mode)
     """In which it is taken."""
     during_procedure: bool = False
+    button_in: tuple[Mode, ...] = ()
+    """The modes in which it is one of the dashboard's main buttons."""
 
     @property
     def expires_s(self) -> float:
@@ -82,6 +84,8 @@ class Layout(BaseModel):
     places: list[str] = []
     commands: dict[str, dict[str, Rule]] = {}
     """The loop's table of commands, by action and then by request."""
+    schemas: dict[str, dict[str, Any]] = {}
+    """The JSON schema of each action's body."""
     settings: dict[str, Setting] = {}
 
 
@@ -137,6 +141,8 @@ class LoopStatus(BaseModel):
     mode: Mode = "shadow"
     reason: str = "starting"
     """Why the loop is in this mode, and what keeps it from writing if anything does."""
+    obstacle: str = ""
+    """Just what keeps it from writing. A closed loop that has one is paused."""
     alive: bool = True
     """False once the worker has died or stopped reporting."""
     verdict: Verdict = "idle"

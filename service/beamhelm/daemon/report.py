@@ -44,6 +44,7 @@ def layout_of(kind: str, parts: Parts) -> Layout:
         quantities=quantities,
         places=list(parts.places),
         commands={action: dict(one.rules) for action, one in command_table(kind).items()},
+        schemas={action: one.model_json_schema() for action, one in command_table(kind).items()},
         settings=dict(parts.settings),
     )
 
@@ -69,7 +70,8 @@ class Report:
             self._proposal = tick.proposal
             self._counts.update(tick.proposal.counts)
         elif tick.verdict != "waiting":
-            self._proposal = Proposal()
+            # A hold or a trip does not mend a sensor that the controller had rejected.
+            self._proposal = Proposal(rejected=self._proposal.rejected)
         if tick.verdict != "waiting" or self.ticks == 1:
             self._decided_s = tick.snapshot.time_s
 
@@ -95,6 +97,7 @@ class Report:
             period_s=loop.config.period_s,
             mode=loop.mode,
             reason=reason,
+            obstacle=self.obstacle(loop),
             actor=self._proposal.actor,
             why=self._proposal.why,
             warnings=problems,

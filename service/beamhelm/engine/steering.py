@@ -108,6 +108,7 @@ def _reset(loop: "Loop", command: commands.Reset, origin: str) -> str:
 
 
 def _renew(loop: "Loop", command: commands.Renew, origin: str) -> str:
+    moves.confirm(command, "total travel will count afresh from the present setpoints")
     loop.guard.renew()
     return "total travel now counts from the present setpoints"
 
