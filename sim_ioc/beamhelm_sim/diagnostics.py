@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamhelm.core.camera import Calibration
-from beamhelm.loops.latent.config import Camera, Diagnostic, ScaledPv, Setting, Spectrum, Switch
+from beamhelm.loops.latent.config import Camera, Diagnostic, NumberOrPv, ScaledPv, Spectrum, Switch
 from beamhelm.physics.camera import Screen
 from beamhelm.physics.instruments import Span
 from beamhelm_sim.linac_plant import View
@@ -44,12 +44,12 @@ class Station:
         cell.post(switch.equals, cell.record.stamp_s)
         return cell, switch.equals
 
-    def _cell(self, setting: Setting | None) -> Cell | None:
+    def _cell(self, setting: NumberOrPv | None) -> Cell | None:
         if isinstance(setting, ScaledPv):
             return self._database.cell(setting.pv, scale=setting.scale)
         return self._database.cell(setting) if isinstance(setting, str) else None
 
-    def _settle(self, setting: Setting | None, choice: float) -> float:
+    def _settle(self, setting: NumberOrPv | None, choice: float) -> float:
         if isinstance(setting, float | int):
             return setting
         if cell := self._cell(setting):
@@ -58,7 +58,7 @@ class Station:
             cell.post(choice, cell.record.stamp_s)
         return choice
 
-    def _count(self, setting: Setting, choice: int) -> int:
+    def _count(self, setting: NumberOrPv, choice: int) -> int:
         if isinstance(setting, str) and not setting.endswith("]"):
             self._database.add(setting, Integer(np.zeros(1, np.int32)))
         return int(self._settle(setting, choice))

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from beamhelm.core.camera import Calibration
-from beamhelm.loops.latent.frames.measure import measure
 from beamhelm.loops.latent.frames.raw import as_frame
 from beamhelm_sim import example
 from beamhelm_sim.fault_client import switch_fault
 from beamhelm_sim.fault_names import Fault
+from rig.camera import measure
 from rig.waiting import until
 
 EXTRAS = """
@@ -51,14 +51,14 @@ def shoot(sim):
         blur_px=(0.8, 0.8),
     )
     sizes = (sim.get(f"SIM:CAM3:image1:ArraySize{axis}_RBV") for axis in (0, 1))
-    return measure(as_frame(data.astype(np.int16), *sizes), calibration, 32)
+    return measure(as_frame(data.astype(np.int16), *sizes), calibration)
 
 
 def test_frames_arrive_signed_and_show_the_true_beam(sim):
     data = sim.read("SIM:CAM3:image1:ArrayData").data
     assert (data.itemsize, data.min() < -20_000) == (2, True)
     shot = shoot(sim)
-    assert shot.z_rms_m == pytest.approx(sim.get("SIM:LI:TRUE:IP:bunch_length"), rel=0.15)
+    assert shot.z.rms == pytest.approx(sim.get("SIM:LI:TRUE:IP:bunch_length"), rel=0.15)
     assert shot.energy_ev == pytest.approx(sim.get("SIM:LI:TRUE:IP:energy"), rel=2e-3)
 
 

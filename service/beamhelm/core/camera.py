@@ -1,4 +1,4 @@
-"""How a TCAV camera's pixels map to (z,E), and what one cleaned frame measures.
+"""How a TCAV camera's pixels map to (z,E), and why a frame may be refused.
 
 A frame is indexed [row, column]. Pairs are (x, y), that is (column, row), as areaDetector orders
 them. The sensor's pixel `i` covers `i` to `i + 1`, before any region of interest, binning or flip.
@@ -65,24 +65,6 @@ class Calibration:
     def _sensor_px(self, axis: int, shape: tuple[int, int]) -> Floats:
         edges = self.origin_px[axis] + self.binning[axis] * np.arange(shape[1 - axis] + 1.0)
         return edges[::-1] if self.flip[axis] else edges
-
-
-@dataclass(frozen=True, slots=True)
-class PhaseSpace:
-    """One shot's (z,E) as the instrument shows it: a prediction must be blurred to match."""
-
-    shape: Floats
-    """Sums to 1. Indexed [E, z], both ascending, on the standard window of `core.beam`."""
-    z_rms_m: float
-    energy_ev: float
-    """The centroid. That of z is not kept, since phase jitter hides it."""
-    energy_rms_ev: float
-    blur_z_m: float
-    blur_energy_ev: float
-    """The rms resolution; the sizes above contain it in quadrature."""
-    counts: float
-    """The beam's sum over the frame, which is proportional to its charge."""
-    peak_to_noise: float
 
 
 Fault = Literal["wrong size", "no beam", "saturated", "clipped", "TCAV off", "no calibration"]

@@ -37,6 +37,10 @@ class LoopKind(ABC):
         """What a recording must keep to be replayed, by dotted key: every file that is named."""
         return {key: path for key, path in _paths(config.model_dump()) if path.is_file()}
 
+    def recorded(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """A recording's configuration, with whatever an earlier release's needs to be replayed."""
+        return keys
+
     def pvs(self, layout: Layout) -> Sequence[Pv]:
         """The PVs that the service gives it, besides those of every loop."""
         return ()

@@ -32,6 +32,12 @@ class Waveform:
     data: NDArray[Any]
     stamp_s: float
     severity: int = NO_ALARM
+    earlier: tuple["Waveform", ...] = ()
+    """The other frames since the last read, oldest first, of a camera whose every shot is read."""
+    summary: bytes = b""
+    """From a recording: what the policy made of the frame. `data` may then be empty."""
+    transfer_s: float = 0.0
+    """How long a camera's frame took to fetch."""
 
 
 @dataclass(frozen=True, slots=True)

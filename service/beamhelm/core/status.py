@@ -104,11 +104,23 @@ class QuantityStatus(BaseModel):
     label: str
 
 
+class InstrumentStatus(BaseModel):
+    """An instrument's last good reading: its direct measurement, and a camera's picture."""
+
+    stamp_s: float | None
+    age_s: float | None
+    problem: str
+    """Why it is not current; empty if it is."""
+
+
 class EstimateStatus(BaseModel):
     quantities: dict[str, QuantityStatus]
     stamp_s: float
     stale: bool
     alarm: str
+    instruments: dict[str, InstrumentStatus] = {}
+    """A quantity `NAME:measured:...` is as valid as its instrument, whatever `stale` and `alarm`
+    say of the model."""
 
 
 class Change(BaseModel):

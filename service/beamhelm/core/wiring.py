@@ -57,6 +57,8 @@ class Sensor(Signal):
     resolution: float | None = None
     """The smallest change worth judging. Sensors in different units are compared in multiples of
     it. Unset, it follows from the response matrix."""
+    optional: bool = False
+    """The PV may not exist, and its absence is no fault."""
     enabled: bool = True
 
 
@@ -98,6 +100,10 @@ class Wiring:
     holds: tuple[Condition, ...] = ()
     waveforms: Mapping[str, str] = field(default_factory=dict)
     """Name to PV, for arrays that are read whole: camera frames and spectra."""
+    cameras: Mapping[str, bool] = field(default_factory=dict)
+    """The waveforms that are fetched only when new. True takes every frame, not only the newest."""
+    parked: bool = False
+    """Only procedures move the actuators. At other times they are the operators' to move."""
     outputs: Mapping[str, str] = field(default_factory=dict)
     """Quantity of the estimate to the machine's PV that takes it in `closed` mode."""
     terms: Terms = Terms()
@@ -112,7 +118,8 @@ class Wiring:
     @cached_property
     def channels(self) -> tuple[str, ...]:
         """Every PV that must connect, once each."""
-        read = [*(signal.channel for signal in self.signals), *self.waveforms.values()]
+        needed = (s for s in self.signals if not (isinstance(s, Sensor) and s.optional))
+        read = [*(signal.channel for signal in needed), *self.waveforms.values()]
         return tuple(dict.fromkeys([*read, *self.outputs.values()]))
 
     @cached_property

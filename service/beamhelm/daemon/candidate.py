@@ -38,7 +38,7 @@ class Candidate:
 
 
 def _vector(proposal: Proposal) -> Floats | None:
-    if proposal.estimate:
+    if proposal.estimate and "latent" in proposal.estimate.quantities:
         return np.asarray(proposal.estimate.quantities["latent"].value)
     return proposal.setpoints
 

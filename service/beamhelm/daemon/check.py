@@ -1,13 +1,14 @@
 """`beamhelm check`: watches a loop's PVs for a moment, writing nothing, and lists what it finds."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from beamhelm.core.config.loop import LoopConfig
-from beamhelm.core.snapshot import ChannelInfo
-from beamhelm.core.wiring import Signal
+from beamhelm.core.snapshot import ChannelInfo, Snapshot
+from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.engine.cycle import Cycle
 from beamhelm.engine.modes import TASKS
 from beamhelm.engine.preflight import Finding, findings
@@ -38,23 +39,37 @@ def check_loop(config: LoopConfig) -> list[Row]:
         loop = Cycle(parts, config, machine)
         loop.mode = "off"
         limit_s = time.monotonic() + CONNECT_S
-        while len(machine.describe()) < len(wiring.channels) and time.monotonic() < limit_s:
+        while wiring.channels - machine.describe().keys() and time.monotonic() < limit_s:
             loop.tick()
             time.sleep(READ_EVERY_S)
         rates_hz = _watch(loop)
-        found = findings(parts, loop.guard, loop.tick().snapshot, TASKS["closed"])
+        snapshot = loop.tick().snapshot
+        found = findings(parts, loop.guard, snapshot, replace(TASKS["closed"], unparks=True))
+        found += _slow_frames(wiring, snapshot, config.period_s)
     finally:
         machine.close()
     arrays = (Signal(name, pv) for name, pv in (*wiring.waveforms.items(), *wiring.outputs.items()))
+    needed = set(wiring.channels)
     rows = {
         signal.pv: Row(
             signal.name, signal.pv, loop.guard.channels.get(signal.channel), rates_hz.get(signal.pv)
         )
         for signal in (*wiring.signals, *arrays)
+        if signal.channel in loop.guard.channels or signal.channel in needed
     }
     for finding in found:
         rows.setdefault(finding.signal.pv, Row(finding.signal.name, "")).findings.append(finding)
     return list(rows.values())
+
+
+def _slow_frames(wiring: Wiring, snapshot: Snapshot, period_s: float) -> Iterator[Finding]:
+    for name, frame in snapshot.waveforms.items():
+        if frame.transfer_s > period_s:
+            text = (
+                f"took {frame.transfer_s:.2g} s for a frame of {frame.data.nbytes / 1e6:.2g} MB, "
+                f"which is over the loop's period; bin the camera, or lengthen period_s"
+            )
+            yield Finding("warning", Signal(name, wiring.waveforms[name]), text)
 
 
 def _watch(loop: Cycle) -> dict[str, float]:

@@ -18,6 +18,7 @@ from beamhelm.core.status import (
     Device,
     EstimateStatus,
     Event,
+    InstrumentStatus,
     Layout,
     LoopStatus,
     QuantityLayout,
@@ -168,9 +169,13 @@ class Report:
             self._estimate = estimate, _describe(estimate)
         if self._estimate is None:
             return None
-        return (
-            self._estimate[1] if estimate else self._estimate[1].model_copy(update={"stale": True})
-        )
+        return self._estimate[1] if estimate else _outdated(self._estimate[1])
+
+
+def _outdated(status: EstimateStatus) -> EstimateStatus:
+    paused = {"age_s": None, "problem": "the loop is not measuring"}
+    instruments = {name: one.model_copy(update=paused) for name, one in status.instruments.items()}
+    return status.model_copy(update={"stale": True, "instruments": instruments})
 
 
 def _describe(estimate: Estimate) -> EstimateStatus:
@@ -188,6 +193,9 @@ def _describe(estimate: Estimate) -> EstimateStatus:
         stamp_s=float(estimate.stamp_s),
         stale=bool(estimate.stale),
         alarm=estimate.alarm,
+        instruments={
+            name: InstrumentStatus(**asdict(one)) for name, one in estimate.instruments.items()
+        },
     )
 
 

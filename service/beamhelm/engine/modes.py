@@ -20,13 +20,15 @@ class Task:
     sensors: bool = True
     travel: bool = True
     soft_start: bool = False
+    unparks: bool = True
+    """It may move actuators that are kept for procedures."""
     response: bool = True
     """The sensors must answer each step as the matrix predicts."""
 
 
 TASKS: Mapping[Mode, Task] = {
-    "off": Task(proposes=False, writes=False),
-    "shadow": Task(writes=False, travel=False),
-    "closed": Task(soft_start=True),
-    "tripped": Task(proposes=False, writes=False),
+    "off": Task(proposes=False, writes=False, unparks=False),
+    "shadow": Task(writes=False, travel=False, unparks=False),
+    "closed": Task(soft_start=True, unparks=False),
+    "tripped": Task(proposes=False, writes=False, unparks=False),
 }

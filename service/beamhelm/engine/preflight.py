@@ -34,8 +34,8 @@ def findings(parts: Parts, guard: Guard, snapshot: Snapshot, task: Task) -> list
     """Everything amiss in a snapshot that the guard has just inspected."""
     return [
         *_conditions(guard, task),
-        *_setpoints(guard, snapshot),
-        *_readbacks(guard, snapshot),
+        *(_setpoints(guard, snapshot) if guard.moves(task) else ()),
+        *(_readbacks(guard, snapshot) if guard.moves(task) else ()),
         *(_sensors(guard, snapshot) if task.sensors else ()),
         *_arrays(parts, guard, snapshot),
         *(Finding("warning", Signal("caution:", "caution:"), text) for text in parts.cautions),
@@ -64,7 +64,7 @@ def _description(guard: Guard, signal: Signal, decisive: bool) -> Iterator[Findi
 
 def _conditions(guard: Guard, task: Task) -> Iterator[Finding]:
     wiring = guard.wiring
-    if task.permits and wiring.actuators and not wiring.permits:
+    if task.permits and guard.moves(task) and not wiring.permits:
         text = "is empty: a loop that moves hardware needs one, such as the beam current"
         yield Finding("failure", Signal("permits", "permits"), text)
     for i, condition in enumerate(guard.conditions.conditions):
@@ -131,7 +131,8 @@ def _sensors(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
             yield from _description(guard, sensor, decisive=False)
         if why := guard.sensors.masked.get(sensor.name):
             yield Finding("warning", sensor, why)
-    if guard.wiring.actuators and (short := guard.sensors.shortage(guard.overrides.sensors_on)):
+    steered = guard.wiring.actuators and not guard.wiring.parked
+    if steered and (short := guard.sensors.shortage(guard.overrides.sensors_on)):
         yield Finding("failure", Signal("sensors:", "sensors:"), short)
 
 

@@ -12,7 +12,9 @@ from beamhelm.epics import libca
 class CaChannels:
     """libca's threads call the `_on` methods, which only set items: the GIL keeps that safe."""
 
-    def __init__(self, names: Sequence[str], written: Collection[str]) -> None:
+    def __init__(
+        self, names: Sequence[str], written: Collection[str], bulky: Collection[str]
+    ) -> None:
         self.ca, self.names = libca.open_library(), names
         self.infos: list[ChannelInfo | None] = [None] * len(names)
         """None until a channel is connected and has described itself."""
@@ -30,7 +32,11 @@ class CaChannels:
         self.ca.ca_add_exception_event(self._exception, None)
         self.ids = [c_void_p() for _ in names]
         for i, name in enumerate(names):
-            self.ca.ca_create_channel(name.encode(), self._connection, i, 0, byref(self.ids[i]))
+            # Each priority has its own TCP connection, so no permit waits behind a frame.
+            priority = int(name in bulky)
+            self.ca.ca_create_channel(
+                name.encode(), self._connection, i, priority, byref(self.ids[i])
+            )
         for i in self._watched:
             self.ca.ca_replace_access_rights_event(self.ids[i], self._access)
             # Limits may be changed while we run.

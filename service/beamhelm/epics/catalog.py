@@ -6,7 +6,7 @@ from typing import get_args
 
 from beamhelm.core.commands import Command, Reset, SetMode
 from beamhelm.core.kind import loop_kind
-from beamhelm.core.proposal import Label
+from beamhelm.core.proposal import Label, instrument_of
 from beamhelm.core.pv import Pv, Sample, Severity
 from beamhelm.core.status import Layout, LoopStatus, Mode, QuantityLayout, Verdict
 
@@ -61,8 +61,10 @@ def _quantity(key: str, field: str, status: LoopStatus) -> Sample | None:
     if estimate is None or (value := getattr(estimate.quantities.get(key), field, None)) is None:
         return None
     # An estimate that must not be trusted must not steer another loop either.
-    severity = _alarm(estimate.stale or estimate.alarm, Severity.INVALID)
-    return Sample(value, severity, None if field == "label" else estimate.stamp_s)
+    doubt, stamp_s = estimate.stale or estimate.alarm, estimate.stamp_s
+    if instrument := estimate.instruments.get(instrument_of(key)):
+        doubt, stamp_s = instrument.problem, instrument.stamp_s or 0.0
+    return Sample(value, _alarm(doubt, Severity.INVALID), None if field == "label" else stamp_s)
 
 
 def _mode_command(state: str) -> Command:

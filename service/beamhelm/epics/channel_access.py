@@ -17,6 +17,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo, Waveform
 from beamhelm.epics import libca
 from beamhelm.epics.ca_channels import CaChannels
+from beamhelm.epics.ca_frames import CaFrames, waveform_of
 from beamhelm.epics.client import Answers, Channels, Puts
 
 _DOUBLE, _TIME_DOUBLE, _ONE = c_long(libca.DOUBLE), c_long(libca.TIME + libca.DOUBLE), c_ulong(1)
@@ -25,8 +26,9 @@ _DOUBLE, _TIME_DOUBLE, _ONE = c_long(libca.DOUBLE), c_long(libca.TIME + libca.DO
 class ChannelAccess:
     def __init__(self, channels: Channels) -> None:
         read = (*channels.scalars, *channels.arrays)
-        names = (*read, *(name for name in channels.written if name not in read))
-        self._channels = CaChannels(names, set(channels.written))
+        names = (*read, *channels.frames, *(name for name in channels.written if name not in read))
+        self._channels = CaChannels(names, set(channels.written), channels.frames)
+        self._frames = CaFrames(self._channels, channels.frames)
         self._ca = self._channels.ca
         self._index = {name: i for i, name in enumerate(names)}
         self._arrays = range(len(channels.scalars), len(read))
@@ -73,6 +75,7 @@ class ChannelAccess:
                 != libca.NORMAL
             ):
                 self._settle_array(i, None)
+        self._frames.request(self._dropped)
         self._ca.ca_flush_io()
 
     def _plan(self, silent: frozenset[str]) -> None:
@@ -108,7 +111,8 @@ class ChannelAccess:
             np.where(answered, buffer["value"], np.nan),
             severities,
             np.where(answered, stamps_s, np.nan),
-            {names[i]: answers.get(i, self._codes[i]) for i in self._arrays},
+            {names[i]: answers.get(i, self._codes[i]) for i in self._arrays}
+            | self._frames.collect(deadline_s),
         )
 
     def _find_silent_servers(self) -> None:
@@ -132,13 +136,7 @@ class ChannelAccess:
         self._silent.discard(self._probed[args.user])
 
     def _on_array(self, args: libca.EventArgs) -> None:
-        waveform = None
-        if args.status == libca.NORMAL:
-            dtype, offset = libca.TIME_ARRAYS[args.type - libca.TIME]
-            _, severity, seconds, nanoseconds = libca.copy_of(args.data, libca.TIME_HEADER).item()
-            data = libca.copy_of(args.data + offset, dtype, args.count)
-            waveform = Waveform(data, seconds + 1e-9 * nanoseconds + libca.EPOCH_S, severity)
-        self._settle_array(args.user, waveform)
+        self._settle_array(args.user, waveform_of(args))
 
     def _settle_array(self, i: int, waveform: Waveform | None) -> None:
         with self._arrived:

@@ -18,6 +18,8 @@ class Channels:
     scalars: tuple[str, ...]
     arrays: tuple[str, ...]
     written: tuple[str, ...]
+    frames: Mapping[str, bool]
+    """Arrays that are fetched only when new, and whether every one is wanted."""
 
 
 @dataclass(slots=True)

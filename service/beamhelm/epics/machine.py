@@ -22,16 +22,17 @@ def _prefix(name: str) -> str:
     return PVA if name.startswith(PVA) else ""
 
 
-def _connect(scalars: list[str], arrays: list[str], written: list[str]) -> dict[str, Client]:
+def _connect(
+    scalars: list[str], arrays: list[str], written: list[str], frames: Mapping[str, bool]
+) -> dict[str, Client]:
     """A client for each protocol in use, by its prefix."""
 
     def share(prefix: str) -> Channels:
-        return Channels(
-            *(
-                tuple(n.removeprefix(prefix) for n in names if _prefix(n) == prefix)
-                for names in (scalars, arrays, written)
-            )
-        )
+        def own(names: Iterable[str]) -> tuple[str, ...]:
+            return tuple(n.removeprefix(prefix) for n in names if _prefix(n) == prefix)
+
+        cameras = {name: frames[prefix + name] for name in own(frames)}
+        return Channels(own(scalars), own(arrays), own(written), cameras)
 
     clients: dict[str, Client] = {}
     # p4p goes first: pyepics then uses the same EPICS libraries instead of loading its own.
@@ -68,7 +69,9 @@ class EpicsMachine:
         self._slots = np.array([slots[self._addresses[row][0]] for row in self._rows], int)
         self._scales = np.array([signal.scale for signal in wiring.signals])
         written = _unique([*(a.channel for a in wiring.actuators), *wiring.outputs.values()])
-        self._clients = _connect(scalars, _unique([*elements, *wiring.waveforms.values()]), written)
+        frames = {wiring.waveforms[name]: every for name, every in wiring.cameras.items()}
+        arrays = _unique(pv for pv in (*elements, *wiring.waveforms.values()) if pv not in frames)
+        self._clients = _connect(scalars, arrays, written, frames)
         self._arrays: dict[str, Waveform | int] = {}
         self._read_s = -np.inf
         self._sources: list[Mapping[str, ChannelInfo]] = [{} for _ in self._clients]

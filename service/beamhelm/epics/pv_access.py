@@ -12,6 +12,7 @@ from p4p.client.raw import Cancelled, Context
 from beamhelm.core.arrays import Floats
 from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo, Waveform
 from beamhelm.epics.client import Answers, Channels, Puts
+from beamhelm.epics.frames import MOST_QUEUED, FrameInbox
 
 
 def open_context() -> Any:
@@ -42,6 +43,12 @@ class PvAccess:
             )
             for name in dict.fromkeys((*self._read, *channels.written))
         }
+        self._inbox = FrameInbox(channels.frames)
+        for name, every_shot in channels.frames.items():
+            request = f"record[queueSize={MOST_QUEUED}]" if every_shot else "field(alarm,timeStamp)"
+            self._monitors[name] = self._context.monitor(
+                name, partial(self._news.add, name), request
+            )
 
     def describe(self) -> Mapping[str, ChannelInfo]:
         with self._lock:
@@ -62,6 +69,12 @@ class PvAccess:
                         self._puts.pop(name).close()
                         self.puts.finish(name, "the server disconnected")
                     self._describe(name, None)
+                    if name in self._channels.frames:
+                        self._inbox.disconnect(name)
+                elif self._channels.frames.get(name):
+                    self._on_frame(name, update)
+                elif name in self._channels.frames:
+                    self._inbox.announce(name)
                 elif name not in self._read or name not in self._infos:
                     self._gets[name] = self._context.get(name, partial(self._on_get, name))
         return connected
@@ -75,6 +88,8 @@ class PvAccess:
             wanted = [name for name in self._read if name in self._awaited]
         for name in wanted:
             self._gets[name] = self._context.get(name, partial(self._on_get, name))
+        for name in self._inbox.to_fetch(self._channels.frames):
+            self._gets[name] = self._context.get(name, partial(self._on_frame, name))
 
     def collect(self, deadline_s: float) -> Answers:
         with self._lock:
@@ -87,6 +102,8 @@ class PvAccess:
         rows = [_scalar(found[name]) for name in self._channels.scalars]
         values, severities, stamps_s = np.array(rows, dtype=float).reshape(-1, 3).T
         arrays = {name: found[name] for name in self._channels.arrays}
+        frames = self._inbox.collect(deadline_s)
+        arrays |= {name: frames.get(name, DISCONNECTED) for name in self._channels.frames}
         return Answers(values, severities.astype(np.int8), stamps_s, arrays)
 
     def _on_get(self, name: str, value: Any) -> None:
@@ -101,6 +118,12 @@ class PvAccess:
             self._asked.discard(name)
             self._awaited.discard(name)
             self._lock.notify()
+
+    def _on_frame(self, name: str, value: Any) -> None:
+        frame = None if isinstance(value, Exception) else _waveform(value)
+        if frame:
+            self._describe(name, _info(value, frame))
+        self._inbox.deliver(name, frame)
 
     def _describe(self, name: str, info: ChannelInfo | None) -> None:
         with self._lock:

@@ -60,7 +60,7 @@ def recorded_config(stretch: Stretch, folder: Path) -> LoopConfig:
         table = functools.reduce(dict.__getitem__, tables, keys)
         table[key] = folder / f"{number}{Path(table[key]).suffix}"
         table[key].write_bytes(stretch.file(sha256))
-    return _validate(keys)
+    return _validate(loop_kind(keys["kind"]).recorded(keys))
 
 
 def reconfigured(

@@ -12,9 +12,15 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Readings, Waveform
 from beamhelm.loops.latent.assembly import assemble_with
 from beamhelm.loops.latent.config import LatentLoop, Spectrum
-from beamhelm.loops.latent.observations import View, view_spectrum
+from beamhelm.loops.latent.instruments import SpectrumMonitor
+from beamhelm.loops.latent.observations import View
 
 SPECTRUM = Spectrum(place="IP", pv="S", first_ev=1e9, step_ev=1e6)
+
+
+def view_spectrum(counts, first_ev, step_ev):
+    axis = {"first_ev": first_ev, "step_ev": step_ev}
+    return SpectrumMonitor("s", SPECTRUM, 0).read(Waveform(counts, 0.0), axis).observation
 
 
 def loop(rig, toroid=None, **camera):
@@ -71,7 +77,7 @@ def test_pulse_ids_match_readings_whose_clocks_disagree(rig, truths):
         == "fitted to cam, toroid"
     )
     raced = feed(100.1, CID=(9, 100.2), Q=(charge, 900.0), QID=(7, 900.0))
-    assert raced.counts == {"pulses": 0, "refused": 0, "unmatched": 1}
+    assert raced.counts == {"pulses": 0, "refused": 0, "unmatched": 1, "measured": 1}
 
 
 def test_a_backlog_of_frames_is_not_taken_for_the_present(rig, truths):
@@ -134,20 +140,20 @@ def test_a_spectrum_reads_the_same_in_either_direction_and_with_a_hot_bin(rng):
     counts = 100 + 4000 * np.exp(-(((np.arange(200) - 80) / 10) ** 2) / 2) + rng.normal(0, 10, 200)
     counts[190] = 3000
     for view in (
-        view_spectrum("s", 0, SPECTRUM, counts, 1e9, 1e6),
-        view_spectrum("s", 0, SPECTRUM, counts[::-1], 1e9 + 199e6, -1e6),
+        view_spectrum(counts, 1e9, 1e6),
+        view_spectrum(counts[::-1], 1e9 + 199e6, -1e6),
     ):
         assert view.energy_ev == pytest.approx(1.08e9, abs=1e5)
         assert view.energy.rms == pytest.approx(1e7, rel=0.01)
     faults = (rng.normal(100, 10, 200), counts.clip(max=2000), counts[85:], counts[:5])
-    assert [view_spectrum("s", 0, SPECTRUM, one, 1e9, 1e6).fault for one in faults] == [
+    assert [view_spectrum(one, 1e9, 1e6).fault for one in faults] == [
         *("no beam", "saturated", "clipped", "wrong size")
     ]
 
 
 @given(arrays(float, st.integers(0, 60), elements=st.floats(-1e9, 1e9) | st.just(np.nan)))
 def test_any_spectrum_gives_a_finite_view_or_a_reason(counts):
-    view = view_spectrum("s", 0, SPECTRUM, counts, 1e9, 1e6)
+    view = view_spectrum(counts, 1e9, 1e6)
     assert isinstance(view, BadFrame) or (isinstance(view, View) and np.isfinite(view.shape).all())
 
 

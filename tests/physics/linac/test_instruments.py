@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from beamhelm.core.beam import ZE, E, Z
-from beamhelm.loops.latent.frames.measure import measure
 from beamhelm.physics.instruments import FACET2_SPANS, spans
+from rig.camera import measure
 
 IP = 4
 SCREEN = FACET2_SPANS["IP"].screen
@@ -24,9 +24,10 @@ def rng():
 
 
 def assert_shows(seen, beam, place):
-    assert np.sqrt(seen.z_rms_m**2 - seen.blur_z_m**2) == pytest.approx(beam.size[place, Z], 0.03)
+    assert np.sqrt(seen.z.rms**2 - seen.z.blur**2) == pytest.approx(beam.size[place, Z], 0.03)
     assert seen.energy_ev == pytest.approx(beam.centroid[place, E], rel=3e-4)
-    truth = beam.shapes[place, ZE]
+    step = len(beam.shapes[place, ZE]) // len(seen.shape)
+    truth = beam.shapes[place, ZE].reshape(64, step, 64, step).sum(axis=(1, 3))
     assert np.vdot(seen.shape, truth) > 3 * np.vdot(seen.shape, truth[:, ::-1]), "z is mirrored"
 
 
@@ -86,7 +87,7 @@ def test_the_corners_of_the_range_stay_on_the_instruments(facet, rng, sides):
         for span in (FACET2_SPANS[name], own[name]):
             if place in beamline.tcavs:
                 seen = measure(span.screen.shoot(beam, place, rng), span.screen.calibration)
-                assert seen.z_rms_m == pytest.approx(beam.size[place, Z], rel=0.03)
+                assert seen.z.rms == pytest.approx(beam.size[place, Z], rel=0.03)
             monitor = span.spectrometer
             counts = monitor.shoot(beam, place, rng) - monitor.pedestal
             energy = monitor.first_ev + monitor.step_ev * np.average(range(256), weights=counts)

@@ -8,7 +8,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
-from beamhelm.core.proposal import Estimate, Proposal
+from beamhelm.core.proposal import Estimate, Proposal, instrument_of
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot, Waveform
 from beamhelm.core.text import some
@@ -63,15 +63,19 @@ class Guard:
     def renew(self, actuators: Mask | bool = True) -> None:
         self.limits.origin = np.where(actuators, self.supplies.expected, self.limits.origin)
 
+    def moves(self, task: Task) -> bool:
+        """Whether this task has actuators to move, and so to check."""
+        return bool(self.wiring.actuators) and (task.unparks or not self.wiring.parked)
+
     def inspect(self, snapshot: Snapshot, task: Task) -> Readings | Stop:
         """Every check sees every snapshot, so that what is shown is current in any mode."""
         waveforms = self.freshness.observe(snapshot)
         advanced_s, overrides = self.freshness.advanced_s, self.overrides
         self.conditions.observe(snapshot, advanced_s, self.channels)
         self.sensors.observe(snapshot, advanced_s, overrides.sensors_on)
-        moves = bool(self.wiring.actuators)
-        supplies = self.supplies.observe(snapshot, overrides.actuators_on) if moves else None
-        stop = self._most_serious(snapshot, task, supplies)
+        moves, on = self.moves(task), overrides.actuators_on
+        supplies = self.supplies.observe(snapshot, on) if self.wiring.actuators else None
+        stop = self._most_serious(snapshot, task, supplies if moves else None)
         if stop or not task.proposes:
             self.settling.interrupt(gap=stop is None or stop.verdict != "waiting")
             return stop or Stop("idle", "")
@@ -123,7 +127,7 @@ class Guard:
         if hold := self.conditions.hold_stop(snapshot.time_s):
             self.sensors.enough_s = snapshot.time_s
             return hold
-        if task.sensors and self.wiring.actuators:
+        if task.sensors and self.moves(task):
             return self.sensors.stop(snapshot, self.overrides.sensors_on) or supplies
         return supplies
 
@@ -180,12 +184,15 @@ class Guard:
         return Stop("tripped", f"the controller proposed a value that is not finite for {names}")
 
     def _outputs(self, estimate: Estimate | None) -> dict[str, Floats] | Stop:
-        if estimate is None or estimate.stale:
+        if estimate is None:
             return {}
         outputs = {}
         for key in self.wiring.outputs:
             # The machine's PVs cannot carry our alarm, so they get only the size of the misfit.
-            if key in estimate.quantities and (key == "residual" or not estimate.alarm):
+            withheld = estimate.stale or (bool(estimate.alarm) and key != "residual")
+            if instrument := estimate.instruments.get(instrument_of(key)):
+                withheld = bool(instrument.problem)
+            if key in estimate.quantities and not withheld:
                 outputs[key] = np.atleast_1d(
                     np.asarray(estimate.quantities[key].value, dtype=float)
                 )

@@ -25,6 +25,7 @@ class Sensors(Checkpointed):
         self._noun = wiring.terms.sensor
         self._severity = MAJOR if config.mask_severity == "major" else INVALID
         self.live = np.array([sensor.live for sensor in sensors], dtype=bool)
+        self._needed = np.array([not sensor.optional for sensor in sensors], dtype=bool)
         self._max_age_s = np.where(
             self.live, [sensor.max_age_s or config.max_age_s for sensor in sensors], np.inf
         )
@@ -42,7 +43,7 @@ class Sensors(Checkpointed):
         self.good = readable & (ages_s <= self._max_age_s)
         self.values = np.where(self.good, values, np.nan)
         self.masked = {}
-        for i in np.flatnonzero(enabled & ~self.good):
+        for i in np.flatnonzero(enabled & self._needed & ~self.good):
             if not readable[i]:
                 why = cause(severities[i] if severities[i] >= self._severity else 0)
             elif math.isinf(ages_s[i]):

@@ -3,51 +3,60 @@
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
-from beamhelm.loops.latent.config import Camera, LatentLoop
-from beamhelm.loops.latent.instruments import Instrument
+from beamhelm.loops.latent.config import Camera, CurrentProfile, LatentLoop, Spectrum
+from beamhelm.loops.latent.instruments import Instrument, Monitor, ProfileMonitor, SpectrumMonitor
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.policy import LatentPolicy
+from beamhelm.loops.latent.tcav import TcavCamera
+from beamhelm.loops.latent.tracking import ModelTracking
 from beamhelm.store.frames import read_dark
 
 
 def assemble(config: LatentLoop) -> Parts:
-    return assemble_with(config, load_model(config.model))
+    return assemble_with(config, model_of(config))
 
 
-def assemble_with(config: LatentLoop, model: LatentModel) -> Parts:
-    instruments = make_instruments(config, model)
-    policy = LatentPolicy(model, config, instruments)
-    specs = policy.tracking.specs
-    for key in config.outputs.keys() - specs.keys():
-        names = ", ".join(model.columns.quantities)
+def model_of(config: LatentLoop) -> LatentModel | None:
+    return None if config.tracker == "none" else load_model(config.model)
+
+
+def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
+    instruments = [make_instrument(name, config, model) for name in config.diagnostics]
+    policy = LatentPolicy(config, instruments, ModelTracking(model, config) if model else None)
+    for key in config.outputs.keys() - policy.specs.keys():
+        endings = ", ".join(dict.fromkeys(one.rpartition(":")[2] for one in policy.specs))
         raise BeamhelmError(
-            f"outputs: there is no quantity {key!r}; there are latent, residual, "
-            f"and PLACE: followed by {names}, current_profile or z"
+            f"outputs: there is no quantity {key!r}; most begin with PLACE: or NAME:measured:, "
+            f"and they end in {endings}"
         )
     wiring = Wiring(
         sensors=tuple(sensor for one in instruments for sensor in one.sensors.values()),
         waveforms={one.name: one.waveform for one in instruments if one.waveform},
+        cameras={name: camera.every_shot for name, camera in config.cameras.items()},
         outputs=config.outputs,
     )
-    places = model.card.beamline.place_names
     return Parts(
         wiring,
         policy,
-        model.digest,
-        quantities=specs,
-        places=places,
-        pictures=policy.tracking.pictures,
+        model.digest if model else "",
+        quantities=policy.specs,
+        places=model.beamline.place_names if model else (),
+        pictures=policy.pictures,
     )
 
 
-def make_instruments(config: LatentLoop, model: LatentModel) -> list[Instrument]:
-    return [
-        Instrument(
-            name,
-            one,
-            model.columns,
-            read_dark(one.dark) if isinstance(one, Camera) and one.dark else None,
-        )
-        for name, one in config.diagnostics.items()
-    ]
+def make_instrument(name: str, loop: LatentLoop, model: LatentModel | None) -> Instrument:
+    config, places = loop.diagnostics[name], model.beamline.place_names if model else []
+    if model and config.place not in places:
+        problem = f"the model has no place {config.place!r}" if config.place else "give its place"
+        raise BeamhelmError(f"{name}: {problem}; the model's places are {', '.join(places)}")
+    place = places.index(config.place) if model else 0
+    if isinstance(config, Camera):
+        return TcavCamera(name, config, place, read_dark(config.dark) if config.dark else None)
+    if isinstance(config, Spectrum):
+        return SpectrumMonitor(name, config, place)
+    if isinstance(config, CurrentProfile):
+        return ProfileMonitor(name, config, place)
+    assert model, "the configuration refuses measurements without a model"
+    return Monitor(name, config, place, model.columns)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -24,7 +25,7 @@ class ScaledPv(Strict):
     """The key's units in one of the PV's."""
 
 
-Setting = float | Annotated[PvName, AfterValidator(_not_a_number)] | ScaledPv
+NumberOrPv = float | Annotated[PvName, AfterValidator(_not_a_number)] | ScaledPv
 """A number, or a PV that is read on every tick."""
 DiagnosticName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$")]
 
@@ -40,8 +41,8 @@ class Switch(Strict):
 class Diagnostic(Strict):
     """What cameras, spectra and scalar measurements have in common."""
 
-    place: str
-    """One of the model's places."""
+    place: str = ""
+    """One of the model's places. A loop with no model needs none."""
     screen_in: Switch | None = None
     """Unset, the diagnostic is always in use."""
     pulse_id_pv: PvName | None = None
@@ -50,35 +51,76 @@ class Diagnostic(Strict):
     """Multiplies this term of the `es` tracker's cost."""
 
 
-class Camera(Diagnostic):
-    """A screen behind a TCAV and a dipole, which shows (z,E)."""
+class TcavPhase(Strict):
+    """The TCAV's phase setpoint, in degrees. Only a phase scan moves it."""
 
-    prefix: PvName
+    pv: PvName
+    readback_pv: PvName | None = None
+    min: float
+    max: float
+    """A scan stays within these limits."""
+    max_step: PositiveFloat
+    """The largest change in one put, and the scan's step unless the command gives one."""
+    tolerance: PositiveFloat | None = None
+    """How far the readback may stand from the setpoint. Unset, the guard's default."""
+    raising: Literal["advances", "delays"] | None = None
+    """What a higher setpoint does to the RF wave: it `advances` cos(ωt + φ). This tells the head
+    from the tail. Unset, a scan keeps the sign of the configured streak."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min >= self.max:
+            raise ValueError("min must be below max")
+        return self
+
+
+class Camera(Diagnostic):
+    """A screen behind a TCAV. It shows (z,E), or with no dipole the current profile."""
+
+    prefix: PvName | None = None
     """The areaDetector image plugin, up to `ArrayData`: `CAM:image1:`."""
-    columns: Setting | None = None
+    image: PvName | None = None
+    """The frames' PV, in place of `ArrayData`. An NTNDArray is `pva://CAM:Pva1:Image`."""
+    every_shot: bool = False
+    """Measure every frame, not only the newest at each tick. The network must carry them all."""
+    columns: NumberOrPv | None = None
     """The frame's width. Unset, `ArraySize0_RBV` under the prefix."""
-    rows: Setting | None = None
+    rows: NumberOrPv | None = None
     """The frame's height. Unset, `ArraySize1_RBV` under the prefix."""
     tcav_on: Switch | None = None
     """Unset, the TCAV is taken to be on whenever the screen is in."""
-    pixel_m: Setting | None = None
+    pixel_m: NumberOrPv | None = None
     """The size on the screen of one unbinned pixel."""
-    streak: Setting | None = None
+    streak: NumberOrPv | None = None
     """Metres on the screen per metre of z, positive if the head goes to higher pixels."""
-    dispersion_m: Setting | None = None
+    um_per_deg: NumberOrPv | None = None
+    """In place of `streak`, and with its sign: µm on the screen per degree of the TCAV's phase."""
+    frequency_hz: PositiveFloat | None = None
+    """The TCAV's. `um_per_deg` and `phase` need it."""
+    phase: TcavPhase | None = None
+    """Declares the actuator of a phase scan."""
+    calibrated_at: datetime | None = None
+    """When the streak was calibrated. Unset, when its PV last changed in size."""
+    charge_c: NumberOrPv | None = None
+    """The pulse's charge. A frame does not show it, and currents need it."""
+    dipole: bool = True
+    """False if nothing disperses the beam. The next three keys are then not used."""
+    dispersion_m: NumberOrPv | None = None
     """Metres on the screen per unit of relative energy, signed."""
-    energy_ev: Setting | None = None
+    energy_ev: NumberOrPv | None = None
     """The spectrometer's reference energy."""
-    reference_px: Setting | None = None
+    reference_px: NumberOrPv | None = None
     """Where the reference energy lands on the sensor, along the dispersed axis."""
     streak_axis: Literal["x", "y"] = "x"
     """The camera's axis along which the TCAV streaks."""
-    origin_px: tuple[Setting, Setting] = (0, 0)
+    origin_px: tuple[NumberOrPv, NumberOrPv] = (0, 0)
     """The region of interest's corner: `MinX_RBV` and `MinY_RBV`."""
-    binning: tuple[Setting, Setting] = (1, 1)
+    binning: tuple[NumberOrPv, NumberOrPv] = (1, 1)
     """`BinX_RBV` and `BinY_RBV`."""
-    flip: tuple[Setting, Setting] = (0, 0)
+    flip: tuple[NumberOrPv, NumberOrPv] = (0, 0)
     """`ReverseX_RBV` and `ReverseY_RBV`."""
+    driver: Literal["auto", "standard", "genicam"] = "auto"
+    """Whose conventions those three follow. `auto` looks for GenICam's PVs beside them."""
     bit_depth: Annotated[int, Field(ge=1, le=32)] = 16
     """Counts saturate at two to this power, less one."""
     blur_px: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)
@@ -89,15 +131,46 @@ class Camera(Diagnostic):
     """The rms relative error of the z and energy scales."""
     energy_error: NonNegativeFloat = 1e-4
     """The rms relative error of the measured mean energy."""
+    tilt_error: Annotated[float, Field(ge=0, le=1)] = 0.07
+    """The rms x-z tilt, over the streak, that intervals allow for until it has been measured."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        sized = self.prefix or (self.columns and self.rows)
+        if not (self.prefix or self.image):
+            raise ValueError("give prefix or image")
+        if self.image and not (sized or self.image.startswith("pva://")):
+            raise ValueError("an image over Channel Access needs columns and rows")
+        if self.streak is not None and self.um_per_deg is not None:
+            raise ValueError("give streak or um_per_deg, not both")
+        if self.frequency_hz is None and (self.phase or self.um_per_deg is not None):
+            raise ValueError("um_per_deg and phase need frequency_hz")
+        return self
+
+
+class CurrentProfile(Diagnostic):
+    """A current profile that another tool has measured, as a waveform of equal bins."""
+
+    pv: PvName
+    step_m: NumberOrPv
+    """From one bin to the next, positive if the head comes last."""
+    scale: float | None = None
+    """Amperes in one of the PV's units."""
+    charge_c: NumberOrPv | None = None
+    """The pulse's charge, which gives the currents of a profile that has no `scale`."""
+    blur_m: NonNegativeFloat = 0.0
+    """The rms resolution."""
+    size_error: NonNegativeFloat = 0.02
+    """The rms relative error of the z scale."""
 
 
 class Spectrum(Diagnostic):
     """An energy spectrum, as a waveform of counts in equal bins."""
 
     pv: PvName
-    first_ev: Setting
+    first_ev: NumberOrPv
     """The centre of the first bin."""
-    step_ev: Setting
+    step_ev: NumberOrPv
     """From one bin to the next, signed."""
     blur_ev: NonNegativeFloat = 0.0
     """The rms resolution."""
@@ -142,13 +215,16 @@ class LatentLoop(LoopConfig):
     """Tracks a linac beam's 6D phase space from its (z,E) images."""
 
     kind: Literal["latent"] = "latent"
-    tracker: Literal["auto", "es"] = "auto"
-    """`auto` fits with derivatives and gives intervals; `es` is the paper's method."""
+    tracker: Literal["auto", "es", "none"] = "auto"
+    """`auto` fits with derivatives and gives intervals; `es` is the paper's method; `none` loads no
+    model, and gives only the direct measurement."""
     model: ConfigPath | None = None
     """A trained bundle. Unset, the shipped FACET-II one."""
     cameras: Mapping[DiagnosticName, Camera] = Field(default_factory=dict)
     """By name."""
     spectra: Mapping[DiagnosticName, Spectrum] = Field(default_factory=dict)
+    """By name."""
+    profiles: Mapping[DiagnosticName, CurrentProfile] = Field(default_factory=dict)
     """By name."""
     measurements: Mapping[DiagnosticName, Measurement] = Field(default_factory=dict)
     """By name."""
@@ -167,14 +243,16 @@ class LatentLoop(LoopConfig):
     es: SeekingConfig = Field(default_factory=SeekingConfig)
 
     @property
-    def diagnostics(self) -> dict[str, Camera | Spectrum | Measurement]:
-        return {**self.cameras, **self.spectra, **self.measurements}
+    def diagnostics(self) -> dict[str, Camera | Spectrum | CurrentProfile | Measurement]:
+        return {**self.cameras, **self.spectra, **self.profiles, **self.measurements}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        names = Counter([*self.cameras, *self.spectra, *self.measurements])
+        names = Counter([*self.cameras, *self.spectra, *self.profiles, *self.measurements])
         if not names:
-            raise ValueError("give at least one of cameras, spectra and measurements")
+            raise ValueError("give at least one of cameras, spectra, profiles and measurements")
+        if self.tracker == "none" and self.measurements:
+            raise ValueError("measurements are for a model; a camera takes a toroid as charge_c")
         name, count = names.most_common(1)[0]
         if count > 1:
             raise ValueError(f"two diagnostics are named {name}")

@@ -1,131 +1,192 @@
-"""Each configured diagnostic: the PVs that it needs, and how they become an observation."""
+"""Each configured diagnostic: the PVs that it needs, and what one reading of them shows."""
 
 import math
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
 
 import numpy as np
 
-from beamhelm.core.camera import BadFrame, Calibration, Frame
+from beamhelm.core.arrays import Floats
+from beamhelm.core.camera import BadFrame
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.proposal import QuantitySpec
+from beamhelm.core.protocols import State
+from beamhelm.core.snapshot import Waveform
 from beamhelm.core.wiring import Sensor
-from beamhelm.loops.latent.config import Camera, Measurement, ScaledPv, Setting, Spectrum, Switch
-from beamhelm.loops.latent.frames.raw import as_frame, unsigned
+from beamhelm.loops.latent import direct
+from beamhelm.loops.latent.config import (
+    CurrentProfile,
+    Diagnostic,
+    Measurement,
+    NumberOrPv,
+    ScaledPv,
+    Spectrum,
+    Switch,
+)
+from beamhelm.loops.latent.frames.raw import unsigned
+from beamhelm.loops.latent.frames.trace import clean_trace
 from beamhelm.loops.latent.models.columns import Columns
-from beamhelm.loops.latent.observations import Number, Observation, view_frame, view_spectrum
+from beamhelm.loops.latent.observations import Number, Observation, View, energy_error
 
-Config = Camera | Spectrum | Measurement
-_CALIBRATION = ("pixel_m", "streak", "dispersion_m", "energy_ev", "reference_px")
+Values = Mapping[str, float]
+"""A number for each of an instrument's settings; NaN for one that has none."""
 _EXTREME = 1e20
-_GEOMETRY = ("origin_px", "binning", "flip")
 
 
-class Instrument:
-    def __init__(self, name: str, config: Config, columns: Columns, dark: Frame | None) -> None:
-        self.name, self.config, self._columns, self._dark = name, config, columns, dark
-        places = columns.beamline.place_names
-        if config.place not in places:
-            raise BeamhelmError(
-                f"{name}: the model has no place {config.place!r}; it has {', '.join(places)}"
-            )
-        if isinstance(config, Measurement) and config.quantity not in columns.quantities:
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What an instrument made of its newest data."""
+
+    observation: Observation | BadFrame
+    """For the model."""
+    measured: direct.Quantities = field(default_factory=dict)
+    summary: bytes | None = None
+    """A camera's, for the recorder."""
+    earlier: Sequence[tuple[float, direct.Quantities]] = ()
+    """The other shots since the last tick, each with its timestamp. A refused one is empty."""
+
+
+class Instrument(ABC):
+    waveform: str | None = None
+    """The PV of its frames or traces."""
+    specs: Mapping[str, QuantitySpec] = MappingProxyType({})
+    """What it measures directly."""
+    tolerances: Values = dict.fromkeys(("value", "pulse_id", "charge_c"), math.inf)
+    """How far a PV may change without outdating a reading that was taken before. Others may not."""
+
+    def __init__(
+        self, name: str, config: Diagnostic, place: int, settings: Mapping[str, NumberOrPv | None]
+    ) -> None:
+        self.name, self.place = name, place
+        self.switches = {key: switch for key, switch in config if isinstance(switch, Switch)}
+        settings = {**settings, **{key: switch.pv for key, switch in self.switches.items()}}
+        if config.pulse_id_pv:
+            settings["pulse_id"] = config.pulse_id_pv
+        self.constants: dict[str, float] = {}
+        self.sensors: dict[str, Sensor] = {}
+        for key, setting in settings.items():
+            if isinstance(setting, str):
+                self.sensors[key] = Sensor(f"{name}:{key}", setting, live=False)
+            elif isinstance(setting, ScaledPv):
+                scale = setting.scale
+                self.sensors[key] = Sensor(f"{name}:{key}", setting.pv, scale=scale, live=False)
+            else:
+                self.constants[key] = math.nan if setting is None else float(setting)
+
+    @abstractmethod
+    def read(self, waveform: Waveform, values: Values) -> Reading: ...
+
+    def save(self) -> State:
+        return {}
+
+    def load(self, state: State) -> None:  # noqa: B027  (most have no state)
+        pass
+
+
+def absurd(values: Values) -> BadFrame | None:
+    """Nothing real is so large or small in SI units, and its square would not be a float."""
+    for key, value in values.items():
+        if abs(value) > _EXTREME or (key != "value" and 0 < abs(value) < 1 / _EXTREME):
+            return BadFrame("no calibration", f"{key} is {value:g}")
+    return None
+
+
+class Monitor(Instrument):
+    """One number for each pulse."""
+
+    def __init__(self, name: str, config: Measurement, place: int, columns: Columns) -> None:
+        if config.quantity not in columns.quantities:
             raise BeamhelmError(
                 f"{name}: there is no quantity {config.quantity!r}; "
                 f"there are {', '.join(columns.quantities)}"
             )
-        self._place = places.index(config.place)
-        self.switches: dict[str, Switch] = {
-            key: switch for key, switch in config if isinstance(switch, Switch)
-        }
-        settings = _settings(config) | {key: switch.pv for key, switch in self.switches.items()}
-        if config.pulse_id_pv:
-            settings["pulse_id"] = config.pulse_id_pv
-        self.constants = {
-            key: math.nan if setting is None else float(setting)
-            for key, setting in settings.items()
-            if not isinstance(setting, str | ScaledPv)
-        }
-        self.sensors = {
-            key: _sensor(f"{name}:{key}", setting)
-            for key, setting in settings.items()
-            if isinstance(setting, str | ScaledPv)
-        }
-        if isinstance(config, Measurement):
-            self.sensors["value"] = Sensor(name, config.pv, scale=config.scale)
+        super().__init__(name, config, place, {})
+        self._config, self._columns = config, columns
+        self.sensors["value"] = Sensor(name, config.pv, scale=config.scale)
 
-    @property
-    def waveform(self) -> str | None:
-        """The PV of its frames or spectra."""
-        if isinstance(self.config, Camera):
-            return f"{self.config.prefix}ArrayData"
-        return self.config.pv if isinstance(self.config, Spectrum) else None
+    def read(self, waveform: Waveform, values: Values) -> Reading:
+        return Reading(absurd(values) or self._number(values["value"]))
 
-    def observe(self, data: Frame, values: Mapping[str, float]) -> Observation | BadFrame:
-        """`values` has a number, or NaN, for each of its constants and sensors."""
-        config = self.config
-        for key, value in values.items():
-            # Nothing real is so large or small in SI units, and its square would not be a float.
-            if abs(value) > _EXTREME or (key != "value" and 0 < abs(value) < 1 / _EXTREME):
-                return BadFrame("no calibration", f"{key} is {value:g}")
-        if isinstance(config, Measurement):
-            return self._number(config, values["value"])
-        if isinstance(config, Spectrum):
-            counts = unsigned(data).astype(np.float64).ravel() if data.size else np.zeros(0)
-            axis = values["first_ev"], values["step_ev"]
-            return view_spectrum(self.name, self._place, config, counts, *axis)
-        frame = as_frame(data, values["columns"], values["rows"])
-        if isinstance(frame, BadFrame):
-            return frame
-        calibration = _calibration(config, values)
-        if isinstance(calibration, BadFrame):
-            return calibration
-        return view_frame(self.name, self._place, config, frame, calibration, self._dark)
-
-    def _number(self, config: Measurement, value: float) -> Number | BadFrame:
+    def _number(self, value: float) -> Number | BadFrame:
+        config = self._config
         column, _ = self._columns.quantities[config.quantity]
         noise = config.noise * abs(config.scale)
         if self._columns.logged[column]:
             if value <= 3 * noise:
                 return BadFrame("no beam", f"the {config.quantity} reads {value:g}")
             value, noise = math.log(value), noise / value
-        return Number(self.name, self._place, column, value, noise, config.weight)
+        return Number(self.name, self.place, column, value, noise, config.weight)
 
 
-def _settings(config: Config) -> dict[str, Setting | None]:
-    if isinstance(config, Spectrum):
-        return {"first_ev": config.first_ev, "step_ev": config.step_ev}
-    if isinstance(config, Measurement):
-        return {}
-    settings: dict[str, Setting | None] = {
-        "columns": config.columns or f"{config.prefix}ArraySize0_RBV",
-        "rows": config.rows or f"{config.prefix}ArraySize1_RBV",
-    }
-    settings |= {key: getattr(config, key) for key in _CALIBRATION}
-    for key in _GEOMETRY:
-        settings[f"{key}_x"], settings[f"{key}_y"] = getattr(config, key)
-    return settings
+class SpectrumMonitor(Instrument):
+    specs = direct.ENERGY_SPECS
+
+    def __init__(self, name: str, config: Spectrum, place: int) -> None:
+        axis = {"first_ev": config.first_ev, "step_ev": config.step_ev}
+        super().__init__(name, config, place, axis)
+        self._config, self.waveform = config, config.pv
+
+    def read(self, waveform: Waveform, values: Values) -> Reading:
+        config, counts = self._config, _counts(waveform)
+        first_ev, step_ev = values["first_ev"], values["step_ev"]
+        last_ev = first_ev + step_ev * (len(counts) - 1)
+        if not (first_ev > 0 and last_ev > 0 and abs(step_ev) > 1e-9 * first_ev):
+            why = f"first_ev is {first_ev:g} and step_ev is {step_ev:g}"
+            return Reading(BadFrame("no calibration", why))
+        trace = absurd(values) or clean_trace(counts, first_ev, step_ev, config.blur_ev)
+        if isinstance(trace, BadFrame):
+            return Reading(trace)
+        view = View(
+            self.name,
+            self.place,
+            shape=trace.shape[:, None],
+            energy_ev=trace.mean,
+            energy=trace.width,
+            z=None,
+            noise=trace.noise,
+            size_error=config.size_error,
+            energy_error=energy_error(config, trace.mean, (first_ev + last_ev) / 2),
+            weight=config.weight,
+        )
+        return Reading(view, direct.measure_energy(view, trace.width))
 
 
-def _sensor(name: str, setting: str | ScaledPv) -> Sensor:
-    if isinstance(setting, str):
-        return Sensor(name, setting, live=False)
-    return Sensor(name, setting.pv, scale=setting.scale, live=False)
+class ProfileMonitor(Instrument):
+    specs = direct.CURRENT_SPECS
+
+    def __init__(self, name: str, config: CurrentProfile, place: int) -> None:
+        settings = {"step_m": config.step_m, "charge_c": config.charge_c}
+        super().__init__(name, config, place, settings)
+        self._config, self.waveform = config, config.pv
+
+    def read(self, waveform: Waveform, values: Values) -> Reading:
+        config, step_m = self._config, values["step_m"]
+        if not abs(step_m) > 0:
+            return Reading(BadFrame("no calibration", f"step_m is {step_m:g}"))
+        trace = absurd(values) or clean_trace(_counts(waveform), 0.0, step_m, config.blur_m)
+        if isinstance(trace, BadFrame):
+            return Reading(trace)
+        view = View(
+            self.name,
+            self.place,
+            shape=trace.shape[None, :],
+            energy_ev=0.0,
+            energy=None,
+            z=trace.width,
+            noise=trace.noise,
+            size_error=config.size_error,
+            energy_error=0.0,
+            weight=config.weight,
+        )
+        charge_c = values["charge_c"]
+        if config.scale is not None:
+            charge_c = trace.counts * config.scale * abs(step_m) / direct.LIGHT_M_S
+        slices = direct.Slices(trace.centres - trace.mean, trace.share, trace.width.blur)
+        return Reading(view, direct.measure_slices(view, trace.width, slices, charge_c))
 
 
-def _calibration(camera: Camera, values: Mapping[str, float]) -> Calibration | BadFrame:
-    for key in (*_CALIBRATION, *(f"{key}_{axis}" for key in _GEOMETRY for axis in "xy")):
-        if not math.isfinite(values[key]):
-            return BadFrame("no calibration", f"{key} has no value")
-    origin, binning, flip = ((round(values[f"{k}_x"]), round(values[f"{k}_y"])) for k in _GEOMETRY)
-    return Calibration(
-        values["pixel_m"],
-        values["streak"],
-        values["dispersion_m"],
-        values["energy_ev"],
-        values["reference_px"],
-        camera.streak_axis,
-        origin,
-        binning,
-        (bool(flip[0]), bool(flip[1])),
-        camera.bit_depth,
-        camera.blur_px,
-    )
+def _counts(waveform: Waveform) -> Floats:
+    data = waveform.data
+    return unsigned(data).astype(np.float64).ravel() if data.size else np.zeros(0)

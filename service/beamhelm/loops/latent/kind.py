@@ -1,6 +1,6 @@
 """The `latent` kind of loop."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from beamhelm.core.commands import EVERY_LOOP, ShowPictures
 from beamhelm.core.kind import LoopKind
@@ -19,3 +19,8 @@ class LatentKind(LoopKind):
         from beamhelm.loops.latent.assembly import assemble
 
         return assemble(config)
+
+    def recorded(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """Before these keys, no GenICam PV was recorded and no tilt was allowed for."""
+        earlier = {"driver": "standard", "tilt_error": 0.0}
+        return keys | {"cameras": {name: earlier | one for name, one in keys["cameras"].items()}}

@@ -5,17 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import overlap, window_edges
-from beamhelm.core.camera import BadFrame, Calibration, Frame
+from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.config import Camera, Spectrum
-from beamhelm.loops.latent.frames.measure import measure
-
-BINS = 64
-_FEWEST_SPECTRUM_BINS = 16
 
 
 class Width(NamedTuple):
@@ -83,87 +77,21 @@ class Number:
 Observation = View | Number
 
 
-def view_frame(
-    name: str,
-    place: int,
-    camera: Camera,
-    frame: Frame,
-    calibration: Calibration,
-    dark: Frame | None = None,
-) -> View | BadFrame:
-    seen = measure(frame, calibration, BINS, dark)
-    if isinstance(seen, BadFrame):
-        return seen
-    z_pixel, energy_pixel = (abs(float(np.diff(edges)[0])) for edges in calibration.edges((1, 1)))
-    energy = Width(seen.energy_rms_ev, seen.blur_energy_ev, energy_pixel)
-    z = Width(seen.z_rms_m, seen.blur_z_m, z_pixel)
-    errors = 1 / seen.peak_to_noise, *_errors(camera, seen.energy_ev, calibration.energy_ev)
-    return View(name, place, seen.shape, seen.energy_ev, energy, z, *errors, camera.weight)
-
-
-def view_spectrum(
-    name: str, place: int, spectrum: Spectrum, counts: Floats, first_ev: float, step_ev: float
-) -> View | BadFrame:
-    if not (math.isfinite(first_ev + step_ev) and first_ev > 0 and step_ev):
-        return BadFrame("no calibration", f"first_ev is {first_ev:g} and step_ev is {step_ev:g}")
-    if len(counts) < _FEWEST_SPECTRUM_BINS or not np.isfinite(counts).all():
-        return BadFrame("wrong size", f"it has {np.isfinite(counts).sum()} finite bins")
-    if first_ev + step_ev * len(counts) <= 0 or abs(step_ev) < 1e-9 * first_ev:
-        return BadFrame("no calibration", f"steps of {step_ev:g} eV from {first_ev:g} eV")
-    edges = first_ev + step_ev * (np.arange(len(counts) + 1) - 0.5)
-    if step_ev < 0:
-        counts, edges = counts[::-1], edges[::-1]
-    cleaned = _clean_spectrum(counts)
-    if isinstance(cleaned, BadFrame):
-        return cleaned
-    share, noise = cleaned
-    centres, pixel = (edges[1:] + edges[:-1]) / 2, abs(step_ev)
-    mean_ev = float(share @ centres)
-    blur = math.sqrt(spectrum.blur_ev**2 + pixel**2 / 12)
-    energy = Width(math.sqrt(max(float(share @ (centres - mean_ev) ** 2), blur**2)), blur, pixel)
-    shape = overlap(edges, window_edges(mean_ev, energy.rms, BINS)) @ share[:, None]
-    errors = noise, *_errors(spectrum, mean_ev, float(centres.mean()))
-    return View(name, place, shape / shape.sum(), mean_ev, energy, None, *errors, spectrum.weight)
-
-
-def _errors(config: Camera | Spectrum, mean_ev: float, middle_ev: float) -> tuple[float, float]:
-    """An error in the scale also moves a beam that is off the middle."""
-    lever = 1 - middle_ev / mean_ev
-    return config.size_error, math.hypot(config.energy_error, config.size_error * lever)
-
-
-def _clean_spectrum(counts: Floats) -> tuple[Floats, float] | BadFrame:
-    """Each bin's share of the charge, without the pedestal; and the noise over the peak."""
-    rim = len(counts) // _FEWEST_SPECTRUM_BINS + 1
-    signal = counts - min(np.median(counts[:rim]), np.median(counts[-rim:]))
-    # Most second differences are noise alone, even where the beam fills the spectrometer.
-    noise = float(np.median(np.abs(np.diff(counts, 2)))) / (0.6745 * math.sqrt(6))
-    # A median passes a beam, but not a hot bin.
-    smooth = median_filter(signal, 5, mode="mirror")
-    peak = float(smooth.max())
-    if peak <= 6 * noise:
-        return BadFrame("no beam", "no peak stands above the noise")
-    if (counts == counts.max()).sum() > 3:
-        return BadFrame("saturated", f"several bins read {counts.max():g}")
-    if max(smooth[0], smooth[-1]) > max(4 * noise, 0.02 * peak):
-        return BadFrame("clipped", "the beam reaches the end of the spectrum")
-    # All between the outermost lit bins is kept: a faint plateau often joins two bunches.
-    first, last = np.flatnonzero(smooth > max(3 * noise, 1e-4 * peak))[[0, -1]]
-    margin = 2 + (last - first) // 10
-    lit = np.abs(np.arange(len(counts)) - (first + last) / 2) <= (last - first) / 2 + margin
-    signal = np.where(lit, signal - (np.median(signal[~lit]) if (~lit).any() else 0.0), 0.0)
-    if signal.sum() <= 0:
-        return BadFrame("no beam", "the counts do not add up to a beam")
-    return signal / signal.sum(), noise / peak
+def energy_error(config: Camera | Spectrum, mean_ev: float, middle_ev: float) -> float:
+    """Relative, rms. An error in the scale also moves a beam that is off the middle."""
+    lever = 1 - middle_ev / mean_ev if mean_ev else 1.0
+    return math.hypot(config.energy_error, config.size_error * lever)
 
 
 def save_observation(observation: Observation) -> State:
     state = asdict(observation)
-    return state | {"shape": state["shape"].tolist()} if "shape" in state else state
+    return state | {"shape": encode(state["shape"])} if "shape" in state else state
 
 
 def load_observation(state: State) -> Observation:
     if "shape" not in state:
         return Number(**state)
     widths = {key: state[key] and Width(*state[key]) for key in ("energy", "z")}
-    return View(**{**state, **widths, "shape": np.array(state["shape"])})
+    # Recordings of version 1 hold a bare list.
+    shape = np.array(kept) if isinstance(kept := state["shape"], list) else decode(kept)
+    return View(**{**state, **widths, "shape": shape})

@@ -48,6 +48,7 @@ class Watch:
         self.parts = assemble_with(config, model)
         policy = self.parts.policy
         assert isinstance(policy, LatentPolicy)
+        assert policy.tracking
         self.stopwatch = policy.tracking.tracker = Stopwatch(policy.tracking.tracker)
         self._signals: Signals = {}
         self._machine = MemoryMachine(self.parts.wiring, self._sense, config.period_s)

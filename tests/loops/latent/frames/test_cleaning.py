@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from beamhelm.core.camera import BadFrame, Calibration
-from beamhelm.loops.latent.frames.measure import measure
 from beamhelm.loops.latent.frames.raw import as_frame
 from beamhelm.loops.latent.frames.spot import find_spot
+from rig.camera import measure
 
 CALIBRATION = Calibration(
     pixel_m=20e-6, streak=10.0, dispersion_m=0.1, energy_ev=1e10, reference_px=128.0
@@ -47,8 +47,8 @@ def photograph(calibration=CALIBRATION, size=(256, 256), peak=40_000, jitter_m=0
 
 def test_sizes_are_unbiased_at_one_percent_noise():
     shots = [measure(photograph(seed=seed), CALIBRATION) for seed in range(6)]
-    assert np.mean([s.z_rms_m for s in shots]) == pytest.approx(Z_M.std(), rel=0.005)
-    assert np.mean([s.energy_rms_ev for s in shots]) == pytest.approx(ENERGY_EV.std(), rel=0.005)
+    assert np.mean([s.z.rms for s in shots]) == pytest.approx(Z_M.std(), rel=0.005)
+    assert np.mean([s.energy.rms for s in shots]) == pytest.approx(ENERGY_EV.std(), rel=0.005)
     assert np.mean([s.energy_ev for s in shots]) == pytest.approx(ENERGY_EV.mean(), abs=3e5)
 
 
@@ -66,11 +66,11 @@ def test_sizes_are_unbiased_at_one_percent_noise():
 )
 def test_every_view_gives_the_particles_own_phase_space(changes, size, jitter_m):
     calibration = replace(CALIBRATION, **changes)
-    shot = measure(photograph(calibration, size, jitter_m=jitter_m), calibration, bins=32)
+    shot = measure(photograph(calibration, size, jitter_m=jitter_m), calibration)
     windows = [v.mean() + v.std() * np.linspace(-4, 4, 33) for v in (ENERGY_EV, Z_M)]
     truth = np.histogram2d(ENERGY_EV, Z_M, windows)[0] / Z_M.size
-    assert np.abs(shot.shape - truth).sum() / 2 < 0.03
-    assert shot.z_rms_m == pytest.approx(Z_M.std(), rel=0.01)
+    assert np.abs(shot.shape.reshape(32, 2, 32, 2).sum(axis=(1, 3)) - truth).sum() / 2 < 0.03
+    assert shot.z.rms == pytest.approx(Z_M.std(), rel=0.01)
     assert shot.energy_ev == pytest.approx(ENERGY_EV.mean(), abs=0.02 * ENERGY_EV.std())
 
 
@@ -123,7 +123,7 @@ def test_a_filament_one_pixel_wide_is_not_taken_for_hot_pixels():
         ("clipped", lambda: photograph()[110:], {}),
         ("TCAV off", photograph, {"blur_px": (30.0, 1.0)}),
         ("no calibration", photograph, {"streak": 0.0}),
-        ("no calibration", photograph, {"reference_px": np.nan}),
+        ("no calibration", photograph, {"dispersion_m": 0.0}),
         ("wrong size", lambda: photograph()[:1], {}),
     ],
 )
@@ -143,5 +143,5 @@ def test_sizes_that_do_not_fit_the_data_are_refused(sizes):
     )
 )
 def test_any_array_gives_finite_numbers_or_a_reason(frame):
-    shot = measure(frame, CALIBRATION, bins=8)
-    assert isinstance(shot, BadFrame) or np.isfinite([shot.z_rms_m, *shot.shape.flat]).all()
+    shot = measure(frame, CALIBRATION)
+    assert isinstance(shot, BadFrame) or np.isfinite([shot.z.rms, *shot.shape.flat]).all()

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 Image = NDArray[np.float32]
 
-_SAMPLES_A_SIDE = 96
+_SAMPLES_A_SIDE = 64
 _AROUND_ROWS, _AROUND_COLUMNS = np.argwhere([[1, 1, 1], [1, 0, 1], [1, 1, 1]]).T - 1
 
 
@@ -31,8 +31,8 @@ def level_and_scatter(image: Image, least_scatter: float) -> tuple[float, float]
     scatter = max(level - values[values.size // 20], least_scatter)
     for _ in range(4):
         first, last = np.searchsorted(values, [level - 3 * scatter, level + 3 * scatter])
-        kept = values[first:last]
-        level, scatter = kept.mean(), max(kept.std(), least_scatter)
+        mean, rms = cv2.meanStdDev(values[first:last])
+        level, scatter = mean.item(), max(rms.item(), least_scatter)
     return float(level), float(scatter)
 
 
@@ -43,8 +43,9 @@ def mend_hot_pixels(image: Image, noise: float) -> tuple[NDArray[np.intp], NDArr
     of the rest. The peak of a round spot of over 0.85 pixels rms does not, nor does a filament of
     any width; a median filter would erase both.
     """
-    suspect = image > box_mean(image, 3) + np.float32(5 * noise)
-    rows, columns = np.divmod(np.flatnonzero(suspect), image.shape[1])
+    limit = box_mean(image, 3)
+    limit += np.float32(5 * noise)
+    rows, columns = np.divmod(np.flatnonzero(image > limit), image.shape[1])
     around = image[
         _reflect(rows[:, None] + _AROUND_ROWS, image.shape[0]),
         _reflect(columns[:, None] + _AROUND_COLUMNS, image.shape[1]),

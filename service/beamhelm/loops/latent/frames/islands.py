@@ -10,7 +10,7 @@ from beamhelm.loops.latent.frames.background import Image, box_mean, level_and_s
 
 # The search runs on blocks of pixels, so that its cost and its reach into a large beam's tails do
 # not depend on the camera's resolution.
-SEARCH_SIDE = 192
+SEARCH_SIDE = 128
 FINE, WIDE = 5, 13
 """Sides of the two smoothing boxes, in blocks: for the bunches, and for their faint tails."""
 PEAK_SIGMAS, EDGE_SIGMAS = 8.0, 3.0
@@ -40,9 +40,11 @@ def find_islands(image: Image, noise: float) -> Islands | None:
     inside, level = chosen
     outside = 1 - inside
     # A beam that leaves almost no background is clipped, and will be refused for it.
-    pedestal = cv2.mean(blocks, outside)[0] if outside.mean() > 0.02 else level
+    pedestal = (
+        cv2.mean(blocks, outside)[0] if np.count_nonzero(outside) > 0.02 * outside.size else level
+    )
     left, top, width, height = cv2.boundingRect(inside)
-    inside = inside[top : top + height, left : left + width].repeat(block, 0).repeat(block, 1)
+    inside = inside[top : top + height, left : left + width].repeat(block, 1).repeat(block, 0)
     # The last few rows and columns fill no block; they go with their neighbours.
     below = rows % block if top + height == size[1] else 0
     beside = columns % block if left + width == size[0] else 0

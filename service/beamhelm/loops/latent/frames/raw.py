@@ -46,9 +46,12 @@ def unsigned(frame: Frame) -> Frame:
     if frame.dtype.kind not in "if" or frame.min() >= 0:
         return frame
     half = 128 if frame.itemsize == 1 else 32768
-    deep = np.count_nonzero(frame < -half // 8)
-    if deep < 0.02 * np.count_nonzero(frame < 0) or frame.min() < -half or frame.max() >= half:
+    if np.count_nonzero(frame < -half // 8) < 0.02 * np.count_nonzero(frame < 0):
+        return frame
+    if frame.dtype.kind == "i" and frame.itemsize <= 2:
+        return frame.view(f"u{frame.itemsize}")
+    if frame.min() < -half or frame.max() >= half:
         return frame
     if frame.dtype.kind == "f":
         return np.where(frame < 0, frame + 2 * half, frame)
-    return frame.astype(np.uint8 if half == 128 else np.uint16)
+    return frame.astype(np.uint16)

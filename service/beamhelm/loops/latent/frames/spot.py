@@ -21,8 +21,10 @@ CLIPPED_AT = 0.02
 class Spot:
     """The beam in a frame. Pairs are (column, row), zero-based in the frame as it is stored."""
 
-    pixels: Image
-    """The beam's box, less the pedestal, with the noise around the beam set to zero."""
+    beam: Image
+    """The beam's box, less the pedestal, and zero outside its islands. Its noise is not cut."""
+    smooth: Image
+    """`beam` as means of 3 by 3 pixels."""
     corner_px: tuple[int, int]
     centroid_px: tuple[float, float]
     rms_px: tuple[float, float]
@@ -33,6 +35,11 @@ class Spot:
     hot_pixels: int
     flaw: BadFrame | None
     """Set if the beam is saturated or clipped; the moments are then only of what shows."""
+
+    def lit_pixels(self) -> Image:
+        """`beam` for display and for shapes: never negative, and zero where there is only noise."""
+        lit: Image = self.beam * ((self.smooth > 0.75 * self.noise) & (self.beam > 0))
+        return lit
 
 
 def find_spot(
@@ -55,14 +62,14 @@ def find_spot(
 
     # The moments take every pixel of the islands as it is. Noise then averages to zero, where a
     # threshold would cut the tails and clipping at zero would add to them.
-    beam = (image[islands.box] - np.float32(islands.pedestal)) * islands.inside
+    beam = image[islands.box] - np.float32(islands.pedestal)
+    beam *= islands.inside
     smooth = box_mean(beam, 3)
-    profiles = [beam.sum(axis).astype(np.float64) for axis in (0, 1)]
+    profiles = [(np.ones(len(one), np.float32) @ one).astype(np.float64) for one in (beam, beam.T)]
     counts, peak = float(profiles[0].sum()), float(smooth.max())
-    pixels = np.maximum(beam, 0) * (smooth > 0.75 * noise)
     if counts <= 0 or peak < LEAST_PEAK_TO_NOISE * noise:
         return BadFrame("no beam", f"the brightest patch is {peak / noise:.1f} times the noise")
-    if _area_px(pixels) < LEAST_AREA_PX:
+    if counts**2 / float(np.vdot(beam, beam)) < LEAST_AREA_PX:
         return BadFrame("no beam", "the only signal is a few bright pixels")
 
     rows, columns = islands.box
@@ -74,7 +81,8 @@ def find_spot(
     mended &= (hot[1] >= columns.start) & (hot[1] < columns.stop)
     raw[hot[0][mended] - rows.start, hot[1][mended] - columns.start] = 0
     return Spot(
-        pixels=pixels,
+        beam=beam,
+        smooth=smooth,
         corner_px=(columns.start, rows.start),
         centroid_px=(columns.start + x, rows.start + y),
         rms_px=(x_rms, y_rms),
@@ -98,10 +106,6 @@ def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
     if dark is not None:
         image -= unsigned(dark)
     return image
-
-
-def _area_px(pixels: Image) -> float:
-    return float(pixels.sum()) ** 2 / float(np.vdot(pixels, pixels) or np.inf)
 
 
 def _moments(profile: Floats) -> tuple[float, float]:

@@ -1,0 +1,67 @@
+"""What the calibration procedures have measured of one camera. It overrides the configuration."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from beamhelm.core.camera import Frame
+from beamhelm.core.protocols import State
+from beamhelm.loops.latent.geometry import Geometry
+from beamhelm.loops.latent.tilt import Tilt, TiltMeter
+
+
+class Dark(NamedTuple):
+    frame: Frame
+    geometry: Geometry
+
+    def fits(self, frame: Frame, geometry: Geometry) -> bool:
+        return self.frame.shape == frame.shape and np.array_equal(self.geometry, geometry)
+
+
+class Resolution(NamedTuple):
+    blur_px: float
+    """The unstreaked spot's rms along the streak, in unbinned pixels."""
+    configured_px: float
+    stamp_s: float
+
+
+class ScannedStreak(NamedTuple):
+    streak: float
+    error: float
+    """Relative, rms."""
+    phase_deg: float
+    configured: float | None
+    """The TCAV's phase and the configured streak at the time of the scan."""
+    stamp_s: float
+
+    def now(self, configured: float, phase_deg: float) -> float:
+        """The streak at the present crossing; NaN if the site has since given a newer one."""
+        if self.configured is not None:
+            if not math.isclose(abs(configured), abs(self.configured), rel_tol=0.01):
+                return math.nan
+            if configured * self.configured < 0:
+                return -self.streak
+        elif math.isfinite(configured) and configured:
+            return math.nan
+        turned = math.cos(math.radians(phase_deg - self.phase_deg)) < 0
+        return -self.streak if turned else self.streak
+
+
+@dataclass
+class Calibrations:
+    tilt_meter: TiltMeter
+    resolution: Resolution | None = None
+    scan: ScannedStreak | None = None
+    dark: Dark | None = None
+    """Not part of the saved state: it is large, and a frame's summary comes after it."""
+
+    def save(self) -> State:
+        kept = {"resolution": self.resolution, "scan": self.scan, "tilt": self.tilt_meter.tilt}
+        return {name: one and list(one) for name, one in kept.items()}
+
+    def load(self, state: State) -> None:
+        self.resolution = state["resolution"] and Resolution(*state["resolution"])
+        self.scan = state["scan"] and ScannedStreak(*state["scan"])
+        self.tilt_meter.tilt = state["tilt"] and Tilt(*state["tilt"])

@@ -1,0 +1,222 @@
+"""What one reading shows by itself, with no model: each quantity with its 90% interval.
+
+Sizes have the instrument's resolution taken out in quadrature. z is positive towards the head.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.proposal import Quantity, QuantitySpec
+from beamhelm.loops.latent.observations import View, Width
+
+LIGHT_M_S = 299_792_458.0
+POINTS = 128
+SIGMAS_90 = 1.645
+RESOLUTION_ERROR = 0.1
+"""The rms relative error of an instrument's resolution."""
+TAIL_ERROR = 0.5
+"""The relative error of an rms size, over the reading's noise-to-peak ratio."""
+DEEPEST_VALLEY = 1 / 3
+"""Two bunches count as apart if the current between them falls to this share of the lower peak."""
+LEAST_BUNCH = 0.05
+"""Of the charge."""
+_LEAST_NOISE = 0.002
+_LEAST_SLICE = 0.03
+"""Of the peak current. The energy of a fainter slice is mostly noise."""
+
+Quantities = dict[str, Quantity]
+
+ENERGY_SPECS = {
+    "energy": QuantitySpec("eV", 1, "Mean energy"),
+    "energy_spread": QuantitySpec("eV", 1, "Energy spread, rms"),
+    "energy_resolution": QuantitySpec("eV", 1, "Energy resolution, rms"),
+}
+CURRENT_SPECS = {
+    "bunch_length": QuantitySpec("m", 1, "Bunch length, rms"),
+    "resolution": QuantitySpec("m", 1, "Resolution in z, rms"),
+    "peak_current": QuantitySpec("A", 1, "Peak current"),
+    "bunch_spacing": QuantitySpec("m", 1, "Distance between two bunches"),
+    **{
+        f"{bunch}_{name}": QuantitySpec(unit, 1, f"The {bunch} bunch's {words}")
+        for bunch in ("leading", "trailing")
+        for name, unit, words in (
+            ("length", "m", "length, rms"),
+            ("charge", "C", "charge"),
+            ("share", "", "share of the charge"),
+        )
+    },
+    "z": QuantitySpec("m", POINTS, "Axis of the profiles"),
+    "current_profile": QuantitySpec("A", POINTS, "Current"),
+    "line_density": QuantitySpec("1/m", POINTS, "Share of the charge per metre"),
+}
+SLICE_SPECS = {
+    "chirp": QuantitySpec("eV/m", 1, "Energy slope towards the head"),
+    "slice_energy_spread": QuantitySpec("eV", 1, "Mean slice energy spread, rms"),
+    "slice_energy": QuantitySpec("eV", POINTS, "Slice energy less the mean"),
+    "slice_spread": QuantitySpec("eV", POINTS, "Slice energy spread, rms"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Slices:
+    """The beam in equal slices of z, which ascend."""
+
+    z_m: Floats
+    """Each one's centre, from the beam's centroid."""
+    share: Floats
+    blur_m: float
+    """The rms resolution, a slice's own width included."""
+    energy_moments: tuple[Floats, Floats] | None = None
+    """`share` times each slice's mean, and its mean square, of the energy less the centroid."""
+
+
+def measured(value: float, error: float) -> Quantity:
+    """With the interval of a normal error of this rms."""
+    return Quantity(value, value - SIGMAS_90 * error, value + SIGMAS_90 * error, "measured")
+
+
+def exact(value: float | Floats) -> Quantity:
+    return Quantity(value, label="measured")
+
+
+def measure_energy(view: View, energy: Width) -> Quantities:
+    noise = _noise(view)
+    error_ev = math.hypot(view.energy_error * view.energy_ev, noise * energy.rms)
+    return {
+        "energy": measured(view.energy_ev, error_ev),
+        "energy_spread": _size(energy.rms**2, energy.blur, noise, view.size_error),
+        "energy_resolution": exact(energy.blur),
+    }
+
+
+def measure_slices(view: View, z: Width, slices: Slices, charge_c: float) -> Quantities:
+    """`charge_c` is NaN if unknown; what needs it is then left out, as is a second bunch."""
+    scale_error, noise = math.hypot(view.size_error, view.tilt_error), _noise(view)
+    step_m = float(slices.z_m[1] - slices.z_m[0])
+    edges = slices.z_m[0] + step_m * (np.arange(len(slices.z_m) + 1) - 0.5)
+    grid = np.linspace(edges[0], edges[-1], POINTS + 1)
+    below = np.interp(grid, edges, np.concatenate([[0.0], np.cumsum(slices.share)]))
+    z_m, density = (grid[1:] + grid[:-1]) / 2, np.diff(below) / (grid[1] - grid[0])
+    found = {
+        "bunch_length": _size(z.rms**2, z.blur, noise, scale_error),
+        "resolution": exact(z.blur),
+        "z": exact(z_m),
+        "line_density": exact(density),
+        **_two_bunches(slices, noise, scale_error, charge_c),
+    }
+    if charge_c > 0:
+        current = density * (charge_c * LIGHT_M_S)
+        margin = SIGMAS_90 * np.hypot(scale_error * current, noise * current.max())
+        found["current_profile"] = Quantity(current, current - margin, current + margin, "measured")
+        peak, error = _peak_share(slices.share, slices.blur_m / step_m)
+        peak_a = peak / step_m * charge_c * LIGHT_M_S
+        found["peak_current"] = _scaled(peak_a, math.hypot(error, scale_error, 2 * noise))
+    if view.energy and slices.energy_moments:
+        found |= _slice_energies(view, slices, *slices.energy_moments, z_m)
+    return found
+
+
+def _noise(view: View) -> float:
+    return TAIL_ERROR * math.hypot(view.noise, _LEAST_NOISE)
+
+
+def _scaled(value: float, relative_error: float) -> Quantity:
+    factor = math.exp(SIGMAS_90 * min(relative_error, 10.0))
+    return Quantity(value, value / factor, value * factor, "measured")
+
+
+def _size(seen_variance: float, blur: float, noise: float, scale_error: float) -> Quantity:
+    """An rms size without the blur. The interval of one that is not resolved reaches zero."""
+    variance = max(seen_variance - blur**2, 0.0)
+    error = 2 * math.hypot(noise * seen_variance, RESOLUTION_ERROR * blur**2)
+    size = math.sqrt(variance)
+    least, most = (math.sqrt(max(variance + end * SIGMAS_90 * error, 0.0)) for end in (-1, 1))
+    stretch = math.exp(SIGMAS_90 * min(scale_error, 10.0))
+    below = math.hypot(size - least, size * (1 - 1 / stretch))
+    above = math.hypot(most - size, size * (stretch - 1))
+    return Quantity(size, max(size - below, 0.0), size + above, "measured")
+
+
+def _peak_share(share: Floats, blur: float) -> tuple[float, float]:
+    """The highest slice's share as it was before the blur (in slices), and its relative error.
+
+    Blurring once more shows how much the blur has lowered it; for a Gaussian peak this is exact.
+    """
+    # Chosen on a smoothed profile, or noise would decide the place and raise the value.
+    where = int(np.argmax(_smoothed(share)))
+    kernel = np.exp(-(((np.arange(len(share)) - where) / max(blur, 0.3)) ** 2) / 2)
+    seen, lower = float(share[where]), float(kernel @ share / kernel.sum())
+    ratio = seen / lower if 0 < lower < seen else 1.0
+    gain = max(2 - ratio**2, 0.25) ** -0.5
+    return seen * gain, math.hypot(gain - 1, 0.01)
+
+
+def _smoothed(share: Floats) -> Floats:
+    return np.convolve(share, [0.25, 0.5, 0.25], "same")
+
+
+def _two_bunches(slices: Slices, noise: float, scale_error: float, charge_c: float) -> Quantities:
+    """Cut at the deepest valley, if there is one."""
+    share, smooth = slices.share, _smoothed(slices.share)
+    before = np.cumsum(share)
+    lower_peak = np.minimum(
+        np.maximum.accumulate(smooth), np.maximum.accumulate(smooth[::-1])[::-1]
+    )
+    between = np.flatnonzero((before > LEAST_BUNCH) & (before < 1 - LEAST_BUNCH) & (lower_peak > 0))
+    depth = smooth[between] / lower_peak[between]
+    if not between.size or depth.min() > DEEPEST_VALLEY:
+        return {}
+    cut, valley = between[np.argmin(depth)], max(float(depth.min()), 0.0)
+    ahead = np.clip(np.arange(len(share)) - cut + 0.5, 0, 1)
+    # Where the bunches overlap, some charge lands on the wrong side of the cut.
+    share_error = math.hypot(0.2 * valley * min(before[cut], 1 - before[cut]), noise)
+    found, centres_m, errors_m = {}, [], []
+    for name, part in (("leading", share * ahead), ("trailing", share * (1 - ahead))):
+        total = float(part.sum())
+        if total <= 0:
+            return {}
+        centres_m.append(float(part @ slices.z_m) / total)
+        variance = max(float(part @ (slices.z_m - centres_m[-1]) ** 2) / total, 0.0)
+        error = math.hypot(noise / total, share_error / total, 0.3 * valley)
+        errors_m.append(error * math.sqrt(variance))
+        found[f"{name}_length"] = _size(variance, slices.blur_m, error, scale_error)
+        found[f"{name}_share"] = measured(total, share_error)
+        if charge_c > 0:
+            found[f"{name}_charge"] = measured(total * charge_c, share_error * charge_c)
+    spacing_m = centres_m[0] - centres_m[1]
+    if spacing_m <= 0:
+        return {}
+    error = math.hypot(scale_error, math.hypot(*errors_m) / spacing_m)
+    return found | {"bunch_spacing": _scaled(spacing_m, error)}
+
+
+def _slice_energies(
+    view: View, slices: Slices, first: Floats, second: Floats, grid_m: Floats
+) -> Quantities:
+    (z, energy), noise = view.widths, _noise(view)
+    chirp = float(first @ slices.z_m) / z.unblurred**2
+    unresolved = 2 * RESOLUTION_ERROR * (z.blur / z.unblurred) ** 2
+    relative = math.hypot(view.size_error, view.size_error, view.tilt_error, unresolved)
+    error = math.hypot(relative * chirp, 2 * noise * energy.rms / z.unblurred)
+    found = {"chirp": measured(chirp, error)}
+    lit = slices.share > _LEAST_SLICE * slices.share.max()
+    if np.count_nonzero(lit) < 3:
+        return found
+    share, z_m = slices.share[lit], slices.z_m[lit]
+    mean_ev = first[lit] / share
+    seen = second[lit] / share - mean_ev**2
+    # Through the local chirp, the blur in z widens each slice in energy.
+    smear = np.gradient(mean_ev, z_m) * (slices.blur_m * z.rms / z.unblurred)
+    blur2 = energy.blur**2 + smear**2
+    weights = share / share.sum()
+    found["slice_energy_spread"] = _size(
+        float(weights @ seen), math.sqrt(weights @ blur2), 8 * noise, view.size_error
+    )
+    shown = np.interp(grid_m, slices.z_m, lit) >= 0.5
+    spread_ev = np.sqrt(np.maximum(seen - blur2, 0.0))
+    found["slice_energy"] = exact(np.interp(grid_m, z_m, mean_ev) * shown)
+    found["slice_spread"] = exact(np.interp(grid_m, z_m, spread_ev) * shown)
+    return found

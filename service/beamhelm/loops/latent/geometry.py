@@ -1,0 +1,60 @@
+"""Where a stored frame lies on the camera's sensor, by the conventions of the camera's driver.
+
+Most areaDetector drivers count MinX and MinY in unbinned pixels, and flip the region once it is
+cut. ADGenICam hands them to the camera as offsets, which count binned pixels after the camera's own
+flip, `GC_ReverseX`. It serves `ReverseX` too, but never uses it.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from beamhelm.core.camera import BadFrame
+from beamhelm.loops.latent.config import Camera
+
+
+class Geometry(NamedTuple):
+    """As `Calibration` takes them."""
+
+    origin_px: tuple[int, int]
+    binning: tuple[int, int]
+    flip: tuple[bool, bool]
+
+
+def genicam_pvs(camera: Camera) -> dict[str, str]:
+    """By key, the PVs beside the configured ones that a GenICam driver would serve."""
+    pvs = {}
+    for axis, origin, flip in zip("XY", camera.origin_px, camera.flip, strict=True):
+        for setting, ending in ((origin, f"Min{axis}"), (flip, f"Reverse{axis}")):
+            stem = setting.removesuffix("_RBV") if isinstance(setting, str) else ""
+            if camera.driver == "standard" or not stem.endswith(ending):
+                continue
+            prefix = stem.removesuffix(ending).removesuffix("GC_")
+            pvs["genicam"] = f"{prefix}GC_Width_RBV"
+            pvs[f"max_size_{axis.lower()}"] = f"{prefix}MaxSize{axis}_RBV"
+            if setting is flip:
+                pvs[f"genicam_flip_{axis.lower()}"] = f"{prefix}GC_Reverse{axis}_RBV"
+    return pvs
+
+
+def geometry(
+    camera: Camera, values: Mapping[str, float], size_px: tuple[int, int]
+) -> Geometry | BadFrame:
+    """`values` holds the configured settings and those of `genicam_pvs`, each finite or NaN."""
+    genicam = camera.driver == "genicam" or math.isfinite(values.get("genicam", math.nan))
+    axes = []
+    for axis, size in zip("xy", size_px, strict=True):
+        origin, binning, flip = (values[f"{key}_{axis}"] for key in Geometry._fields)
+        if genicam:
+            # A camera that cannot flip has no such PV.
+            flip = values.get(f"genicam_flip_{axis}", flip) > 0
+            if flip and f"genicam_flip_{axis}" in values:
+                origin = values[f"max_size_{axis}"] - origin - size
+            origin *= binning
+        for key, value in zip(Geometry._fields, (origin, binning, flip), strict=True):
+            if not math.isfinite(value):
+                return BadFrame("no calibration", f"{key}_{axis} has no value")
+        if round(binning) < 1:
+            return BadFrame("no calibration", f"binning_{axis} is {binning:g}")
+        axes.append((round(origin), round(binning), bool(flip)))
+    return Geometry(*zip(*axes, strict=True))
