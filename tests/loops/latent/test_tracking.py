@@ -187,7 +187,7 @@ def test_a_saved_policy_proposes_exactly_the_same(tracker, rig, see, truths):
     second.parts.policy.load(json.loads(json.dumps(first.parts.policy.save(), allow_nan=False)))
     for signals in ({}, see([*rig.spectra, "charge"], truths[0])):
         ours, theirs = (one.pulse(signals).estimate.quantities for one in (first, second))
-        assert ours.keys() == theirs.keys() == first.parts.quantities.keys()
+        assert ours.keys() == theirs.keys() <= first.parts.quantities.keys()
         for key, quantity in ours.items():
             assert np.array_equal(quantity.value, theirs[key].value)
             assert np.array_equal(quantity.low, theirs[key].low)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamhelm.core.beam import E, Z
+from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.proposal import InstrumentState, Picture, Quantity, QuantitySpec
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent import direct
@@ -96,20 +97,22 @@ class DirectMeasurements:
         ]
 
     def save(self) -> State:
-        """Only single numbers: the arrays come back with the next reading."""
         return {
-            name: [
-                stamp_s,
-                time_s,
-                {k: [q.value, q.low, q.high] for k, q in found.items() if np.ndim(q.value) == 0},
-            ]
+            name: [stamp_s, time_s, {key: _saved(one) for key, one in found.items()}]
             for name, (stamp_s, time_s, found) in self._latest.items()
         }
 
     def load(self, state: State) -> None:
         self._views, self._latest = {}, {}
         for name, (stamp_s, time_s, kept) in state.items():
-            found = {
-                k: Quantity(value, low, high, "measured") for k, (value, low, high) in kept.items()
-            }
+            found = {key: _loaded(parts) for key, parts in kept.items()}
             self._latest[name] = _Latest(stamp_s, time_s, found)
+
+
+def _saved(quantity: Quantity) -> list[State]:
+    return [encode(part) for part in (quantity.value, quantity.low, quantity.high)]
+
+
+def _loaded(parts: list[State]) -> Quantity:
+    value, low, high = map(decode, parts)
+    return Quantity(value, low, high, "measured")

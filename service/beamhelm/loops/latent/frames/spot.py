@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.loops.latent.frames.background import Image, box_mean, mend_hot_pixels, pixel_noise
-from beamhelm.loops.latent.frames.islands import find_islands
+from beamhelm.loops.latent.frames.islands import Islands, find_islands
 from beamhelm.loops.latent.frames.raw import check_size, unsigned
 
 LEAST_PEAK_TO_NOISE = 3.0
@@ -64,12 +65,12 @@ def find_spot(
     # threshold would cut the tails and clipping at zero would add to them.
     beam = image[islands.box] - np.float32(islands.pedestal)
     beam *= islands.inside
-    smooth = box_mean(beam, 3)
-    profiles = [(np.ones(len(one), np.float32) @ one).astype(np.float64) for one in (beam, beam.T)]
+    islands, beam = _trimmed(islands, beam, noise)
+    smooth, profiles = box_mean(beam, 3), _profiles(beam)
     counts, peak = float(profiles[0].sum()), float(smooth.max())
     if counts <= 0 or peak < LEAST_PEAK_TO_NOISE * noise:
         return BadFrame("no beam", f"the brightest patch is {peak / noise:.1f} times the noise")
-    if counts**2 / float(np.vdot(beam, beam)) < LEAST_AREA_PX:
+    if counts**2 / cv2.norm(beam, cv2.NORM_L2SQR) < LEAST_AREA_PX:
         return BadFrame("no beam", "the only signal is a few bright pixels")
 
     rows, columns = islands.box
@@ -106,6 +107,27 @@ def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
     if dark is not None:
         image -= unsigned(dark)
     return image
+
+
+def _profiles(beam: Image) -> list[Floats]:
+    """The sum of each column, and of each row."""
+    return [(np.ones(len(one), np.float32) @ one).astype(np.float64) for one in (beam, beam.T)]
+
+
+def _trimmed(islands: Islands, beam: Image, noise: float) -> tuple[Islands, Image]:
+    """An island's margin can be many times a narrow beam's size, and its noise would widen it."""
+    kept = []
+    for profile, summed in zip(_profiles(beam), beam.shape, strict=True):
+        lit = np.flatnonzero(profile > 4 * noise * summed**0.5)
+        first, last = (int(lit[0]), int(lit[-1])) if lit.size else (0, len(profile))
+        # Only a profile that stands well above that threshold has little left beyond it.
+        bright = profile.max() > 40 * noise * summed**0.5
+        margin = 2 + (last - first) // 4 if bright else len(profile)
+        kept.append(slice(max(first - margin, 0), min(last + 1 + margin, len(profile))))
+    columns, rows = kept
+    top, left = (span.start for span in islands.box)
+    box = slice(top + rows.start, top + rows.stop), slice(left + columns.start, left + columns.stop)
+    return Islands(box, islands.inside[rows, columns], islands.pedestal), beam[rows, columns]
 
 
 def _moments(profile: Floats) -> tuple[float, float]:
