@@ -127,8 +127,8 @@ class Ioc(Host):
             udp.bind((interface, wanted))
         return wanted, sockets
 
-    async def _broadcaster_queue_iteration(self, client: tuple[str, int], commands: Any) -> None:
-        await super()._broadcaster_queue_iteration(client, commands)
+    async def answer(self, interface: str, client: tuple[str, int], commands: Any) -> None:
+        await super().answer(interface, client, commands)
         names = (command.name for command in commands if isinstance(command, SearchRequest))
         foreign = any(
             name.startswith(self._service_prefix) and name not in self.pvdb for name in names

@@ -2,20 +2,21 @@
 
 import asyncio
 import errno
-import ipaddress
 import logging
 import os
 import socket
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
+import caproto
 import structlog
 from caproto import MAX_TOTAL_SUBSCRIPTION_BACKLOG, CaprotoError
 from caproto.asyncio import server, utils
 from caproto.server import common
 
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.epics.interfaces import EVERY_INTERFACE, broadcast_addresses
 
 SPARE_PORTS = range(2, 50)
 """Offsets tried when an IOC has the search port. The next port up is usually the repeater's."""
@@ -90,13 +91,44 @@ class Host(server.Context):  # type: ignore[misc]
         raise OSError(f"UDP port {wanted} and those above it are all taken")
 
     async def _create_broadcaster_transport(self, interface: str) -> None:
-        if interface in self.udp_socks:
-            return  # caproto asks again after a failed send, which harms a socket only on Windows.
+        await self._listen(interface, interface, self._searches[interface])
+        # A socket that is bound to one address gets no broadcast, so that needs its own.
+        for address in broadcast_addresses(interface) if interface != EVERY_INTERFACE else ():
+            if address not in self.udp_socks:
+                udp = utils._create_udp_socket()
+                udp.bind((address, self.ca_server_port))
+                await self._listen(interface, address, udp)
+
+    async def _listen(self, interface: str, address: str, udp: socket.socket) -> None:
         transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
             lambda: utils._DatagramProtocol(self, interface, self.broadcaster_datagram_queue),
-            sock=self._searches[interface],
+            sock=udp,
         )
-        self.udp_socks[interface] = utils._UdpTransportWrapper(transport)
+        self.udp_socks[address] = utils._UdpTransportWrapper(transport)
+
+    async def broadcaster_receive_loop(self) -> None:
+        while True:
+            interface, data, client = await self.broadcaster_datagram_queue.async_get()
+            if not isinstance(data, Exception) and client[0] not in self.ignore_addresses:
+                with suppress(CaprotoError, OSError, ValueError):
+                    await self.answer(interface, client, self.broadcaster.recv(data, client))
+
+    async def answer(self, interface: str, client: tuple[str, int], messages: Any) -> None:
+        """caproto would answer a search from every interface, which looks like several servers."""
+        version = caproto.DEFAULT_PROTOCOL_VERSION
+        replies = [caproto.VersionResponse(version)]
+        for search in (one for one in messages if isinstance(one, caproto.SearchRequest)):
+            with suppress(KeyError):
+                if self[search.name] is not None:
+                    replies.append(caproto.SearchResponse(self.port, None, search.cid, version))
+        if len(replies) > 1:
+            await self.udp_socks[interface].sendto(b"".join(map(bytes, replies)), client)
+
+    async def broadcast_beacon_loop(self) -> None:
+        # caproto names its last interface in every beacon. With none, the sender's address counts.
+        for address, (_, udp) in self.beacon_socks.items():
+            self.beacon_socks[address] = EVERY_INTERFACE, udp
+        await super().broadcast_beacon_loop()
 
     def drop_stalled_clients(self) -> None:
         """A client that is dropped reconnects to present values, rather than reading old ones."""
@@ -115,13 +147,14 @@ def _setting(*names: str) -> str:
 
 
 def _aim_beacons(interfaces: list[str]) -> None:
-    """caproto broadcasts beacons when their list is empty, even when told not to."""
-    automatic = _setting("EPICS_CAS_AUTO_BEACON_ADDR_LIST", "EPICS_CA_AUTO_ADDR_LIST") or "YES"
-    addresses = [ipaddress.ip_address(socket.gethostbyname(name)) for name in interfaces]
-    if all(address.is_loopback for address in addresses):
-        automatic = "NO"
+    """On each interface that is served. caproto would broadcast on the default route alone, and
+    with an empty list even when told not to."""
+    automatic = _setting("EPICS_CAS_AUTO_BEACON_ADDR_LIST", "EPICS_CA_AUTO_ADDR_LIST").upper()
+    addresses = _setting("EPICS_CAS_BEACON_ADDR_LIST").split()
+    if automatic != "NO":
+        addresses += [address for one in interfaces for address in broadcast_addresses(one)]
     os.environ.update(
-        EPICS_CAS_AUTO_BEACON_ADDR_LIST=automatic,
-        EPICS_CAS_BEACON_ADDR_LIST=_setting("EPICS_CAS_BEACON_ADDR_LIST") or "127.0.0.1",
+        EPICS_CAS_AUTO_BEACON_ADDR_LIST="NO",
+        EPICS_CAS_BEACON_ADDR_LIST=" ".join(dict.fromkeys(addresses)) or "127.0.0.1",
         EPICS_CAS_BEACON_PORT=_setting("EPICS_CAS_BEACON_PORT", "EPICS_CA_REPEATER_PORT") or "5065",
     )

@@ -4,11 +4,15 @@ pyepics finds and loads the library. Its own wrappers cost more than the I/O, an
 """
 
 import ctypes
+import importlib
 from ctypes import POINTER, c_char_p, c_int, c_long, c_size_t, c_uint, c_ulong, c_void_p
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.epics.text import decode
 from epics import ca
 
 NORMAL = 1
@@ -26,6 +30,7 @@ _STAMPED = [("status", "i2"), ("severity", "i2"), ("seconds", "u4"), ("nanosecon
 TIME_HEADER = np.dtype(_STAMPED)
 TIME_DOUBLE = np.dtype([*_STAMPED, ("pad", "i4"), ("value", "f8")])
 TIME_ARRAYS = {
+    STRING: ("S40", 12),
     SHORT: ("i2", 14),
     FLOAT: ("f4", 12),
     ENUM: ("u2", 14),
@@ -92,9 +97,19 @@ def open_library() -> Any:
     tick declare no argument types: they are given ready-made ctypes values, which is faster.
     """
     if ca.libca is None:
-        ca.initialize_libca()
+        # Once this is imported, pyepics takes its libca: the one that p4p uses, and on
+        # processors other than x86 the only one that loads.
+        if find_spec("epicscorelibs"):
+            importlib.import_module("epicscorelibs")
+        try:
+            ca.initialize_libca()
+        except ca.ChannelAccessException as error:
+            raise BeamhelmError(
+                f"{error}; install epicscorelibs, or name your own libca in PYEPICS_LIBCA"
+            ) from error
     ca.use_initial_context()
-    library = ctypes.CDLL(ca.find_libca())
+    # A second search could find another copy of the library, which has no context.
+    library = ctypes.CDLL(ca.libca._name)
     library.ca_create_channel.argtypes = (
         c_char_p,
         OnConnection,
@@ -127,4 +142,4 @@ def copy_of(address: int, dtype: Any, count: int = 1) -> Any:
 
 def text(field: bytes) -> str:
     """A fixed-size C string; what follows its terminator is not cleared."""
-    return field.partition(b"\0")[0].decode(errors="replace")
+    return decode(field.partition(b"\0")[0])

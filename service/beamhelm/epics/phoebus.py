@@ -63,10 +63,10 @@ class _Screen:
         step = SubElement(SubElement(button, "actions"), "action", type=action)
         _set(step, description=text, **properties)
 
-    def row(self, label: str, *channels: str, **properties: object) -> None:
+    def row(self, label: str, *channels: str) -> None:
         self.widget("label", LABEL, text=label)
         for channel in channels:
-            self.widget("textupdate", VALUE, pv_name=_address(channel), **properties)
+            self.widget("textupdate", VALUE, pv_name=_address(channel))
         self.next_row()
 
     def xml(self) -> bytes:
@@ -152,8 +152,12 @@ def _quantities(screen: _Screen, base: str, pvs: Sequence[Pv]) -> None:
         screen.heading(f"At {place}: value, 90% interval, label" if place else "Estimate")
         for key in group:
             parts = ("", ":Low", ":High", ":Label") if place else ("",)
-            channels = (base + key + part for part in parts)
-            screen.row(key.rpartition(":")[2], *channels, format=ENGINEERING, precision=3)
+            screen.widget("label", LABEL, text=key.rpartition(":")[2])
+            for part in parts:
+                # With a format for numbers, Phoebus would show an enum's index.
+                more = {} if part == ":Label" else {"format": ENGINEERING, "precision": 3}
+                screen.widget("textupdate", VALUE, pv_name=_address(base + key + part), **more)
+            screen.next_row()
 
 
 def _devices(name: str, wiring: Wiring) -> bytes:

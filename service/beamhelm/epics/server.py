@@ -13,8 +13,10 @@ from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.liveness import is_ticking
 from beamhelm.core.pv import Pv, Sample, Severity
 from beamhelm.core.status import LoopStatus
+from beamhelm.core.text import one_line
 from beamhelm.epics.catalog import HEARTBEAT, REPLY, loop_pvs, pv_name
 from beamhelm.epics.hosting import Host
+from beamhelm.epics.repeater import repeat
 
 POLL_S = 0.02
 TEXT_BYTES = 512
@@ -47,9 +49,17 @@ class _Switch(caproto.ChannelEnum):  # type: ignore[misc]
         self._loop = loop
 
     async def auth_write(
-        self, hostname: str, username: str, data: Any, data_type: Any, metadata: Any, **more: Any
+        self,
+        hostname: str,
+        username: str | None,
+        data: Any,
+        data_type: Any,
+        metadata: Any,
+        **more: Any,
     ) -> Any:
-        origin = f"pv {more['user_address'][0]} ({username[:40]})"
+        # A client whose user has no passwd entry sends an empty name, or none.
+        user = one_line(username or "")[:40]
+        origin = f"pv {more['user_address'][0]}" + (f" ({user})" if user else "")
         # The types above DOUBLE acknowledge an alarm, and carry no value.
         has_value = data_type <= ChannelType.DOUBLE and len(data) == 1
         state = _state(data[0], self._pv.states) if has_value else None
@@ -162,7 +172,9 @@ async def serve(console: Console, service: ServiceConfig) -> None:
                 await heartbeat.write(seconds)
                 host.drop_stalled_clients()
 
+    repeater = asyncio.create_task(repeat())
     try:
         await host.run(startup_hook=publish)
     finally:
+        repeater.cancel()
         host.drop_clients()
