@@ -1,6 +1,6 @@
 """What a policy hands back. It moves nothing until the guard approves it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -80,6 +80,8 @@ class Proposal:
     """Events of this tick to add to counters, such as `unmatched`. Keys come from a fixed set."""
     progress: float | None = None
     """A procedure's fraction done; it ends at 1."""
+    warnings: Sequence[str] = ()
+    """They stand in the loop's status until a later proposal no longer has them."""
     summaries: Mapping[str, bytes] = field(default_factory=dict)
     """What the policy made of each new camera frame; empty bytes if it did not look. Given that as
     `Waveform.summary`, it proposes the same without the frame, so a recording need not keep it."""

@@ -39,10 +39,13 @@ class Loop(Cycle):
         self._claim = claim
         self.restore_points = RestorePoints(self.guard)
         self.writes_when_closed = 0
+        self._proposed_warnings: Sequence[str] = ()
 
     def tick(self) -> Tick:
         tick = super().tick()
         self.restore_points.observe(tick, in_procedure=self.procedure is not None)
+        if tick.proposal or tick.mode == "off":
+            self._proposed_warnings = tick.proposal.warnings if tick.proposal else ()
         return tick
 
     def command(self, command: Command, origin: str = "") -> Reply:
@@ -159,7 +162,7 @@ class Loop(Cycle):
 
     def warnings(self) -> list[str]:
         """Those that stand as long as their cause does."""
-        guard, found = self.guard, []
+        guard, found = self.guard, list(self._proposed_warnings)
         if self.task.writes and self.task.travel:
             found += guard.limits.warnings(guard.supplies.expected, self.overrides.actuators_on)
         if not self.procedure and (unreturned := self.restore_points.unreturned()):

@@ -31,6 +31,7 @@ def well_formed(propose: Callable[[Readings], Proposal], readings: Readings) -> 
             why=str(proposal.why),
             rejected={str(name): str(why) for name, why in proposal.rejected.items()},
             counts={str(name): int(count) for name, count in proposal.counts.items()},
+            warnings=[str(warning) for warning in proposal.warnings],
             progress=None if proposal.progress is None else float(proposal.progress),
         )
     except RefusedError:

@@ -5,16 +5,18 @@ import numpy as np
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import QuantitySpec
 from beamhelm.core.protocols import Parts
+from beamhelm.core.setting import Setting
 from beamhelm.core.wiring import Sensor, Wiring
 from beamhelm.loops.seek.config import SeekLoop, TargetImage
-from beamhelm.loops.seek.policy import PHASE_SPACE, Cost, ImageCost, Seek, ValueCost
-from beamhelm.solvers.extremum_seeking import Seeker
+from beamhelm.loops.seek.costs import PHASE_SPACE, ImageCost, ShotCost, value_cost
+from beamhelm.loops.seek.policy import Seek
 from beamhelm.store.devices import read_knobs
 
 
 def assemble(config: SeekLoop) -> Parts:
     knobs = read_knobs(config.knobs)
-    cost: Cost
+    cost: ShotCost
+    settings = {}
     if image := config.image:
         sizes = ("bunch_length", "energy_spread")
         sensors = tuple(Sensor(name, image.prefix + name) for name in sizes)
@@ -23,9 +25,11 @@ def assemble(config: SeekLoop) -> Parts:
     else:
         assert config.cost
         wiring = Wiring((Sensor("cost", config.cost.pv),), knobs)
-        cost = ValueCost(config.cost.target)
-    seeker = Seeker(len(knobs), config.gain, config.amplitude, config.dither)
-    policy = Seek(knobs, seeker, cost, config.average)
+        cost = value_cost
+        if config.cost.target is not None:
+            description = "The value to hold, in the PV's unit."
+            settings = {"target": Setting(configured=config.cost.target, description=description)}
+    policy = Seek(knobs, cost, config)
     # The guard would scale such steps, and a dither that is cut short no longer finds the slope.
     excess = policy.largest_step / [knob.max_step for knob in knobs]
     if excess.max() > 1:
@@ -35,7 +39,7 @@ def assemble(config: SeekLoop) -> Parts:
             f"{0.95 * config.amplitude / excess.max():.2g} or less"
         )
     quantities = {"cost": QuantitySpec(description="Averaged over a step's shots")}
-    return Parts(wiring, policy, quantities=quantities, rest=policy.centre)
+    return Parts(wiring, policy, quantities=quantities, rest=policy.centre, settings=settings)
 
 
 def _image_cost(image: TargetImage) -> ImageCost:

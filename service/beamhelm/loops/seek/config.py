@@ -48,6 +48,9 @@ class SeekLoop(LoopConfig):
     """The dither's waveform."""
     average: Annotated[int, Field(ge=1, le=1000)] = 3
     """The fresh shots on which each step is judged."""
+    settles: bool = True
+    """The dither dies away at an optimum and returns when the cost moves. False is the paper's
+    method, which dithers for ever."""
 
     @model_validator(mode="after")
     def _one_cost(self) -> Self:

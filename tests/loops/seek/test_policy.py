@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from beamhelm.core.commands import SetMode
+from beamhelm.core.commands import SetMode, SetValues
 from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Waveform
@@ -135,3 +135,52 @@ def test_a_loop_that_has_not_moved_since_arming_returns_nowhere(tmp_path):
     loop.command(SetMode(mode="shadow"))
     machine.conditions[1] = 1
     assert not any(tick.sent for tick in run(loop, 40))
+
+
+SPACING = 'cost = { pv = "T:SPACING", target = 150.0 }\ngain = 0.1\naverage = 1'
+
+
+def spacing(shift=lambda time_s: 0.0, noise=0.3, seed=0):
+    """Only the phase matters, so `volts` is a spare knob."""
+    rng = np.random.default_rng(seed)
+    return lambda s, t: (np.array([120 + 100 * s[0] + shift(t) + rng.normal(0, noise)]), {})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_dither_dies_away_and_returns_when_the_cost_or_the_target_moves(tmp_path, seed):
+    loop, machine = closed(tmp_path, SPACING, spacing(lambda t: 25 * (t > 200), seed=seed))
+    for phase, then in ((0.3, None), (0.05, SetValues(values={"target": 100})), (-0.45, None)):
+        run(loop, 1300)
+        assert not any(tick.sent for tick in run(loop, 690))
+        assert machine.setpoints[0] == pytest.approx(phase, abs=0.01)
+        assert abs(machine.setpoints[1] - 100) < 2.5
+        assert loop.warnings() == []
+        if then:
+            loop.command(then)
+
+
+def test_a_slope_too_slight_to_matter_does_not_walk_a_knob_to_its_limit(tmp_path):
+    def sense(setpoints, _):
+        return np.array([5 * (setpoints[0] / 2) ** 2 + 0.01 * (setpoints[1] - 100)]), {}
+
+    for settles, low, high in (("true", 92, 100), ("false", 90, 91)):
+        keys = f"{VALUE}\naverage = 1\nsettles = {settles}\nguard.total_travel = 2"
+        loop, _ = closed(tmp_path, keys, sense)
+        run(loop, 3000)
+        assert low < loop.parts.rest()[1] < high
+
+
+def test_a_target_out_of_reach_is_reported_with_the_knob_at_its_limit(tmp_path):
+    loop, _ = closed(tmp_path, SPACING + "\nguard.total_travel = 2", spacing())
+    loop.command(SetValues(values={"target": 400}))
+    run(loop, 1500)
+    assert loop.warnings()[0] == "at a limit: phase"
+    assert loop.warnings()[1].startswith("the target is missed by 8")
+
+
+def test_with_no_valid_cost_the_loop_is_paused(tmp_path):
+    keys = SPACING + "\nguard.max_masked_fraction = 1.0"
+    loop, _ = closed(tmp_path, keys, spacing(lambda t: np.nan if 3 < t < 6 else 0))
+    tick = run(loop, 50)[-1]
+    assert (tick.mode, tick.verdict, tick.reason) == ("closed", "refused", "there is no valid cost")
+    assert any(tick.sent for tick in run(loop, 30))
