@@ -18,7 +18,8 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.epics import hosting
 from beamhelm.epics.server import serve
-from rig.stand_in import StandIn, estimate, in_background
+from rig.ioc import Ioc, record
+from rig.stand_in import StandIn, estimate, serving_pvs
 from rig.waiting import until
 
 # libca reads the environment only once, so each server gets a client process of its own.
@@ -46,18 +47,6 @@ def port(monkeypatch):
     for name, value in loopback_environment(port).items():
         monkeypatch.setenv(name, value)
     return port
-
-
-@contextlib.contextmanager
-def serving_pvs(console, **settings):
-    async def main(stop):
-        server = asyncio.create_task(serve(console, ServiceConfig(**settings)))
-        await stop.wait()
-        server.cancel()
-        await server
-
-    with in_background(main):
-        yield
 
 
 @contextlib.contextmanager
@@ -162,6 +151,59 @@ def test_a_real_ioc_on_the_same_port_keeps_every_search(port, tmp_path, ioc_firs
         assert all(search(port, "TEST:BPM") for _ in range(30))
 
 
+def test_the_repeater_passes_on_a_real_iocs_beacons(port, tmp_path, monkeypatch):
+    repeater = ("127.0.0.1", free_port())
+    monkeypatch.setenv("EPICS_CA_REPEATER_PORT", str(repeater[1]))
+    monkeypatch.setattr(shutil, "which", lambda _: None)
+    ioc, heard = Ioc(tmp_path, record("ai", "TEST:BPM")), []
+
+    def hears(kind, **fields):
+        with contextlib.suppress(TimeoutError):
+            heard.extend(caproto.Broadcaster(caproto.CLIENT).recv(*udp.recvfrom(100)))
+        return any(
+            isinstance(one, kind) and all(getattr(one, k) == v for k, v in fields.items())
+            for one in heard
+        )
+
+    def registered():
+        udp.sendto(bytes(caproto.RepeaterRegisterRequest("127.0.0.1")), repeater)
+        return hears(caproto.RepeaterConfirmResponse)
+
+    with serving_pvs(StandIn()), socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("127.0.0.1", 0))
+        udp.settimeout(0.2)
+        until(registered)
+        udp.sendto(b"not Channel Access", repeater)
+        try:
+            ioc.start(EPICS_CAS_BEACON_PORT=str(repeater[1]))
+            until(lambda: hears(caproto.Beacon, server_port=ioc.port, address="127.0.0.1"))
+        finally:
+            ioc.stop()
+
+
+@pytest.mark.parametrize("user", [None, "", "a\nb"])
+def test_a_client_stops_a_loop_whatever_its_user_name(port, user):
+    console = StandIn()
+    with serving_pvs(console), socket.socket() as tcp:
+        until(lambda: search(port, "BH:Heartbeat"))
+        circuit, channel = open_channel(tcp, port, "BH:orbit:Mode-Sel", user)
+        tcp.sendall(b"".join(circuit.send(channel.write([0]))))
+        until(lambda: console.submitted)
+    assert console.submitted[0][2] == "pv 127.0.0.1" + (" (a b)" if user else "")
+
+
+def open_channel(tcp, port, name, user=None):
+    tcp.connect(("127.0.0.1", port))
+    circuit = caproto.VirtualCircuit(caproto.CLIENT, ("127.0.0.1", port), priority=0)
+    channel = caproto.ClientChannel(name, circuit)
+    named = [] if user is None else [caproto.ClientNameRequest(user)]
+    tcp.sendall(b"".join(circuit.send(caproto.VersionRequest(0, 13), *named, channel.create())))
+    while channel.states[caproto.CLIENT] is not caproto.CONNECTED:
+        for command in circuit.recv(tcp.recv(1024))[0]:
+            circuit.process_command(command)
+    return circuit, channel
+
+
 def test_a_stalled_monitor_is_dropped_and_holds_up_no_one(port, monkeypatch):
     monkeypatch.setattr(hosting, "MAX_TOTAL_SUBSCRIPTION_BACKLOG", 200)
     console = StandIn()
@@ -177,13 +219,7 @@ def test_a_stalled_monitor_is_dropped_and_holds_up_no_one(port, monkeypatch):
     with serving_pvs(console), socket.socket() as stalled, pyepics() as call:
         until(lambda: search(port, "BH:Heartbeat"))
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        stalled.connect(("127.0.0.1", port))
-        circuit = caproto.VirtualCircuit(caproto.CLIENT, ("127.0.0.1", port), priority=0)
-        channel = caproto.ClientChannel("BH:orbit:Reason-Sts", circuit)
-        stalled.sendall(b"".join(circuit.send(caproto.VersionRequest(0, 13), channel.create())))
-        while channel.states[caproto.CLIENT] is not caproto.CONNECTED:
-            for command in circuit.recv(stalled.recv(1024))[0]:
-                circuit.process_command(command)
+        circuit, channel = open_channel(stalled, port, "BH:orbit:Reason-Sts")
         stalled.sendall(b"".join(circuit.send(*(channel.subscribe() for _ in range(150)))))
         until(dropped)
         console.update("orbit", mode="tripped")

@@ -58,14 +58,14 @@ class Ioc:
     def __init__(self, folder, database, pva=False, access=""):
         self.port, self.pva_port, self.search_port = free_port(), free_port(), free_port()
         self._path = folder / f"ioc-{self.port}.db"
-        self._path.write_text(database)
+        self._path.write_text(database, "latin-1")
         rules = self._path.with_suffix(".acf")
         rules.write_text(access)
         self._arguments = [str(self._path), "pva" if pva else "ca", str(rules) if access else ""]
         self.process = None
 
-    def start(self):
-        environment = os.environ | loopback_environment(self.port)
+    def start(self, **settings):
+        environment = os.environ | loopback_environment(self.port) | settings
         environment["EPICS_PVAS_SERVER_PORT"] = str(self.pva_port)
         environment["EPICS_PVAS_BROADCAST_PORT"] = str(self.search_port)
         with self._path.with_suffix(".log").open("a") as log:
@@ -108,7 +108,8 @@ class Ioc:
             self.process.communicate()
             self.process = None
 
-    __enter__ = start
+    def __enter__(self):
+        return self.start()
 
     def __exit__(self, *_):
         self.stop()

@@ -11,6 +11,7 @@ from beamhelm.core.commands import Reply
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.loopback import free_port
 from beamhelm.core.status import Device, Layout, LoopStatus, QuantityLayout
+from beamhelm.epics.server import serve
 from beamhelm.web import server
 
 TOKEN = "a-token-for-these-tests-only"
@@ -97,3 +98,15 @@ def serving_http(console, port=None, **settings):
     listener = server.listen(service)
     with in_background(lambda stop: server.serve(console, service, TOKEN, listener, stop)):
         yield f"http://127.0.0.1:{service.http_port}"
+
+
+@contextlib.contextmanager
+def serving_pvs(console, **settings):
+    async def main(stop):
+        server = asyncio.create_task(serve(console, ServiceConfig(**settings)))
+        await stop.wait()
+        server.cancel()
+        await server
+
+    with in_background(main):
+        yield

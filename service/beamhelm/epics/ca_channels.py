@@ -1,6 +1,7 @@
 """Keeps Channel Access channels connected, and knows what each says of itself."""
 
 import re
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from ctypes import byref, c_void_p
 from dataclasses import replace
@@ -23,7 +24,11 @@ class CaChannels:
         """Channels that have disconnected since their reader last looked."""
         self.revision = 0
         self._watched = {i for i, name in enumerate(names) if name in written}
-        self._rivals: dict[str, str] = {}
+        self._texts: dict[int, str] = {}
+        self._duplicates: dict[str, tuple[tuple[str, str], ...]] = {}
+        """By name, each pair of addresses that answered its search: the one in use, and another."""
+        self._one_server: dict[tuple[str, str], bool] = {}
+        """Whether such a pair has been shown to be two interfaces of one IOC."""
         self._described: tuple[int, dict[str, ChannelInfo]] = (0, {})
         self._connection = libca.OnConnection(self._on_connection)
         self._description = libca.OnEvent(self._on_description)
@@ -54,10 +59,25 @@ class CaChannels:
     def describe(self) -> Mapping[str, ChannelInfo]:
         if self._described[0] != (revision := self.revision):
             infos = {name: info for name, info in zip(self.names, self.infos, strict=True) if info}
-            for name in infos.keys() & self._rivals.copy().keys():
-                infos[name] = replace(infos[name], also_served_by=self._rivals[name])
+            for i, text in self._texts.copy().items():
+                if (name := self.names[i]) in infos:
+                    infos[name] = replace(infos[name], text=text, count=1)
+            for name, pairs in self._duplicates.copy().items():
+                others = [pair[1] for pair in pairs if not self._one_server.get(pair)]
+                if others and name in infos:
+                    infos[name] = replace(infos[name], also_served_by=others[0])
             self._described = revision, infos
         return self._described[1]
+
+    def holds_text(self, i: int) -> bool:
+        """A string, or an array of characters, which is how EPICS carries longer text."""
+        info, kind = self.infos[i], self.types[i]
+        return kind == libca.STRING or bool(kind == libca.CHAR and info and info.count != 1)
+
+    def set_text(self, i: int, text: str) -> None:
+        if self._texts.get(i) != text:
+            self._texts[i] = text
+            self.revision += 1
 
     def close(self) -> None:
         for chid in self.ids:
@@ -75,7 +95,9 @@ class CaChannels:
         i = self.ca.ca_puser(chid)
         if args.op != libca.CONNECTION_UP:
             self.dropped.add(i)
-            self._rivals.pop(self.names[i], None)
+            self._texts.pop(i, None)
+            for pair in self._duplicates.pop(self.names[i], ()):
+                self._one_server.pop(pair, None)
             self._set(i, None)
             return
         self.types[i] = self.ca.ca_field_type(chid)
@@ -115,8 +137,18 @@ class CaChannels:
     def _on_exception(self, args: libca.ExceptionArgs) -> None:
         """Other exceptions repeat what a failed get, a failed put or a disconnect tells us."""
         found = re.search(
-            r'Channel: "(.+)", Connecting to: .+, Ignored: (.+)', libca.text(args.context or b"")
+            r'Channel: "(.+)", Connecting to: (.+), Ignored: (.+)', libca.text(args.context or b"")
         )
         if args.status == libca.DOUBLE_CHANNEL and found:
-            self._rivals[found[1]] = found[2]
+            name, pair = found[1], (found[2], found[3])
+            self._duplicates[name] = tuple({*self._duplicates.get(name, ()), pair})
             self.revision += 1
+            if pair not in self._one_server:
+                self._one_server[pair] = False
+                threading.Thread(target=self._compare, args=(name, pair), daemon=True).start()
+
+    def _compare(self, name: str, pair: tuple[str, str]) -> None:
+        from beamhelm.epics.duplicates import same_server
+
+        self._one_server[pair] = same_server(name, *pair)
+        self.revision += 1

@@ -19,6 +19,7 @@ from beamhelm.epics import libca
 from beamhelm.epics.ca_channels import CaChannels
 from beamhelm.epics.ca_frames import CaFrames, waveform_of
 from beamhelm.epics.client import Answers, Channels, Puts
+from beamhelm.epics.text import text_value
 
 _DOUBLE, _TIME_DOUBLE, _ONE = c_long(libca.DOUBLE), c_long(libca.TIME + libca.DOUBLE), c_ulong(1)
 
@@ -69,7 +70,8 @@ class ChannelAccess:
             wanted = list(self._awaited)
         for i in wanted:
             # A count of zero asks for the elements there are; any other is padded with zeros.
-            kind = libca.TIME + (channels.types[i] or libca.DOUBLE)
+            native = channels.types[i]
+            kind = libca.TIME + (native if i in self._texts else native or libca.DOUBLE)
             if (
                 self._ca.ca_array_get_callback(kind, 0, channels.ids[i], self._array_done, i)
                 != libca.NORMAL
@@ -84,8 +86,11 @@ class ChannelAccess:
         ]
         self._servers = [info.server if info else "" for info in infos]
         reachable = [i for i, info in enumerate(infos) if info and info.server not in silent]
-        self._polled = [i for i in reachable if i < len(self._buffer)]
-        self._reachable_arrays = {i for i in reachable if i in self._arrays}
+        scalars = [i for i in reachable if i < len(self._buffer)]
+        # A sync group would wait in vain for a text that the IOC cannot turn into a number.
+        self._texts = set(filter(self._channels.holds_text, scalars))
+        self._polled = [i for i in scalars if i not in self._texts]
+        self._reachable_arrays = {i for i in reachable if i in self._arrays} | self._texts
         codes = [NO_ANSWER if info else DISCONNECTED for info in infos]
         self._unanswered, self._codes = np.array(codes[: len(self._buffer)], np.int16), codes
         start, size = self._buffer.ctypes.data, self._buffer.itemsize
@@ -107,10 +112,15 @@ class ChannelAccess:
         severities = buffer["severity"].astype(np.int8)
         answered = severities <= INVALID
         stamps_s = buffer["seconds"] + 1e-9 * buffer["nanoseconds"] + libca.EPOCH_S
+        values, stamps_s = np.where(answered, (buffer["value"], stamps_s), np.nan)
+        for i in self._texts.intersection(answers):
+            values[i], text = text_value(answers[i].data)
+            severities[i], stamps_s[i] = answers[i].severity, answers[i].stamp_s
+            self._channels.set_text(i, text)
         return Answers(
-            np.where(answered, buffer["value"], np.nan),
+            values,
             severities,
-            np.where(answered, stamps_s, np.nan),
+            stamps_s,
             {names[i]: answers.get(i, self._codes[i]) for i in self._arrays}
             | self._frames.collect(deadline_s),
         )

@@ -35,7 +35,6 @@ def _connect(
         return Channels(own(scalars), own(arrays), own(written), cameras)
 
     clients: dict[str, Client] = {}
-    # p4p goes first: pyepics then uses the same EPICS libraries instead of loading its own.
     if any(vars(share(PVA)).values()):
         from beamhelm.epics.pv_access import PvAccess
 
@@ -76,6 +75,7 @@ class EpicsMachine:
         self._read_s = -np.inf
         self._sources: list[Mapping[str, ChannelInfo]] = [{} for _ in self._clients]
         self._described: dict[str, ChannelInfo] = {}
+        self._whole_numbers = np.zeros(len(wiring.actuators), bool)
 
     def read(self) -> Snapshot:
         time_s, wall_s = time.monotonic(), time.time()
@@ -121,7 +121,9 @@ class EpicsMachine:
             raise RefusedError(f"the readings were {age_s:.1f} s old by the time of the write")
         puts: dict[str, float | Floats] = {}
         if approved.setpoints is not None:
-            values = (approved.setpoints / self._scales[self._wiring.setpoint_rows]).tolist()
+            own = approved.setpoints / self._scales[self._wiring.setpoint_rows]
+            # A record that holds whole numbers would truncate.
+            values = np.where(self._whole_numbers, own.round(), own).tolist()
             arrays: dict[str, Floats] = {}
             for i in approved.moved:
                 channel, index = self._addresses[i]
@@ -152,6 +154,9 @@ class EpicsMachine:
                 for prefix, infos in zip(self._clients, sources, strict=True)
                 for name, info in infos.items()
             }
+            setpoints = self._addresses[self._wiring.setpoint_rows]
+            infos = (self._described.get(channel, ChannelInfo()) for channel, _ in setpoints)
+            self._whole_numbers[:] = [info.integer for info in infos]
         return self._described
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo, Waveform
 from beamhelm.epics.client import Answers, Channels, Puts
 from beamhelm.epics.frames import MOST_QUEUED, FrameInbox
+from beamhelm.epics.text import decode, text_value
 
 
 def open_context() -> Any:
@@ -25,6 +27,7 @@ class PvAccess:
 
     def __init__(self, channels: Channels) -> None:
         self._channels, self._read = channels, (*channels.scalars, *channels.arrays)
+        self._scalars = set(channels.scalars)
         self._context = open_context()
         self._infos: dict[str, ChannelInfo] = {}
         self._described: dict[str, ChannelInfo] | None = None
@@ -112,7 +115,12 @@ class PvAccess:
         waveform = None if isinstance(value, Exception) else _waveform(value)
         with self._lock:
             if waveform:
-                self._describe(name, _info(value, waveform))
+                info = _info(value, waveform)
+                if name in self._scalars and (characters := _characters(value)) is not None:
+                    number, text = text_value(characters)
+                    waveform = replace(waveform, data=np.asarray(number))
+                    info = replace(info, text=text, count=1)
+                self._describe(name, info)
                 if name in self._awaited:
                     self._answers[name] = waveform
             self._asked.discard(name)
@@ -159,9 +167,29 @@ def _assign(value: float | Floats, structure: Any) -> None:
     structure["value"] = value
 
 
+def _field(value: Any, name: str, default: Any = None) -> Any:
+    try:
+        return value.get(name, default)
+    except UnicodeDecodeError as error:
+        return decode(error.object)
+
+
+def _states(value: Any) -> tuple[str, ...]:
+    """p4p cannot give a list that has a Latin-1 name in it. Such an enum goes by its numbers."""
+    choices = _field(value, "value.choices")
+    return tuple(choices) if isinstance(choices, list) else ()
+
+
+def _characters(value: Any) -> Any:
+    """The value as an array, if it is a string or an array of characters."""
+    data = np.asarray(_field(value, "value"))
+    is_text = data.dtype.kind == "U" or (data.ndim == 1 and data.itemsize == 1)
+    return data if is_text else None
+
+
 def _waveform(value: Any) -> Waveform:
     """NTScalar, NTScalarArray, NTEnum or NTNDArray. What is not a number reads as NaN."""
-    data = np.asarray(value.get("value.index", value.get("value")))
+    data = np.asarray(_field(value, "value.index", _field(value, "value")))
     if data.dtype.kind not in "biuf":
         data = np.asarray(np.nan)
     # An NTNDArray lists its fastest axis first.
@@ -180,9 +208,9 @@ def _info(value: Any, waveform: Waveform) -> ChannelInfo:
     return ChannelInfo(
         server="pvAccess",
         count=None if waveform.data.ndim else 1,
-        unit=value.get("display.units", ""),
+        unit=_field(value, "display.units", ""),
         limits=limits if limits[0] < limits[1] else None,
-        states=tuple(value.get("value.choices") or ()),
+        states=_states(value),
         integer=waveform.data.dtype.kind != "f",
     )
 

@@ -16,7 +16,7 @@ def decode(data: bytes) -> str:
 
 def text_value(data: NDArray[Any]) -> tuple[float, str]:
     """A string or an array of characters as a number, or else as NaN and `ChannelInfo.text`."""
-    raw = data.item(0).encode() if data.dtype.kind == "U" else data.tobytes()
+    raw = "".join(data.flat[:1]).encode() if data.dtype.kind == "U" else data.tobytes()
     text = decode(raw.partition(b"\0")[0]).strip()
     try:
         return (number, "") if math.isfinite(number := float(text)) else (math.nan, text)
