@@ -2,12 +2,23 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from beamhelm.cli import ring_options
 from beamhelm.cli.app import DEFAULT_CONFIG, app, example_loops
+from beamhelm.core.errors import BeamhelmError
+
+if TYPE_CHECKING:
+    from beamhelm.studies.site import Site
+
+_PYTAC = "Take the devices, PVs, units and limits from this folder of pytac's CSV files."
+_BPM_PV = (
+    "The BPMs' PVs, such as 'SR:BPM{number:03}:{PLANE}'. Its fields are number, row (from zero), "
+    "element, occurrence, plane, PLANE, hv, HV, and with --cells also cell and index."
+)
+Text = str | None
 
 
 @app.command()
@@ -20,15 +31,44 @@ def init(
     correctors: ring_options.Correctors = None,
     correctors_x: ring_options.CorrectorsX = None,
     correctors_y: ring_options.CorrectorsY = None,
+    pytac: Annotated[Path | None, typer.Option(metavar="DIR", help=_PYTAC)] = None,
+    bpm_pv: Annotated[Text, typer.Option(metavar="PATTERN", help=_BPM_PV)] = None,
+    corrector_pv: Annotated[Text, typer.Option(metavar="PATTERN", help="The setpoints'.")] = None,
+    readback_pv: Annotated[Text, typer.Option(metavar="PATTERN", help="The readbacks'.")] = None,
+    rf_pv: Annotated[Text, typer.Option(metavar="PV", help="The RF frequency, in Hz.")] = None,
+    current_pv: Annotated[Text, typer.Option(metavar="PV", help="The beam current.")] = None,
+    bpm_unit: Annotated[str, typer.Option(help="That of --bpm-pv.")] = "mm",
+    corrector_unit: Annotated[str, typer.Option(help="That of --corrector-pv.")] = "mrad",
+    calibration: Annotated[
+        float | None, typer.Option(help="Radians for one --corrector-unit, if that is no angle.")
+    ] = None,
+    cells: Annotated[
+        int | None, typer.Option(min=1, help="How many equal cells the ring has, for a pattern.")
+    ] = None,
 ) -> None:
-    """Write a configuration, a device table and a response matrix for a ring."""
-    from beamhelm.studies.site import write_site
+    """Write a configuration, a device table, a response matrix and the optics for a ring."""
+    from beamhelm.studies.pv_patterns import PvPatterns
+    from beamhelm.studies.pytac import pytac_site
+    from beamhelm.studies.site import simulated_site, write_site
 
     source = ring_options.ring_config(
         lattice, use, strengths, bpms, correctors, correctors_x, correctors_y
     )
-    ring = write_site(folder, source, further_loops=() if lattice else example_loops)
-    config = shlex.quote(str(folder / DEFAULT_CONFIG))
+    pvs = (bpm_pv, corrector_pv, readback_pv, rf_pv, current_pv)
+    if any((*pvs, calibration, cells)) or (bpm_unit, corrector_unit) != ("mm", "mrad"):
+        if pytac:
+            raise BeamhelmError(
+                "give --pytac, or the options that name PVs and units, but not both"
+            )
+        site = PvPatterns(*pvs, bpm_unit, corrector_unit, calibration, cells).site(source)
+    else:
+        site = pytac_site(pytac, source) if pytac else simulated_site(source)
+    write_site(folder, site, further_loops=() if lattice or site.real else example_loops)
+    typer.echo(_summary(site, shlex.quote(str(folder / DEFAULT_CONFIG))))
+
+
+def _summary(site: "Site", config: str) -> str:
+    ring = site.ring
     counts = [(ring.bpms.planes.count(one), ring.correctors.planes.count(one)) for one in "xy"]
     across, up = (f"{bpms} BPMs and {correctors} correctors" for bpms, correctors in counts)
     devices = f"{across} in each plane" if across == up else f"{across} in x, and {up} in y"
@@ -40,8 +80,12 @@ def init(
         "The RF frequency's row in devices.csv is disabled: set its limits, then enable it."
         if ring.rf_frequency_hz
         else "The lattice has no cavity, so devices.csv has no row for the RF frequency.",
-        "To try it, in two terminals:",
-        f"  beamhelm sim --config {config}",
-        f"  beamhelm run --config {config}",
     ]
-    typer.echo("\n".join(lines))
+    if not site.current_pv:
+        lines.append("The loop will not close until `permits` names the beam current's PV.")
+    if site.real:
+        lines += ["To see whether the PVs answer:", f"  beamhelm check --config {config}"]
+    else:
+        commands = (f"  beamhelm {command} --config {config}" for command in ("sim", "run"))
+        lines += ["To try it, in two terminals:", *commands]
+    return "\n".join(lines)

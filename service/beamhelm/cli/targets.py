@@ -7,43 +7,98 @@ import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, LoopName, app
 from beamhelm.cli.remote import By, Remote, Why, Yes, numbers
+from beamhelm.core.errors import BeamhelmError
+
+_TABLE = (
+    "A CSV file of BPM names and positions, in each BPM's own unit unless the heading has one, "
+    "as in `x (um)`."
+)
+_BEAM_KEYS = ("x", "y", "xp", "yp")
+Correctors = Annotated[
+    str, typer.Option(metavar="NAMES", help="Use only these: comma-separated names or patterns.")
+]
+
+
+def names(listed: str) -> list[str]:
+    return [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def _positions(table: Path, column: str, config: Path, loop: str) -> dict[str, float]:
+    from beamhelm.core.config.file import load_config
+    from beamhelm.loops.orbit.config import OrbitLoop
+    from beamhelm.store.devices import read_devices
+    from beamhelm.store.positions import read_positions
+
+    settings = load_config(config).loop(loop)
+    if not isinstance(settings, OrbitLoop):
+        raise BeamhelmError(f"{loop} is a {settings.kind} loop, not an orbit loop")
+    return read_positions(table, read_devices(settings.devices).sensors, column)
 
 
 @app.command()
 def golden(
     loop: LoopName,
     table: Annotated[
-        Path | None, typer.Option(help="Take the `golden` column of this device table instead.")
+        Path | None, typer.Option(help=f"{_TABLE} A device table's `golden` column will do.")
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     yes: Yes = False,
     why: Why = "",
     by: By = "",
 ) -> None:
-    """Capture the present orbit as the golden one."""
-    orbit_m = None
-    if table:
-        from beamhelm.core.errors import BeamhelmError
-        from beamhelm.store.devices import read_devices
-
-        orbit_m = {s.name: s.golden for s in read_devices(table).sensors if s.golden is not None}
-        if not orbit_m:
-            raise BeamhelmError(f"{table}: no BPM has a value in a `golden` column")
+    """Capture the present orbit as the golden one, or load one from a table."""
+    orbit_m = _positions(table, "golden", config, loop) if table else None
     Remote(config, loop, by).send("golden", orbit_m=orbit_m, confirm=yes, why=why)
+
+
+@app.command()
+def offsets(
+    loop: LoopName,
+    table: Annotated[Path, typer.Argument(help=_TABLE)],
+    config: ConfigFile = DEFAULT_CONFIG,
+    yes: Yes = False,
+    why: Why = "",
+    by: By = "",
+) -> None:
+    """Load what the BPMs read when the beam is on the design axis. The golden orbit adds to it."""
+    offsets_m = _positions(table, "offset", config, loop)
+    Remote(config, loop, by).send("offsets", offsets_m=offsets_m, confirm=yes, why=why)
 
 
 @app.command()
 def bump(
     loop: LoopName,
     name: Annotated[str, typer.Argument(help="What to call the bump.")],
-    offsets_mm: Annotated[
-        list[str] | None, typer.Argument(metavar="[BPM=MM]...", help="None removes the bump.")
+    values: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[BPM=MM]...",
+            help="With --at, x and y in mm, and xp and yp in mrad. None removes the bump.",
+        ),
     ] = None,
+    at: Annotated[
+        str,
+        typer.Option(
+            metavar="PLACE", help="A source point: an element of optics.csv, or s in metres."
+        ),
+    ] = "",
+    correctors: Correctors = "",
     config: ConfigFile = DEFAULT_CONFIG,
     yes: Yes = False,
     why: Why = "",
     by: By = "",
 ) -> None:
-    """Add a closed local bump to the target, with offsets in millimetres."""
-    offsets_m = numbers(offsets_mm or [], scale=1e-3)
-    Remote(config, loop, by).send("bump", name=name, offsets_m=offsets_m, confirm=yes, why=why)
+    """Add a closed local bump to the target, by offsets at BPMs or by position and angle."""
+    given = numbers(values or [], scale=1e-3)
+    fields: dict[str, object] = {"offsets_m": given}
+    if at:
+        beam = {key.lower().replace("'", "p"): value for key, value in given.items()}
+        if unknown := [key for key in beam if key not in _BEAM_KEYS]:
+            raise BeamhelmError(f"with --at, give {', '.join(_BEAM_KEYS)}, not {unknown[0]!r}")
+        fields = {
+            "position_m": {plane: beam[plane] for plane in "xy" if plane in beam},
+            "angle_rad": {plane: beam[f"{plane}p"] for plane in "xy" if f"{plane}p" in beam},
+        }
+    Remote(config, loop, by).send(
+        "bump", name=name, at=at, correctors=names(correctors), confirm=yes, why=why, **fields
+    )

@@ -1,10 +1,10 @@
-"""A ring's starting files: a configuration, a device table, a matrix and a copy of the lattice."""
+"""A ring's starting files: its configuration, devices, matrix, optics and lattice."""
 
 import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +16,7 @@ from beamhelm.core.wiring import Actuator, Sensor, Wiring
 from beamhelm.loops.orbit.config import OrbitLoop, RingConfig
 from beamhelm.physics.ring.devices import Devices
 from beamhelm.physics.ring.lattice import Ring, load_ring
+from beamhelm.physics.ring.twiss import twiss
 from beamhelm.store.devices import read_devices, write_devices
 from beamhelm.store.response import write_response
 
@@ -24,10 +25,15 @@ LIMIT_RAD = 1e-3
 MAX_STEP_RAD = 50e-6
 RF_RANGE_HZ, RF_MAX_STEP_HZ = 200.0, 5.0
 
-_CONFIG = """\
+_SIMULATED = """\
 # As written, this runs against `beamhelm sim`. For a real ring, put its own PVs and limits
 # in devices.csv and in the conditions below, then run `beamhelm check`.
-
+"""
+_REAL = """\
+# This names your ring's own PVs. Review the limits in devices.csv, fill in the conditions
+# below, then run `beamhelm check`. `beamhelm sim` serves the same names on this computer only.
+"""
+_CONFIG = """\
 [service]
 prefix = "BH:"
 state_dir = "state"
@@ -39,12 +45,33 @@ period_s = 0.1
 controller = "{controller}"
 devices = "devices.csv"
 response = "response.csv"
-permits = [{{ pv = "{prefix}CURRENT", min = 5.0 }}]  # a failure trips the loop
-holds = [{{ pv = "{prefix}INJECTING", equals = 0 }}]  # a failure only pauses it
+optics = "optics.csv"
+{permits}  # a failure trips the loop
+{holds}  # a failure only pauses it
 
 [loops.orbit.guard]
 read_timeout_s = 1.0  # for the simulator, which is slow; remove it for real IOCs
 """
+
+
+@dataclass(frozen=True)
+class Site:
+    """What `init` knows of a ring and its control system."""
+
+    source: RingConfig
+    ring: Ring
+    wiring: Wiring
+    """The BPMs and correctors, in the ring's order."""
+    rf: Actuator | None
+    current_pv: str
+    """Empty if it is not known."""
+    real: bool = False
+    """The PVs are not the simulator's own."""
+
+
+def simulated_site(source: RingConfig) -> Site:
+    ring = load_ring(**dict(source))
+    return Site(source, ring, ring_wiring(ring), rf_row(ring), f"{PREFIX}CURRENT")
 
 
 def loop_ring(loop: OrbitLoop, wiring: Wiring | None = None) -> Ring:
@@ -85,8 +112,10 @@ def _simulated(devices: Devices) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def _rf_row(frequency_hz: float) -> Actuator:
+def rf_row(ring: Ring) -> Actuator | None:
     """Disabled, since only the site knows the real frequency and how far it may move."""
+    if (frequency_hz := ring.rf_frequency_hz) is None:
+        return None
     return Actuator(
         *("RF", f"{PREFIX}RF:SP", "Hz", 1.0, "x"),
         low=round(frequency_hz) - RF_RANGE_HZ,
@@ -99,26 +128,28 @@ def _rf_row(frequency_hz: float) -> Actuator:
 
 def write_site(
     folder: Path,
-    source: RingConfig | None = None,
+    site: Site | None = None,
     *,
     controller: str = "least-squares",
     http_port: int = ServiceConfig.model_fields["http_port"].default,
     further_loops: Sequence[Callable[[Path], str]] = (),
-) -> Ring:
+) -> None:
     """Write `beamhelm.toml` and the files that it names, or if one exists already, nothing."""
-    source = source or RingConfig()
-    ring = load_ring(**dict(source))
-    wiring, response = ring_wiring(ring), ring.response
-    if ring.rf_frequency_hz is not None and ring.rf_response is not None:
-        wiring = replace(wiring, actuators=(*wiring.actuators, _rf_row(ring.rf_frequency_hz)))
+    site = site or simulated_site(RingConfig())
+    ring, wiring, response = site.ring, site.wiring, site.ring.response
+    if site.rf and ring.rf_response is not None:
+        wiring = replace(wiring, actuators=(*wiring.actuators, site.rf))
         response = np.column_stack([response, ring.rf_response])
     with TemporaryDirectory() as name:
         draft = Path(name)
         write_devices(draft / "devices.csv", wiring)
+        _check_table(draft / "devices.csv")
         write_response(draft / "response.csv", wiring, response)
+        twiss(ring.lattice).write(draft / "optics.csv")
         tables = [
-            _CONFIG.format(prefix=PREFIX, controller=controller, http_port=http_port),
-            _ring_table(source, _keep_lattice(ring.source.files, folder, draft)),
+            _REAL if site.real else _SIMULATED,
+            _CONFIG.format(controller=controller, http_port=http_port, **_conditions(site)),
+            _ring_table(site.source, _keep_lattice(ring.source.files, folder, draft)),
             *(loop(draft) for loop in further_loops),
         ]
         (draft / "beamhelm.toml").write_text("\n".join(filter(None, tables)), "utf-8")
@@ -128,7 +159,22 @@ def write_site(
         folder.mkdir(parents=True, exist_ok=True)
         for file in files:
             shutil.move(file, folder)
-    return ring
+
+
+def _check_table(path: Path) -> None:
+    try:
+        read_devices(path)
+    except BeamhelmError as error:
+        cause = str(error).replace(str(path), path.name)
+        raise BeamhelmError(f"that would give a faulty table: {cause}") from error
+
+
+def _conditions(site: Site) -> dict[str, str]:
+    """One whose PV is not known is written as a comment. A loop will not close without a permit."""
+    current = json.dumps(site.current_pv or "BEAM:CURRENT")
+    permits = f"permits = [{{ pv = {current}, min = 5.0 }}]"
+    holds = f'holds = [{{ pv = "{"" if site.real else PREFIX}INJECTING", equals = 0 }}]'
+    return {"permits": "# " * (not site.current_pv) + permits, "holds": "# " * site.real + holds}
 
 
 def _keep_lattice(files: Sequence[Path], folder: Path, draft: Path) -> dict[Path, Path]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from beamhelm.loops.feedback.assembly import matrix_hash, plane_settings
 from beamhelm.loops.feedback.controller import NoMatrix
 from beamhelm.loops.feedback.svd import Svd
 from beamhelm.loops.orbit.config import OrbitLoop
+from beamhelm.loops.orbit.handlers import handlers
 from beamhelm.loops.orbit.least_squares import LeastSquares
-from beamhelm.loops.orbit.targets import HANDLERS
 from beamhelm.solvers.inverse import rf_mask
 from beamhelm.store.devices import read_devices
 from beamhelm.store.response import read_response
@@ -30,11 +31,11 @@ PLAUSIBLE_M_PER_RAD = (0.1, 2000.0)
 def assemble(config: OrbitLoop) -> Parts:
     wiring = read_devices(config.devices)
     if config.response is None:
-        return ring_parts(wiring, None)
+        return ring_parts(wiring, None, config.optics)
     return orbit_parts(config, wiring, read_response(config.response, wiring))
 
 
-def ring_parts(wiring: Wiring, response: Floats | None) -> Parts:
+def ring_parts(wiring: Wiring, response: Floats | None, optics: Path | None = None) -> Parts:
     """All of an orbit loop but its controller."""
     sensors = tuple(replace(bpm, resolution=RESOLUTION_M) for bpm in wiring.sensors)
     return Parts(
@@ -43,14 +44,14 @@ def ring_parts(wiring: Wiring, response: Floats | None) -> Parts:
         "" if response is None else matrix_hash(response),
         response,
         settings=plane_settings(wiring),
-        handlers=HANDLERS,
+        handlers=handlers(optics),
         cautions=[] if response is None else _cautions(wiring, response),
     )
 
 
 def orbit_parts(config: OrbitLoop, wiring: Wiring, response: Floats) -> Parts:
     """From devices and a matrix in memory; the configuration's two files are not read."""
-    parts = ring_parts(wiring, response)
+    parts = ring_parts(wiring, response, config.optics)
     plugins = entry_points(group="beamhelm.policies")
     if config.controller in plugins.names:
         parts = replace(parts, policy=Svd(response, config.solver, rf_mask(wiring)))

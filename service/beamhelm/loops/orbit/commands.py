@@ -1,14 +1,16 @@
 """The commands that only an orbit loop takes."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from beamhelm.core.commands import Move, Name
+from beamhelm.core.commands import Command, Move, Name
 from beamhelm.core.status import Rule
 
 Position = Annotated[float, Field(ge=-1, le=1)]
 """In metres. No beam pipe is that wide."""
+Angle = Annotated[float, Field(ge=-0.1, le=0.1)]
+Plane = Literal["x", "y"]
 
 
 class SetGolden(Move):
@@ -30,7 +32,7 @@ class SetOffsets(Move):
 
 
 class SetBump(Move):
-    """Add a local bump that gives these BPMs these offsets. No offsets removes it."""
+    """Add a local bump, by offsets at BPMs or by the beam at a source point. Neither removes it."""
 
     action = "bump"
     rules = {action: Rule(title="Bump", effect="changes")}
@@ -38,3 +40,40 @@ class SetBump(Move):
     """A bump of the same name is replaced."""
     offsets_m: dict[str, Position] = Field(default_factory=dict)
     """By BPM name."""
+    at: Annotated[str, Field(max_length=100)] = ""
+    """The source point: an element of the optics table, or a distance round the ring in metres."""
+    position_m: dict[Plane, Position] = Field(default_factory=dict)
+    """There, by plane."""
+    angle_rad: dict[Plane, Angle] = Field(default_factory=dict)
+    """There, by plane."""
+    correctors: tuple[str, ...] = ()
+    """Names or patterns, for a source point. Unset, the nearest that close the bump."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        beam = bool(self.position_m or self.angle_rad)
+        if bool(self.at) != beam or (self.at and self.offsets_m) or (self.correctors and not beam):
+            raise ValueError("give offsets at BPMs, or a source point with a position or an angle")
+        return self
+
+
+class ReduceKicks(Move):
+    """Weaken the correctors as far as a stated change of the orbit allows."""
+
+    action = "reduce"
+    rules = {action: Rule(title="Reduce kicks", effect="writes", modes=("shadow",))}
+    orbit_m: Annotated[float, Field(gt=0, le=1e-3)]
+    """The rms by which each plane's orbit may change. The target follows it."""
+    correctors: tuple[str, ...] = ()
+    """Names or patterns. Unset, every corrector in use."""
+
+
+class LocateKick(Command):
+    """Find the single kick in each plane that best explains how the orbit has changed."""
+
+    action = "locate"
+    rules = {action: Rule(title="Locate a kick", effect="reads", during_procedure=True)}
+    orbit_m: dict[str, Position] = Field(default_factory=dict)
+    """The orbit before the kick, by BPM name. Unset, the target."""
+    setpoints: dict[str, float] = Field(default_factory=dict)
+    """At that time, in rad and Hz. An actuator that is not named has not moved."""

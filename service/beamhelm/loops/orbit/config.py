@@ -48,6 +48,8 @@ class OrbitLoop(MatrixLoop):
     kind: Literal["orbit"] = "orbit"
     controller: str = "least-squares"
     """`svd`, `least-squares`, `paper-cnn`, `neural`, `auto`, or a plug-in's name."""
+    optics: ConfigPath | None = None
+    """The table of lattice functions that `init` writes, for `bump --at` and `locate`."""
     model: ConfigPath | None = None
     """A trained bundle. Unset, the shipped one."""
     solver: SolverConfig = Field(default_factory=SolverConfig)

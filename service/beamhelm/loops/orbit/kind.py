@@ -8,7 +8,7 @@ from beamhelm.core.commands import WITH_MATRIX
 from beamhelm.core.kind import LoopKind
 from beamhelm.core.pv import Pv, Sample
 from beamhelm.core.status import Layout, LoopStatus
-from beamhelm.loops.orbit.commands import SetBump, SetGolden, SetOffsets
+from beamhelm.loops.orbit.commands import LocateKick, ReduceKicks, SetBump, SetGolden, SetOffsets
 from beamhelm.loops.orbit.config import OrbitLoop
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class OrbitKind(LoopKind):
     config = OrbitLoop
-    commands = (*WITH_MATRIX, SetGolden, SetOffsets, SetBump)
+    commands = (*WITH_MATRIX, SetGolden, SetOffsets, SetBump, ReduceKicks, LocateKick)
 
     def assemble(self, config: OrbitLoop) -> "Parts":
         from beamhelm.loops.orbit.assembly import assemble

@@ -1,12 +1,10 @@
 """The handlers that move an orbit loop's target: its golden orbit, BPM offsets and bumps."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
+from beamhelm.core.arrays import Floats
 from beamhelm.core.commands import Move
 from beamhelm.core.errors import RefusedError, UnconfirmedError
-from beamhelm.core.protocols import Handler
 from beamhelm.core.text import some
 from beamhelm.engine import moves
 from beamhelm.engine.changes import with_effect
@@ -16,12 +14,16 @@ from beamhelm.engine.overrides import BUMP, GOLDEN, OFFSETS
 from beamhelm.loops.feedback.controller import NO_MATRIX
 from beamhelm.loops.orbit.bumps import local_bump
 from beamhelm.loops.orbit.commands import SetBump, SetGolden, SetOffsets
+from beamhelm.loops.orbit.source_bump import SourcePoint
+from beamhelm.loops.orbit.twiss import Twiss
+from beamhelm.solvers.inverse import rf_mask
 
 
-def _golden(loop: Loop, command: SetGolden, origin: str) -> str:
+def set_golden(loop: Loop, command: SetGolden, origin: str) -> str:
     overrides, missed = loop.overrides, []
     if command.orbit_m is None:
-        given = _captured(loop)
+        # Offsets and bumps stay on top of the golden orbit, so they are not part of it.
+        given = overrides.by_sensor(believed_orbit(loop) - (overrides.target - overrides.golden))
         missed = [name for name in overrides.sensor_index if name not in given]
     else:
         given = by_name(command.orbit_m, loop.parts.wiring.sensors, "BPM")
@@ -29,8 +31,8 @@ def _golden(loop: Loop, command: SetGolden, origin: str) -> str:
     return f"{message}; not in use, and left as before: {some(missed)}" if missed else message
 
 
-def _captured(loop: Loop) -> dict[str, float]:
-    """The present orbit, at the BPMs that the loop believes."""
+def believed_orbit(loop: Loop) -> Floats:
+    """The present orbit, with NaN at each BPM that is masked or rejected."""
     snapshot, guard, overrides = loop.require_snapshot(), loop.guard, loop.overrides
     stop = guard.conditions.permit_stop()
     if problem := stop.reason if stop else guard.sensors.shortage(overrides.sensors_on):
@@ -40,39 +42,77 @@ def _captured(loop: Loop) -> dict[str, float]:
     if loop.parts.response is not None:
         rejected = moves.whole_move(loop.parts, guard.readings(snapshot)).rejected
         believed = believed & ~overrides.sensors_named(rejected)
-    # Offsets and bumps stay on top of the golden orbit, so they are not part of it.
-    present = guard.sensors.values - (overrides.target - overrides.golden)
-    return overrides.by_sensor(np.where(believed, present, np.nan))
+    return np.where(believed, guard.sensors.values, np.nan)
 
 
-def _offsets(loop: Loop, command: SetOffsets, origin: str) -> str:
+def require_matrix(loop: Loop) -> Floats:
+    if loop.parts.response is None:
+        raise RefusedError(NO_MATRIX)
+    return loop.parts.response
+
+
+def require_twiss(twiss: Twiss | None) -> Twiss:
+    if twiss is None:
+        raise RefusedError("this needs the loop's `optics`: the optics.csv that `init` writes")
+    return twiss
+
+
+def set_offsets(loop: Loop, command: SetOffsets, origin: str) -> str:
     before = loop.overrides.save().get(OFFSETS, {}).get("value", {})
     offsets = before | by_name(command.offsets_m, loop.parts.wiring.sensors, "BPM")
     return retarget(loop, OFFSETS, {name: y for name, y in offsets.items() if y}, command, origin)
 
 
-def _bump(loop: Loop, command: SetBump, origin: str) -> str:
-    key, wiring, bump = BUMP + command.name, loop.parts.wiring, {}
-    if command.offsets_m:
-        if loop.parts.response is None:
-            raise RefusedError(NO_MATRIX)
+def set_bump(twiss: Twiss | None, loop: Loop, command: SetBump, origin: str) -> str:
+    key, wiring, made_by = BUMP + command.name, loop.parts.wiring, ""
+    if command.at:
+        orbit_m, made_by = _source_bump(require_twiss(twiss), loop, command)
+    elif command.offsets_m:
         offsets_m = by_name(command.offsets_m, wiring.sensors, "BPM")
-        orbit = loop.overrides.by_sensor(local_bump(loop.parts.response, wiring, offsets_m))
-        bump = {name: y for name, y in orbit.items() if y}
-    elif key not in loop.overrides.save():
+        orbit_m = local_bump(require_matrix(loop), wiring, offsets_m)
+    elif key in loop.overrides.save():
+        orbit_m = np.zeros(len(wiring.sensors))
+    else:
         raise RefusedError(f"there is no bump named {command.name!r}")
-    return retarget(loop, key, bump, command, origin)
+    bump = {name: y for name, y in loop.overrides.by_sensor(orbit_m).items() if y}
+    return retarget(loop, key, bump, command, origin, made_by)
 
 
-def retarget(loop: Loop, key: str, value: dict[str, float], command: Move, origin: str) -> str:
+def _source_bump(twiss: Twiss, loop: Loop, command: SetBump) -> tuple[Floats, str]:
+    """The change at every BPM, and how it is made."""
+    wiring, overrides, matrix = loop.parts.wiring, loop.overrides, require_matrix(loop)
+    in_use = (overrides.sensors_on & (overrides.weights > 0), overrides.actuators_on)
+    magnets = [one for one, rf in zip(wiring.actuators, rf_mask(wiring), strict=True) if not rf]
+    named = by_name(dict.fromkeys(command.correctors), magnets, "corrector")
+    orbit_m, texts = np.zeros(len(wiring.sensors)), []
+    for plane in sorted({*command.position_m, *command.angle_rad}):
+        beam = (command.position_m.get(plane), command.angle_rad.get(plane))
+        if not any(beam):
+            continue
+        point = SourcePoint(twiss, command.at, plane, wiring, matrix, in_use)
+        chosen = [one.name for one in magnets if one.name in named and one.plane == plane]
+        if masked := [name for name in chosen if name not in point.names]:
+            raise RefusedError(f"a masked corrector cannot make a bump: {some(masked)}")
+        if named and len(chosen) < 3:
+            raise RefusedError(f"a bump in {plane} needs three of that plane's correctors or more")
+        bump = point.bump(*beam, chosen)
+        orbit_m += bump.orbit_m
+        kicks = (f"{name} {1e6 * kick:.3g}" for name, kick in bump.kicks_rad.items())
+        texts.append(
+            f"in {plane} it takes {some(kicks, 8)} urad, "
+            f"and leaves up to {1e6 * bump.leak_m:.1f} um outside them"
+        )
+    return orbit_m, "; ".join(texts)
+
+
+def retarget(
+    loop: Loop, key: str, value: dict[str, float], command: Move, origin: str, detail: str = ""
+) -> str:
     overrides = loop.overrides
     before = overrides.save().get(key, {}).get("value", overrides.configured(key))
     shift_m = max((abs(value.get(n, 0) - before.get(n, 0)) for n in value | before), default=0.0)
-    message = f"the target moves by up to {1e6 * shift_m:.1f} um"
+    message = with_effect(f"the target moves by up to {1e6 * shift_m:.1f} um", detail)
     try:
         return with_effect(message, loop.change({key: value}, command, origin))
     except UnconfirmedError as error:
         raise UnconfirmedError(f"{error}; {message}") from None
-
-
-HANDLERS: Mapping[str, Handler] = {"golden": _golden, "offsets": _offsets, "bump": _bump}

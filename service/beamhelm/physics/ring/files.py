@@ -11,11 +11,17 @@ from pathlib import Path
 import at
 
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.physics.ring.parsers import ElegantParser, LineParser, MadxParser, is_open_wiggler
+from beamhelm.core.files import check_file
+from beamhelm.physics.ring.parsers import (
+    MAX_BYTES,
+    ElegantParser,
+    LineParser,
+    MadxParser,
+    is_open_wiggler,
+)
 
 _PARSERS = {".lte": ElegantParser, ".seq": MadxParser, ".madx": MadxParser}
 FORMATS = (".mat", ".m", ".json", *_PARSERS)
-MAX_BYTES = 50_000_000
 _MAX_CELLS = 200
 # Decks that round their bending angles miss a whole turn by less than this fraction.
 _TURN_TOLERANCE = 1e-3
@@ -61,10 +67,7 @@ def _check_request(path: Path, use: str | None, strengths: Sequence[Path]) -> No
     if use and suffix in (".m", ".json"):
         raise BeamhelmError(f"{path} holds one lattice, so there is nothing for --use to choose")
     for file in (path, *strengths):
-        if not file.is_file():
-            raise BeamhelmError(f"{file}: no such file")
-        if file.stat().st_size > MAX_BYTES:
-            raise BeamhelmError(f"{file}: a lattice file may hold at most {MAX_BYTES} bytes")
+        check_file(file, MAX_BYTES)
 
 
 def _read_deck(

@@ -8,6 +8,10 @@ from typing import Any, ClassVar
 import at
 from at.load import elegant, madx
 
+from beamhelm.core.files import check_file
+
+MAX_BYTES = 50_000_000
+
 # Words of ELEGANT's standard RPN definitions that pyAT lacks: (value or function, arguments).
 _RPN_WORDS = {
     "c_mks": (at.clight, 0),
@@ -52,7 +56,9 @@ class LineParser:
 
     def parse_files(self, *names: str | Path, **options: Any) -> None:
         folder = self.bases[-1] if self.bases else Path()
-        self.files += [(folder / name).resolve() for name in names]
+        for name in names:
+            check_file(folder / name, MAX_BYTES)
+            self.files.append((folder / name).resolve())
         super().parse_files(*names, **options)  # type: ignore[misc]
 
     def line(self, name: str) -> at.Lattice:

@@ -1,0 +1,76 @@
+"""The handlers that reduce the correctors' kicks, and that find a stray kick."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats, Ints, Mask
+from beamhelm.core.commands import Reply
+from beamhelm.core.errors import RefusedError
+from beamhelm.core.status import Outcome
+from beamhelm.core.wiring import Signal
+from beamhelm.engine import moves
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.names import by_name
+from beamhelm.loops.orbit.commands import LocateKick, ReduceKicks
+from beamhelm.loops.orbit.kick_search import MIN_BPMS, find_kick
+from beamhelm.loops.orbit.reduction import Reduction
+from beamhelm.loops.orbit.targets import believed_orbit, require_matrix, require_twiss
+from beamhelm.loops.orbit.twiss import PLANES, Twiss
+from beamhelm.solvers.inverse import rf_mask
+
+
+def reduce_kicks(loop: Loop, command: ReduceKicks, origin: str) -> str:
+    wiring, guard, matrix = loop.parts.wiring, loop.guard, require_matrix(loop)
+    loop.check_arming(Reduction.task)
+    free = loop.overrides.actuators_on & ~rf_mask(wiring)
+    if command.correctors:
+        named = by_name(dict.fromkeys(command.correctors), wiring.actuators, "corrector")
+        free &= [one.name in named for one in wiring.actuators]
+    if not free.any():
+        raise RefusedError("every corrector that is named is masked")
+    believed = np.isfinite(believed_orbit(loop)) & (loop.overrides.weights > 0)
+    planes = _planes(wiring.sensors, believed), _planes(wiring.actuators, free)
+    start = np.nan_to_num(guard.supplies.expected)
+    reduction = Reduction(matrix, planes, start, command)
+    move = reduction.plan()
+    before, after = (1e6 * reduction.strength(kicks) for kicks in (start, start + move))
+    message = f"the kicks should go from {before:.1f} to {after:.1f} urad rms; " + moves.describe(
+        guard, move
+    )
+    moves.confirm(command, message, moves.is_large(guard, move))
+    loop.save_setpoints()
+    loop.start(reduction, Outcome(ok=True, message="the reduction has ended"))
+    return message
+
+
+def _planes(devices: Sequence[Signal], used: Mask) -> Ints:
+    return np.where(used, [PLANES.index(one.plane) for one in devices], -1)
+
+
+def locate_kick(twiss: Twiss | None, loop: Loop, command: LocateKick, origin: str) -> Reply:
+    twiss, wiring = require_twiss(twiss), loop.parts.wiring
+    orbit_m = believed_orbit(loop)
+    if command.orbit_m:
+        orbit_m -= _in_order(command.orbit_m, wiring.sensors)
+        # What the correctors have done since then hides the kick, so it is taken out again.
+        moved = loop.guard.supplies.expected - _in_order(command.setpoints, wiring.actuators)
+        orbit_m -= require_matrix(loop) @ np.nan_to_num(moved)
+    elif loop.mode == "closed":
+        raise RefusedError("a closed loop has corrected the kick; give a time before it, --since")
+    else:
+        orbit_m -= loop.overrides.target
+    planes, kicks = _planes(wiring.sensors, np.isfinite(orbit_m)), []
+    for axis, plane in enumerate(PLANES):
+        if len(rows := np.flatnonzero(planes == axis)) >= MIN_BPMS:
+            bpms = twiss.at(twiss.rows_of([wiring.sensors[row] for row in rows]), axis)
+            kicks.append(find_kick(twiss, bpms, orbit_m[rows], plane))
+    if not kicks:
+        raise RefusedError(f"no plane has {MIN_BPMS} BPMs that can be compared")
+    kicks.sort(key=lambda kick: -kick.orbit_m)
+    return Reply(message="; ".join(map(str, kicks)), data={one.plane: asdict(one) for one in kicks})
+
+
+def _in_order(values: Mapping[str, float], devices: Sequence[Signal]) -> Floats:
+    return np.array([values.get(one.name, np.nan) for one in devices])

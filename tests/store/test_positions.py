@@ -1,0 +1,54 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.wiring import Sensor
+from beamhelm.store.positions import read_positions
+
+BPMS = [Sensor("B1", "SR:B1", "mm", 1e-3, "x"), Sensor("B2", "SR:B2", "um", 1e-6, "x")]
+
+
+def read(folder, text):
+    (folder / "orbit.csv").write_text(text)
+    return read_positions(folder / "orbit.csv", BPMS, "golden")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,golden\nB1,0.1\nB2,-20\n",
+        "B1,0.1\nB2,-20\n",
+        "Golden orbit, May\n\nsr:b2;-20\nb1;0,1\n",
+        "BPM name\tx [µm]\nB1\t100\nB2\t-20\n",
+        "Where,x (um)\nB1,100\nB2,-20\n",
+        "offset_um,bpm\n100,B1\n-20,B2\n",
+        "name,kind,pv,max,golden\nB1,bpm,A,,0.1\nB2,bpm,B,,-20\nC1,corrector,C,1,\n",
+    ],
+)
+def test_tables_as_people_keep_them(tmp_path, text):
+    assert read(tmp_path, text) == pytest.approx({"B1": 1e-4, "B2": -2e-5})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("name,x\nB1,1\nB3,1\n", "row 3: the loop has no BPM named 'B3'"),
+        ("B3,1\nB1,1\n", "row 1: the loop has no BPM named 'B3'"),
+        ("B1,1\nSR:B1,2\n", "B1 is given twice"),
+        ("name,x,y\nB1,1,2\n", "give two columns"),
+        ("name,x (mil)\nB1,1\n", "names none of"),
+        ("name,x\nB1,one\n", "not a plain, finite number"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, cause):
+    with pytest.raises(BeamhelmError, match=cause):
+        read(tmp_path, text)
+
+
+@given(st.lists(st.sampled_from(["B1", "name", "1", "x (um)", ",", ",", ";", "\n", "\n", '"'])))
+def test_any_text_is_read_or_refused(tmp_path_factory, words):
+    with suppress(BeamhelmError):
+        assert read(tmp_path_factory.mktemp("table"), "".join(words)).keys() == {"B1"}
