@@ -41,7 +41,7 @@ class Table:
     def __init__(
         self, path: Path, separator: str, headings: list[str], records: list[tuple[int, list[str]]]
     ) -> None:
-        self.path, self._separator = path, separator
+        self.path, self.separator = path, separator
         self.headings = [_text(heading) for heading in headings]
         self.rows = [Row(self, line, cells) for line, cells in records]
         self._places: dict[str, list[int]] = {}
@@ -58,7 +58,7 @@ class Table:
     def decimal_marks(self) -> set[str]:
         """The marks that some number in the table uses beyond doubt."""
         has_commas = any("," in "".join(row.cells) for row in self.rows)
-        if self._separator == "," and not has_commas:
+        if self.separator == "," and not has_commas:
             return {"."}
         cells = (cell.strip() for row in self.rows for cell in row.cells)
         matches = (_DECIMAL.fullmatch(cell) for cell in cells if not _EITHER_WAY.fullmatch(cell))
