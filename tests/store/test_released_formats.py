@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import pytest
 
 from beamhelm.core.errors import BeamhelmError
@@ -20,8 +21,29 @@ def test_a_version_1_recording_opens_exports_and_replays(tmp_path):
     assert (records[-1].mode, recording.events()[-1].level) == ("tripped", "error")
     assert export(recording, tmp_path / "out.h5") == 11
     result = replay(recording)
-    assert (result.ticks, result.writes) == (11, sum(record.sent for record in records))
-    assert result.writes > 4
+    assert (result.ticks, result.writes, result.first) == (11, 7, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "ticks", "writes", "procedures"),
+    [("orbit", 62, 34, {"step", "measure", "return", "restore"}), ("seek", 41, 17, {"return"})],
+)
+def test_version_1_procedures_replay_without_a_difference(kind, ticks, writes, procedures):
+    """Both have a checkpoint in mid-run. The orbit also has a bump, a hold, a mask and a trip."""
+    recording = Recording(VERSION_1 / kind)
+    assert {record.detail["procedure"] for record in recording.records()} == {"", *procedures}
+    result = replay(recording)
+    assert (result.ticks, result.writes, result.first, result.notes) == (ticks, writes, [], [])
+
+
+def test_a_nul_in_a_version_1_note_does_not_break_the_export(tmp_path):
+    recording = Recording(VERSION_1 / "orbit")
+    assert any("start of shift\0" in event.message for event in recording.events())
+    export(recording, tmp_path / "out.csv")
+    export(recording, tmp_path / "out.h5")
+    assert "(start of shift )" in (tmp_path / "out-events.csv").read_text()
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert "(start of shift )" in "".join(file["events/message"].asstr())
 
 
 def test_a_version_1_memo_opens():

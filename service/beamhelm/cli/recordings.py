@@ -1,14 +1,39 @@
 """Commands that read the flight recorder."""
 
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, Overwrite, app
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.times import TIME_FORMS, parse_time, show_time
+
+if TYPE_CHECKING:
+    from beamhelm.store.flight.recording import Recording
 
 _SOURCE = "A loop's name, its recording folder, or one segment."
+Since = Annotated[str | None, typer.Option(metavar="T", help=f"From this time: {TIME_FORMS}.")]
+Until = Annotated[str | None, typer.Option(metavar="T", help="Up to this time.")]
+
+
+def _window(since: str | None, until: str | None) -> tuple[float, float]:
+    since_s = -math.inf if since is None else parse_time(since)
+    until_s = math.inf if until is None else parse_time(until)
+    if since_s > until_s:
+        raise BeamhelmError(f"--since {since} is later than --until {until}")
+    return since_s, until_s
+
+
+def _warn(message: str) -> None:
+    typer.echo(f"warning: {message}", err=True)
+
+
+def _open(path: Path, since: str | None, until: str | None) -> "Recording":
+    from beamhelm.store.flight.recording import Recording
+
+    return Recording(path, *_window(since, until), on_loss=_warn)
 
 
 def _recordings(source: str | None, config: Path) -> dict[str, Path]:
@@ -31,44 +56,45 @@ def replay(
     response: Annotated[Path | None, typer.Option(help="Try this matrix.")] = None,
     model: Annotated[Path | None, typer.Option(help="Try this bundle.")] = None,
     show: Annotated[int, typer.Option(min=0, help="How many differences to list.")] = 10,
+    since: Since = None,
+    until: Until = None,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Rerun a recording through the same tick, and show where the rerun differs."""
-    from datetime import datetime
-
     from beamhelm.core.progress import progress
-    from beamhelm.store.flight.recording import Recording
     from beamhelm.studies.replay import replay
 
     for name, path in _recordings(source, config).items():
-        recording = Recording(path)
+        recording = _open(path, since, until)
         with progress("Replaying", len(recording)) as advance:
             result = replay(recording, controller, response, model, show, advance)
         typer.echo(
             f"{name}: {result.ticks} ticks, {result.writes} writes; {result.differing} ticks differ"
         )
         for one in result.first:
-            when = datetime.fromtimestamp(one.wall_s).isoformat(" ", "milliseconds")
-            typer.echo(f"  tick {one.tick} at {when}: {one.what}")
+            typer.echo(f"  tick {one.tick} at {show_time(one.wall_s, 'milliseconds')}: {one.what}")
+        for note in result.notes:
+            _warn(note)
 
 
 @app.command()
 def export(
     source: Annotated[str, typer.Argument(help=_SOURCE)],
     out: Annotated[Path, typer.Argument(help="A .csv or .h5 file.")],
+    since: Since = None,
+    until: Until = None,
     config: ConfigFile = DEFAULT_CONFIG,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a recording as CSV or HDF5, in SI units."""
     from beamhelm.core.progress import progress
     from beamhelm.store.flight.export import export, outputs
-    from beamhelm.store.flight.recording import Recording
 
     for path in outputs(out):
         if path.exists() and not overwrite:
             raise BeamhelmError(f"{path} exists already; name another, or pass --overwrite")
     (path,) = _recordings(source, config).values()
-    recording = Recording(path)
+    recording = _open(path, since, until)
     with progress("Exporting", len(recording)) as advance:
         count = export(recording, out, advance)
     typer.echo(f"{count} ticks in {' and '.join(map(str, outputs(out)))}")

@@ -14,7 +14,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.errors import BeamhelmError, RefusedError
-from beamhelm.core.proposal import Proposal
+from beamhelm.core.proposal import Proposal, Quantity
 from beamhelm.core.protocols import Parts, Policy, State
 from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
 from beamhelm.core.tick import Approved, Tick
@@ -22,13 +22,14 @@ from beamhelm.core.wiring import Wiring
 from beamhelm.engine.loop import Loop
 from beamhelm.loops.assembly import assemble
 from beamhelm.loops.sources import reconfigured, recorded_config
-from beamhelm.store.flight.layout import Record, load_channels
+from beamhelm.store.flight.layout import VERSION, load_channels
+from beamhelm.store.flight.record import Record
 from beamhelm.store.flight.recording import Recording, Stretch
 
 SAME_STEP = 1e-6
 """Of `max_step`. Another processor rounds differently."""
 SAME_ESTIMATE = 1e-3
-"""Of its largest element."""
+"""Of a quantity's largest element, or of its interval if that is wider."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,19 @@ class Replayed:
     writes: int = 0
     differing: int = 0
     first: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Reasons to expect differences."""
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
 
-class _Tape:
+class _Playback:
     """The machine and the policy of a rerun: both answer from the present record."""
 
     record: Record
+    recorded: Proposal
 
     def __init__(self, channels: Mapping[str, ChannelInfo], tested: Policy) -> None:
         self._channels, self._tested = channels, tested
@@ -70,7 +78,7 @@ class _Tape:
 
     def propose(self, readings: Readings) -> Proposal:
         self.proposal = self._tested.propose(readings)
-        return self.record.proposal or Proposal()
+        return self.recorded
 
     def save(self) -> State:
         return self._tested.save()
@@ -88,58 +96,77 @@ def replay(
     advance: Callable[[], None] = lambda: None,
 ) -> Replayed:
     """With the recorded controller unless told otherwise; lists the first `most` differences."""
-    controllers = (controller or s.state["config"].get("controller") for s in recording.stretches())
-    if model and all(one in ("svd", "least-squares") for one in controllers):
-        raise BeamhelmError(
-            "a classical controller uses no model; name one that does with --controller"
-        )
+    recording.require_ticks()
     result = Replayed()
     built_for: object = None
     for stretch in recording.stretches():
         state = stretch.state
-        sources = state["config"], state["files"], state["model_hash"]
-        if sources != built_for:
+        if (sources := (state["config"], state["files"], state["model_hash"])) != built_for:
             built_for = sources
-            with TemporaryDirectory() as folder:
-                recorded = recorded_config(stretch, Path(folder))
-                config = reconfigured(recorded, controller, response, model)
-                parts = assemble(config)
-            same = config == recorded
-            if same and parts.model_hash != state["model_hash"]:
-                raise BeamhelmError(
-                    f"{stretch.segment}: this was recorded with model {state['model_hash']}, not "
-                    f"{parts.model_hash}; name the one to replay with --model"
-                )
-        if same or (
-            config.model_dump(exclude={"model"}) == recorded.model_dump(exclude={"model"})
-            and parts.model_hash == state["model_hash"]
-        ):
+            config, parts, same_keys = _rebuild(stretch, controller, response, model)
+        if same_keys and parts.model_hash == state["model_hash"]:
             parts.policy.load(state["policy"])
+        elif same_keys and not model:
+            result.note(
+                f"this was recorded with model {state['model_hash']}, and is replayed with "
+                f"{parts.model_hash}; --model names another"
+            )
         for record, what in _rerun(stretch, parts, config):
             result.ticks += 1
             result.writes += record.sent is not False
             result.differing += bool(what)
             if what and len(result.first) < most:
-                result.first.append(Difference(record.number, record.detail["wall_s"], what))
+                result.first.append(Difference(record.number, record.wall_s, what))
+            if what and 0 < stretch.source.version < VERSION:
+                result.note("an earlier release recorded this, and its rules may have differed")
             advance()
+    if not result.ticks:
+        raise BeamhelmError(f"{recording.path}: damaged, and no tick is left")
     return result
 
 
+def _rebuild(
+    stretch: Stretch, controller: str | None, response: Path | None, model: Path | None
+) -> tuple[LoopConfig, Parts, bool]:
+    """The loop to replay with, and whether its keys are the recorded ones, but for `model`."""
+    with TemporaryDirectory() as folder:
+        recorded = recorded_config(stretch, Path(folder))
+        config = reconfigured(recorded, controller, response, model)
+        if model and _assembles(config.model_copy(update={"model": Path(folder, "nothing")})):
+            raise BeamhelmError(
+                "this controller uses no model; name one that does with --controller"
+            )
+        parts = assemble(config)
+    keys, recorded_keys = (one.model_dump(exclude={"model"}) for one in (config, recorded))
+    return config, parts, keys == recorded_keys
+
+
+def _assembles(config: LoopConfig) -> bool:
+    try:
+        assemble(config)
+    except (BeamhelmError, OSError):
+        return False
+    return True
+
+
 def _rerun(stretch: Stretch, parts: Parts, config: LoopConfig) -> Iterator[tuple[Record, str]]:
-    tape = _Tape(load_channels(stretch.state["channels"]), parts.policy)
-    loop = Loop(replace(parts, policy=tape), config, tape)
+    """It starts at the checkpoint, even where a time window starts later."""
+    playback = _Playback(load_channels(stretch.state["channels"]), parts.policy)
+    loop = Loop(replace(parts, policy=playback), config, playback)
     loop.load(stretch.state["loop"])
-    for record in stretch.records():
-        tape.record = record
+    for record in stretch.records(from_checkpoint=True):
+        playback.record, playback.recorded = record, record.proposal or Proposal()
         tick = loop.tick()
-        yield record, _compare(parts.wiring, record, tick, tape.proposal or tick.proposal)
+        if record.number > stretch.after:
+            yield record, _compare(parts.wiring, playback, tick)
 
 
-def _compare(wiring: Wiring, record: Record, tick: Tick, proposal: Proposal | None) -> str:
+def _compare(wiring: Wiring, playback: _Playback, tick: Tick) -> str:
+    record = playback.record
     if record.verdict != tick.verdict:
         return f"it was {record.verdict} ({record.reason}) and is {tick.verdict} ({tick.reason})"
     approved = tick.approved.setpoints if tick.approved else None
-    then, now = record.proposal or Proposal(), proposal or Proposal()
+    then, now = playback.recorded, playback.proposal or tick.proposal or Proposal()
     return (
         _setpoints(wiring, "approved", record.arrays.get("approved"), approved)
         or _setpoints(wiring, "proposed", then.setpoints, now.setpoints)
@@ -166,14 +193,20 @@ def _setpoints(wiring: Wiring, which: str, then: Floats | None, now: Floats | No
 def _estimates(then: Proposal, now: Proposal) -> str:
     if not (then.estimate and now.estimate):
         return "" if then.estimate is now.estimate else "only one of the two has an estimate"
-    # A tracker's other quantities follow from its latent vector. A seek loop has only its cost.
-    key, shown = ("latent", "residual") if "latent" in then.estimate.quantities else ("cost",) * 2
-    both = then.estimate.quantities, now.estimate.quantities
-    before, after = (np.asarray(quantities[key].value) for quantities in both)
-    if (
-        before.shape == after.shape
-        and np.abs(after - before).max() <= SAME_ESTIMATE * np.abs(before).max()
-    ):
-        return ""
-    was, is_now = (float(quantities[shown].value) for quantities in both)
-    return f"the estimate differs; the {shown} was {was:.4g}, and is {is_now:.4g}"
+    rerun = now.estimate.quantities
+    for key, before in then.estimate.quantities.items():
+        if key in rerun and not _same(before, after := rerun[key]):
+            if np.ndim(before.value) or np.ndim(after.value):
+                return f"the estimate's {key} differs"
+            return f"the estimate's {key} was {before.value:.4g}, and is {after.value:.4g}"
+    return ""
+
+
+def _same(before: Quantity, after: Quantity) -> bool:
+    if isinstance(before.value, float) and np.all(before.value == after.value):
+        return True
+    if np.shape(before.value) != np.shape(after.value):
+        return False
+    width = 0.0 if before.low is None or before.high is None else before.high - before.low
+    scale = np.nan_to_num(np.fmax(np.abs(before.value), width)).max(initial=0.0)
+    return np.allclose(before.value, after.value, 0, SAME_ESTIMATE * scale, equal_nan=True)

@@ -1,7 +1,7 @@
 """The `[service]` table."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -26,6 +26,8 @@ class ServiceConfig(Strict):
     """Let a put to the service's PVs close or reset a loop. They can always stop one."""
     recording_mb: Annotated[float, Field(ge=1)] = 1000
     """The most disk that each loop's recording may use."""
+    record_frames: Literal["summaries", "all"] = "summaries"
+    """`all` records every camera frame whole. Otherwise only those around alarms and trips are."""
 
     def recording_dir(self, loop: str) -> Path:
         return self.state_dir / loop / "recording"

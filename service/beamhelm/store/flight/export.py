@@ -1,6 +1,7 @@
 """A recording as CSV or HDF5, for people's own tools. Numbers are SI."""
 
 import csv
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -8,7 +9,6 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
 
-import h5py
 import numpy as np
 from pydantic_core import to_json
 
@@ -16,7 +16,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Proposal
 from beamhelm.store.flight import layout
-from beamhelm.store.flight.layout import Record
+from beamhelm.store.flight.record import Record
 from beamhelm.store.flight.recording import Recording, Stretch
 
 STAGES = ("total", "read", "propose", "record", "write")
@@ -40,13 +40,10 @@ def export(
         raise BeamhelmError(f"{path.parent}: no such folder")
     if path.is_dir():
         raise BeamhelmError(f"{path} is a folder")
-    if not any(recording.stretches()):
-        raise BeamhelmError(f"{recording.segments[0]}: no tick has been recorded")
-    names, found = _column_names(recording), recording.events()
-    events = {
-        key: [getattr(event, key) for event in found]
-        for key in ("wall_s", "level", "message", "origin")
-    }
+    recording.require_ticks()
+    names, config = _column_names(recording)
+    found = recording.events()
+    events = {key: [getattr(event, key) for event in found] for key in layout.EVENT_FIELDS}
     batches = _batches(recording, names, kind != ".csv", advance)
     with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as stage:
         drafts = outputs(Path(stage, path.name))
@@ -54,7 +51,9 @@ def export(
             _write_csv(drafts[1], [events], {})
             count = _write_csv(drafts[0], batches, names)
         else:
-            count = _write_hdf5(drafts[0], batches, names, events)
+            count = _write_hdf5(drafts[0], batches, names, events, config)
+        if not count:
+            raise BeamhelmError(f"{recording.path}: damaged, and no tick is left")
         for draft in drafts:
             draft.replace(path.with_name(draft.name))
     return count
@@ -72,13 +71,15 @@ def _own_names(stretch: Stretch) -> Names:
     return stretch.names | {"proposed": actuators, "written": actuators, "estimate": scalars}
 
 
-def _column_names(recording: Recording) -> Names:
-    """The device table may have changed from one run to the next, so these are unions."""
+def _column_names(recording: Recording) -> tuple[Names, object]:
+    """The devices of every run, since the table may have changed; and the last configuration."""
     names: dict[str, dict[str, None]] = {}
+    config = None
     for stretch in recording.stretches():
+        config = stretch.state["config"]
         for part, listed in _own_names(stretch).items():
             names.setdefault(part, {}).update(dict.fromkeys(listed))
-    return {part: list(listed) for part, listed in names.items() if listed}
+    return {part: list(listed) for part, listed in names.items() if listed}, config
 
 
 def _batches(
@@ -133,12 +134,13 @@ def _numbers(stretch: Stretch, ticks: list[tuple[Record, Proposal]]) -> Columns:
     }
 
 
-def _arrays(record: Record, proposal: Proposal) -> dict[str, Any]:
-    frames = record.snapshot.waveforms if record.detail["waveforms"] else {}
+def _arrays(record: Record, proposal: Proposal) -> list[tuple[int, str, Any]]:
+    """Each with its name, and how many rows before this one it belongs."""
     found = proposal.estimate.quantities if proposal.estimate else {}
-    return {name: frame.data for name, frame in frames.items() if frame.data.size} | {
-        key: quantity.value for key, quantity in found.items() if np.ndim(quantity.value)
-    }
+    frames = [(record.number - tick, name, data) for tick, name, data in record.frames()]
+    return [frame for frame in frames if frame[2].size] + [
+        (0, key, one.value) for key, one in found.items() if isinstance(one.value, np.ndarray)
+    ]
 
 
 def _summary(record: Record, proposal: Proposal) -> dict[str, Any]:
@@ -147,7 +149,7 @@ def _summary(record: Record, proposal: Proposal) -> dict[str, Any]:
         alarm = estimate.alarm or ("stale" if estimate.stale else "")
     return {
         "tick": record.number,
-        "wall_s": record.detail["wall_s"],
+        "wall_s": record.wall_s,
         "mode": record.mode,
         "procedure": record.detail["procedure"],
         "verdict": record.verdict,
@@ -160,9 +162,15 @@ def _summary(record: Record, proposal: Proposal) -> dict[str, Any]:
     } | {f"{stage}_s": record.timings_s.get(stage, math.nan) for stage in STAGES}
 
 
+def _without_nul(text: str) -> str:
+    """HDF5 refuses one, and it ends the text for most readers of CSV."""
+    return text.replace("\0", " ")
+
+
 def _as_text(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(cell, str):
+        cell = _without_nul(cell)
         return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
     return "" if isinstance(cell, float) and math.isnan(cell) else cell
 
@@ -196,10 +204,15 @@ def _spelled(numbers: Floats) -> list[str]:
     return text[2:-2].split("],[")
 
 
-def _write_hdf5(path: Path, batches: Iterable[Columns], names: Names, events: Columns) -> int:
+def _write_hdf5(
+    path: Path, batches: Iterable[Columns], names: Names, events: Columns, config: object
+) -> int:
+    import h5py
+
     count = 0
     with h5py.File(path, "w") as file:
         file.attrs["format_version"] = layout.VERSION
+        file.attrs["config"] = json.dumps(config)
         for part, listed in names.items():
             file[f"names/{part}"] = np.array(listed, dtype=h5py.string_dtype())
         group = file.create_group("events")
@@ -214,12 +227,13 @@ def _write_hdf5(path: Path, batches: Iterable[Columns], names: Names, events: Co
     return count
 
 
-def _append_arrays(file: Any, rows: list[dict[str, Any]], first: int) -> None:
+def _append_arrays(file: Any, rows: list[list[tuple[int, str, Any]]], first: int) -> None:
     """A camera's size may change, so each size has its own stack, with the rows it belongs to."""
     stacks: dict[tuple[str, tuple[int, ...]], list[tuple[int, Any]]] = {}
     for index, arrays in enumerate(rows, first):
-        for name, array in arrays.items():
-            stacks.setdefault((name, array.shape), []).append((index, array))
+        for back, name, array in arrays:
+            if back <= index:
+                stacks.setdefault((name, array.shape), []).append((index - back, array))
     for (name, shape), found in stacks.items():
         stack = file.require_group(f"arrays/{name.replace('/', '_')}/{'x'.join(map(str, shape))}")
         _append(stack, "row", [index for index, _ in found])
@@ -227,7 +241,12 @@ def _append_arrays(file: Any, rows: list[dict[str, Any]], first: int) -> None:
 
 
 def _append(group: Any, name: str, values: list[Any]) -> None:
-    data = np.array(values, dtype=h5py.string_dtype() if isinstance(values[0], str) else None)
+    import h5py
+
+    if isinstance(values[0], str):
+        data = np.array([*map(_without_nul, values)], dtype=h5py.string_dtype())
+    else:
+        data = np.array(values)
     if name not in group:
         chunk = max(1, min(256, 1_000_000 // max(1, data[:1].nbytes)))
         chunks = (chunk, *(max(1, size) for size in data.shape[1:]))

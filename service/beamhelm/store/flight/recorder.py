@@ -4,90 +4,143 @@ Each record is in the operating system's hands when its call returns, so it surv
 Nothing is synced: a power cut can lose the newest segment.
 """
 
+import hashlib
 import json
+import math
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from beamhelm.core.errors import JournalError
 from beamhelm.core.protocols import State
 from beamhelm.core.status import Event
+from beamhelm.core.text import one_line
 from beamhelm.core.tick import Tick
-from beamhelm.store.flight import layout
+from beamhelm.store.flight import folder, layout, record
+from beamhelm.store.flight.log import Log, Row, connect, fold
+from beamhelm.store.flight.thinning import Thinning
 
-SEGMENTS = 16
-LOG_BYTES = 500_000
-"""The write-ahead log is folded into the segment this often, between ticks."""
+SEGMENTS, SEGMENT_BYTES = 16, 100_000_000
+FOLD_BYTES, FOLD_S = 250_000, 2.0
+"""The log is folded into the segment this often, between ticks."""
 RETRY_S = 1.0
+RESERVE_TICKS = 1000
+GOING_BACK = ("restore", "return")
+"""The procedures that may use the reserve: a full disk must not keep magnets from going back."""
 
 Checkpoint = Callable[[], tuple[State, Mapping[str, bytes]]]
 """All that replay needs to go on from here: the state, and compressed files by their hashes."""
 
 
 class Recorder:
-    def __init__(self, folder: Path, budget_bytes: float, checkpoint: Checkpoint) -> None:
-        self._folder, self._budget, self._checkpoint = folder, budget_bytes, checkpoint
-        self._db: sqlite3.Connection | None = None
-        self._path = folder
+    def __init__(
+        self, path: Path, budget_bytes: float, checkpoint: Checkpoint, all_frames: bool = False
+    ) -> None:
+        self._folder, self._budget, self._checkpoint = path, budget_bytes, checkpoint
         self.problem = "the flight recorder has not started"
-        """Why nothing can be recorded; empty while all is well."""
-        self._fold_at = min(LOG_BYTES, budget_bytes / SEGMENTS / 2)
-        self._tried_s = -RETRY_S
-        self._committed = self._logged = self._size = self._limit = 0
-        self._stamps_s: dict[str, float] = {}
+        """Why nothing but a way back can be recorded; empty while all is well."""
+        self._share = min(budget_bytes / SEGMENTS, SEGMENT_BYTES)
+        self._fold_at = min(FOLD_BYTES, self._share / 3)
+        self._thinning = Thinning(all_frames)
+        self._segment: Path | None = None
+        self._db: sqlite3.Connection | None = None
+        self._log: Log | None = None
+        self._reserve: Log | None = None
+        self._going_back = False
+        self._files: set[str] = set()
+        """The hashes of those that the segment has."""
+        self._keys = count(1)
+        self._committed = self._size = self._limit = 0
+        self._tried_s = self._folded_s = self._now_s = self._wall_s = -math.inf
+        self._clock_set_back = False
 
-    @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
-        if self._db is None:
-            raise JournalError(self.problem)
-        try:
-            with self._db:
-                yield self._db
-        except (sqlite3.Error, OSError) as error:
-            self._fail(error)
-            raise JournalError(self.problem) from error
-
-    def _fail(self, error: Exception) -> None:
-        self.problem = f"the flight recorder cannot write to {self._folder}: {error}"
-        self.close()
+    @property
+    def has_reserve(self) -> bool:
+        """Whether a `restore` can be recorded in spite of a `problem`."""
+        return self._reserve is not None or (self._folder / "reserve").exists()
 
     def commit(self, tick: Tick) -> None:
-        with self._writing() as db:
-            self._insert(db, tick)
+        self._going_back = tick.procedure in GOING_BACK
+        if self.problem and not self._going_back:
+            raise JournalError(self.problem)
+        frames, quantities = self._thinning.frames(tick), self._thinning.quantities(tick)
+        self._append(
+            "ticks", (tick.number, *record.encode(tick, frames, quantities, self._keep_layout))
+        )
+        self._committed = tick.number
+        self._clock_set_back |= tick.snapshot.wall_s < self._wall_s - 1
+        self._wall_s = tick.snapshot.wall_s
 
     def finish(self, tick: Tick) -> None:
-        with self._writing() as db:
-            if self._committed != tick.number:
-                self._insert(db, tick)
-            outcome = tick.mode, tick.verdict, tick.reason, tick.sent, json.dumps(tick.timings_s)
-            db.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", (tick.number, *outcome))
-
-    def _insert(self, db: sqlite3.Connection, tick: Tick) -> None:
-        detail, arrays = layout.encode(tick, self._stamps_s)
-        db.execute("INSERT INTO ticks VALUES (?, ?, ?)", (tick.number, detail, arrays))
-        self._stamps_s = {name: one.stamp_s for name, one in tick.snapshot.waveforms.items()}
-        self._committed = tick.number
-        # Each commit logs whole pages of both tables besides the record itself.
-        self._logged += len(detail) + len(arrays) + 16_384
+        if self._committed != tick.number:
+            self.commit(tick)
+        outcome = tick.mode, tick.verdict, one_line(tick.reason), tick.sent
+        self._append("outcomes", (tick.number, *outcome, record.dumps(tick.timings_s)))
 
     def note(self, events: Iterable[Event]) -> None:
-        """Events that cannot be recorded still reach the log."""
-        with suppress(JournalError), self._writing() as db:
-            rows = [(event.wall_s, event.level, event.message, event.origin) for event in events]
-            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+        """Events that cannot be recorded still reach the service's log."""
+        with suppress(JournalError):
+            for event in events:
+                texts = map(one_line, (event.message, event.origin, event.by))
+                self._append("events", (next(self._keys), event.wall_s, event.level, *texts))
 
     def checkpoint(self) -> None:
         """Call after anything but a tick has changed the loop."""
-        with suppress(JournalError), self._writing() as db:
-            state, files = self._checkpoint()
-            text = json.dumps(state)
-            db.executemany("INSERT OR IGNORE INTO files VALUES (?, ?)", files.items())
-            db.execute("INSERT INTO checkpoints VALUES (?, ?)", (state["loop"]["number"], text))
-            self._logged += len(text)
+        state, files = self._checkpoint()
+        procedure = state["loop"]["procedure"]
+        self._going_back = bool(procedure) and procedure["name"] in GOING_BACK
+        with suppress(JournalError):
+            for sha256 in files.keys() - self._files:
+                self._append("files", (sha256, files[sha256]))
+                self._files.add(sha256)
+            self._append("checkpoints", self._checkpoint_row(state))
+
+    def _checkpoint_row(self, state: State) -> Row:
+        return next(self._keys), state["loop"]["number"], json.dumps(state)
+
+    def _keep_layout(self, text: str) -> str:
+        sha256 = hashlib.sha256(data := text.encode()).hexdigest()
+        if sha256 not in self._files:
+            self._append("files", (sha256, zlib.compress(data)))
+            self._files.add(sha256)
+        return sha256
+
+    def _append(self, table: str, row: Row) -> None:
+        if self._log:
+            try:
+                self._log.append(table, row)
+                return
+            except OSError as error:
+                self._fail(error)
+        if not self._going_back:
+            raise JournalError(self.problem)
+        try:
+            (self._reserve or self._open_reserve()).append(table, row)
+        except OSError as error:
+            self._close_reserve()
+            raise JournalError(self.problem) from error
+
+    def _open_reserve(self) -> Log:
+        """It goes on from the log of this run's last segment, if there is one."""
+        segment = self._segment or folder.next_segment(self._folder)
+        path = layout.logs(segment)[1]
+        if path.exists():
+            raise FileExistsError(path)
+        (self._folder / "reserve").rename(path)
+        segment.touch()
+        self._segment, self._reserve = segment, Log(path)
+        return self._reserve
+
+    def _fail(self, error: Exception) -> None:
+        self.problem = f"the flight recorder cannot write to {self._folder}: {error}"
+        self._close_files()
 
     def keep(self) -> None:
         """Mark the ticks around a trip, so that they outlive ordinary ones."""
+        self._thinning.incident(self._now_s)
         with suppress(OSError):
             paths = layout.segments(self._folder)
             for path in paths[-2 if self._size < self._limit / 4 else -1 :]:
@@ -95,76 +148,91 @@ class Recorder:
 
     def maintain(self, now_s: float) -> None:
         """Call between ticks: folds the log in, starts the next segment, recovers from a fault."""
+        self._now_s = now_s
         try:
-            if self._db is None and now_s - self._tried_s >= RETRY_S:
+            if self._log and self._segment:
+                if self._log.size > self._fold_at or now_s > self._folded_s + FOLD_S:
+                    self._fold(self._segment)
+                # Whoever frees the disk may delete the open segment. Within one, time must
+                # advance, so that a window can be found by bisection.
+                if self._size > self._limit or self._clock_set_back or not self._segment.exists():
+                    self._start_segment()
+            elif now_s - self._tried_s >= RETRY_S:
                 self._tried_s = now_s
-                self._start_segment()
-            elif self._db and (
-                # Whoever frees the disk may delete the open segment, and SQLite would not notice.
-                not self._path.exists()
-                or (self._logged > self._fold_at and self._fold(self._db) > self._limit)
-            ):
                 self._start_segment()
         except (sqlite3.Error, OSError) as error:
             self._fail(error)
 
-    def _fold(self, db: sqlite3.Connection) -> int:
-        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        self._logged = 0
-        self._size = db.execute(
-            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        ).fetchone()[0]
-        return int(self._size)
+    def _fold(self, segment: Path | None) -> None:
+        """While a reader has the segment locked, the log grows instead."""
+        if not (self._db and self._log and segment and segment.exists()):
+            return
+        try:
+            fold(self._db, self._log.rows)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+        else:
+            self._log.clear()
+        self._size, self._folded_s = segment.stat().st_size + self._log.size, self._now_s
 
     def _start_segment(self) -> None:
-        self.close()
+        self._finish_segment()
         self._folder.mkdir(parents=True, exist_ok=True)
-        paths = layout.segments(self._folder)
-        if paths:
-            self._tidy(paths[-1])
-        path = self._path = self._folder / f"{int(paths[-1].stem) + 1 if paths else 1:08d}.sqlite"
-        self._evict()
-        try:
-            db = self._db = sqlite3.connect(path)
-            db.executescript(
-                "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;"
-                f"PRAGMA wal_autocheckpoint = 0; BEGIN; {layout.SCHEMA} COMMIT;"
-            )
-            self._stamps_s, self.problem = {}, ""
-            self.checkpoint()
-            if self._db:
-                self._limit = int(max(self._budget / SEGMENTS, 2 * self._fold(db)))
-        finally:
-            # A full disk must not fill with segments that hold nothing.
-            if self.problem or not self._db:
-                self.close()
-                _remove(path)
-
-    def _tidy(self, path: Path) -> None:
-        """A killed service leaves its log beside the segment; fold it in, so the file is whole."""
-        if path.with_suffix(".sqlite-wal").exists():
-            with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as db:
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-    def _evict(self) -> None:
-        """Oldest first; but segments with a trip go only when they fill half of the budget."""
-        sizes = {path: path.stat().st_size for path in layout.segments(self._folder)}
-        tripped = [path for path in sizes if path.with_suffix(".trip").exists()]
-        ordinary = [path for path in sizes if path not in tripped]
+        folder.finish_segments(self._folder)
+        if self._segment and not layout.logs(self._segment)[1].exists():
+            self._close_reserve()
+        segment = folder.next_segment(self._folder)
+        state, files = self._checkpoint()
+        reserve_bytes = self._reserve_bytes(state, files)
         # The rest is room for the new segment and its log.
-        while sum(sizes.values()) > self._budget * (1 - 3 / SEGMENTS):
-            crowded = sum(sizes[path] for path in tripped) > self._budget / 2
-            path = (tripped if crowded or not ordinary else ordinary).pop(0)
-            del sizes[path]
-            _remove(path)
+        folder.evict(self._folder, self._budget - reserve_bytes - 2.5 * self._share)
+        if reserve_bytes:
+            folder.set_aside(self._folder / "reserve", reserve_bytes)
+        try:
+            self._log = Log(layout.logs(segment)[0])
+            self._db = connect(segment)
+            for row in files.items():
+                self._log.append("files", row)
+            self._log.append("checkpoints", self._checkpoint_row(state))
+            self._fold(segment)
+        except (sqlite3.Error, OSError):
+            # A full disk must not fill with segments that hold nothing.
+            self._close_files()
+            folder.remove(segment)
+            raise
+        self._close_reserve()
+        self._segment, self._files = segment, set(files)
+        self._limit = int(max(self._share, 2 * self._size))
+        self._thinning.start_segment()
+        self.problem, self._clock_set_back = "", False
+
+    def _reserve_bytes(self, state: State, files: Mapping[str, bytes]) -> int:
+        if not state["actuators"]:
+            return 0
+        tick_bytes = 1000 + 25 * len(state["sensors"]) + 60 * len(state["actuators"])
+        return int(min(self._share, sum(map(len, files.values())) + RESERVE_TICKS * tick_bytes))
+
+    def _finish_segment(self) -> None:
+        self._fold(self._segment)
+        if self._log and self._segment and not self._log.size:
+            layout.logs(self._segment)[0].unlink(missing_ok=True)
+        self._close_files()
+
+    def _close_files(self) -> None:
+        if self._log:
+            self._log.close()
+        if self._db:
+            self._db.close()
+        self._log = self._db = None
+
+    def _close_reserve(self) -> None:
+        if self._reserve:
+            self._reserve.close()
+        self._reserve = None
 
     def close(self) -> None:
-        db, self._db = self._db, None
-        if db:
-            with suppress(sqlite3.Error):
-                db.close()
-
-
-def _remove(path: Path) -> None:
-    for suffix in (".sqlite", ".sqlite-wal", ".sqlite-shm", ".trip"):
-        path.with_suffix(suffix).unlink(missing_ok=True)
+        with suppress(sqlite3.Error, OSError):
+            self._finish_segment()
+        self._close_files()
+        self._close_reserve()

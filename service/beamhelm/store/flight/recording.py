@@ -1,34 +1,35 @@
 """Reads a recording, which may still be growing."""
 
-import json
-import sqlite3
-import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import math
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.files import check_file
 from beamhelm.core.protocols import State
 from beamhelm.core.status import Event
 from beamhelm.store.flight import layout
-from beamhelm.store.flight.layout import Record
-
-MAX_FILE_BYTES = 500_000_000
-BATCH, BATCH_BYTES = 256, 10_000_000
-"""Read in one transaction. A long one would keep the recorder's log from being reused."""
+from beamhelm.store.flight.record import Record
+from beamhelm.store.flight.segment import DAMAGE, END, Segment
 
 
 @dataclass(frozen=True)
 class Stretch:
     """The ticks from one checkpoint to the next, with what was true when they began."""
 
-    segment: Path
+    source: Segment
     state: State
     """`name`, `config`, `model_hash`, the device names `sensors`, `actuators` and `conditions`,
     and the states of the `loop`, the `policy` and the `channels`."""
+    after: int
+    """The tick before its first. A time window may put this later than the checkpoint."""
     until: int
+
+    @property
+    def segment(self) -> Path:
+        return self.source.path
 
     @property
     def rows(self) -> dict[str, slice]:
@@ -48,115 +49,103 @@ class Stretch:
             "sensors": state["sensors"],
         }
 
-    def records(self) -> Iterator[Record]:
-        after = self.state["loop"]["number"]
-        query = (
-            "SELECT number, detail, arrays, mode, verdict, reason, sent, timings_s FROM ticks "
-            "LEFT JOIN outcomes USING (number) WHERE number > ? AND number <= ? "
-            "ORDER BY number LIMIT ?"
-        )
-        with _reading(self.segment) as db:
-            while rows := _batch(db.execute(query, (after, self.until, BATCH))):
-                yield from [Record.decode(*row) for row in rows]
-                after = rows[-1][0]
+    def records(self, from_checkpoint: bool = False) -> Iterator[Record]:
+        after = self.state["loop"]["number"] if from_checkpoint else self.after
+        return self.source.records(after, self.until)
 
     def file(self, sha256: str) -> bytes:
-        with _reading(self.segment) as db:
-            (data,) = db.execute("SELECT zlib FROM files WHERE sha256 = ?", (sha256,)).fetchone()
-            return zlib.decompressobj().decompress(data, MAX_FILE_BYTES)
+        try:
+            return self.source.file(sha256)
+        except DAMAGE as error:
+            raise BeamhelmError(f"{self.segment} is damaged: {error}") from error
 
 
 class Recording:
-    """A loop's recording folder, or one segment of it."""
+    """A loop's recording folder, or one segment of it, between two Unix times.
 
-    def __init__(self, path: Path | str) -> None:
-        path = Path(path)
+    Damage ends no reading: `on_loss` is told once of each thing that is lost.
+    """
+
+    def __init__(
+        self,
+        path: Path | str,
+        since_s: float = -math.inf,
+        until_s: float = math.inf,
+        on_loss: Callable[[str], None] = warnings.warn,
+    ) -> None:
+        self.path = path = Path(path)
+        self.since_s, self.until_s, self._on_loss = since_s, until_s, on_loss
+        self.losses: list[str] = []
+        if not path.exists():
+            raise BeamhelmError(f"{path}: not a recording: no such file or folder")
         folder = path / "recording" if (path / "recording").is_dir() else path
-        self.segments = [path] if path.is_file() else layout.segments(folder)
+        self.segments = layout.segments(folder) if path.is_dir() else [path]
         if not self.segments:
-            cause = (
-                "it holds no segment such as 00000001.sqlite"
-                if path.exists()
-                else "no such file or folder"
+            raise BeamhelmError(
+                f"{path}: not a recording: it holds no segment such as 00000001.sqlite"
             )
-            raise BeamhelmError(f"{path}: not a recording: {cause}")
+        self._finished: dict[Path, tuple[Segment, list[tuple[int, int, int]]]] = {}
 
     def __len__(self) -> int:
-        count = 0
-        for segment in self._present():
-            with _reading(segment) as db:
-                # Asked for in one SELECT, the two ends would cost a scan of the whole table.
-                count += db.execute(
-                    "SELECT coalesce((SELECT max(number) FROM ticks)"
-                    " - (SELECT min(number) FROM ticks) + 1, 0)"
-                ).fetchone()[0]
-        return count
+        return sum(until - after for _, spans in self._open() for _, after, until in spans)
+
+    @property
+    def windowed(self) -> bool:
+        return math.isfinite(self.since_s) or math.isfinite(self.until_s)
+
+    def require_ticks(self) -> None:
+        if not any(spans for _, spans in self._open()):
+            state = "damaged, and no tick is left" if self.losses else "no tick has been recorded"
+            raise BeamhelmError(f"{self.path}: {state}{' in that time' * self.windowed}")
 
     def stretches(self) -> Iterator[Stretch]:
-        for segment in self._present():
-            with _reading(segment) as db:
-                (last,) = db.execute("SELECT coalesce(max(number), 0) FROM ticks").fetchone()
-                marks = db.execute(
-                    "SELECT rowid, after_tick FROM checkpoints ORDER BY rowid"
-                ).fetchall()
-            for (row, after), (_, until) in zip(marks, [*marks[1:], (0, last)], strict=False):
-                if min(until, last) > after:
-                    with _reading(segment) as db:
-                        (text,) = db.execute(
-                            "SELECT state FROM checkpoints WHERE rowid = ?", (row,)
-                        ).fetchone()
-                        state = json.loads(text)
-                    yield Stretch(segment, state, min(until, last))
+        for segment, spans in self._open():
+            for key, after, until in spans:
+                if state := segment.state(key):
+                    yield Stretch(segment, state, after, until)
 
     def records(self) -> Iterator[Record]:
-        for stretch in self.stretches():
-            yield from stretch.records()
+        for segment, spans in self._open():
+            for _, after, until in spans:
+                yield from segment.records(after, until)
 
     def events(self) -> list[Event]:
-        """Every command with its origin, and every trip."""
-        found = []
-        for segment in self._present():
-            with _reading(segment) as db:
-                rows = db.execute("SELECT * FROM events ORDER BY rowid").fetchall()
-                found += [Event(**dict(zip(Event.model_fields, row, strict=False))) for row in rows]
-        return found
+        """Every command with its origin and its operator, and every trip."""
+        events = (event for segment, _ in self._open() for event in segment.events())
+        return [event for event in events if self.since_s <= event.wall_s <= self.until_s]
 
-    def _present(self) -> Iterator[Path]:
-        """The recorder may delete old segments meanwhile, and a kill may leave a blank new one."""
-        for segment in self.segments:
-            if segment.exists():
-                with _reading(segment, check=False) as db:
-                    blank = not db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]
-                if not blank or len(self.segments) == 1:
-                    yield segment
+    def _open(self) -> Iterator[tuple[Segment, list[tuple[int, int, int]]]]:
+        """Each segment, with each stretch's checkpoint, the tick before its first, and its last."""
+        for path in self.segments:
+            # The recorder may have deleted it meanwhile.
+            if not path.exists():
+                continue
+            if path in self._finished:
+                yield self._finished[path]
+                continue
+            check_file(path)
+            growing = any(log.exists() for log in (*layout.logs(path), layout.beside(path, "wal")))
+            segment = Segment(path, self._lose)
+            opened = segment, self._spans(segment)
+            if not growing:
+                self._finished[path] = opened
+            yield opened
 
+    def _spans(self, segment: Segment) -> list[tuple[int, int, int]]:
+        if not (marks := segment.checkpoints()):
+            return []
+        lasts = segment.last_ticks([*(after for _, after in marks[1:]), END])
+        spans = [(key, after, last) for (key, after), last in zip(marks, lasts, strict=True)]
+        if self.windowed and lasts[-1] > marks[0][1]:
+            inside = segment.window(marks[0][1], lasts[-1], self.since_s, self.until_s)
+            spans = [
+                (key, max(after, start), min(last, end))
+                for start, end in inside
+                for key, after, last in spans
+            ]
+        return [span for span in spans if span[2] > span[1]]
 
-def _batch(cursor: sqlite3.Cursor) -> list[tuple[Any, ...]]:
-    """Cut short where ticks hold camera frames."""
-    rows, size = [], 0
-    with closing(cursor):
-        for row in cursor:
-            rows.append(row)
-            size += len(row[2])
-            if size > BATCH_BYTES:
-                break
-    return rows
-
-
-@contextmanager
-def _reading(segment: Path, check: bool = True) -> Iterator[sqlite3.Connection]:
-    # Without a log there is no writer, and `immutable` then reads from a read-only folder too.
-    access = "mode=ro" if segment.with_name(f"{segment.name}-wal").exists() else "immutable=1"
-    try:
-        with closing(sqlite3.connect(f"{segment.resolve().as_uri()}?{access}", uri=True)) as db:
-            db.execute("PRAGMA trusted_schema = OFF")
-            if check and db.execute("PRAGMA application_id").fetchone()[0] != layout.APPLICATION_ID:
-                raise BeamhelmError(f"{segment}: not a Beamhelm recording")
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > layout.VERSION:
-                raise BeamhelmError(
-                    f"{segment}: this recording has format version {version}, and this Beamhelm "
-                    f"reads up to {layout.VERSION}; upgrade Beamhelm"
-                )
-            yield db
-    except (sqlite3.Error, zlib.error, ValueError, KeyError, TypeError) as error:
-        raise BeamhelmError(f"{segment}: not a recording, or a damaged one: {error}") from error
+    def _lose(self, message: str) -> None:
+        if message not in self.losses:
+            self.losses.append(message)
+            self._on_loss(message)

@@ -1,42 +1,26 @@
 import csv
-import sqlite3
-from contextlib import closing
 
 import h5py
 import numpy as np
 import pytest
 
-from beamhelm.core.config.file import load_config
+from beamhelm.core.commands import SetMode
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Waveform
-from beamhelm.engine.loop import Loop
-from beamhelm.engine.memory import MemoryMachine
-from beamhelm.loops.sources import Sources
 from beamhelm.store.flight.export import export
-from beamhelm.store.flight.recorder import Recorder
 from beamhelm.store.flight.recording import Recording
-from beamhelm.studies.replay import replay
+from rig.recorded import RecordedLoop
 from rig.toy_ring import ToyRing
-
-CONFIG = '[loops.orbit]\nkind = "orbit"\ndevices = "devices.csv"\nresponse = "response.csv"\n'
 
 
 def record(folder, orbits_m, frame=None):
-    ToyRing().write_tables(folder)
-    (folder / "beamhelm.toml").write_text(CONFIG)
-    sources = Sources("orbit", load_config(folder / "beamhelm.toml").loop("orbit"))
-
     def sense(_, time_s):
+        number = round(10 * time_s) - 1
         frames = {} if frame is None else {"camera": Waveform(frame + number, time_s, 0)}
         return orbits_m[number], frames
 
-    recorder = Recorder(folder / "recording", 1e9, lambda: sources.checkpoint(loop))
-    loop = Loop(sources.parts, sources.config, MemoryMachine(sources.parts.wiring, sense), recorder)
-    recorder.maintain(0.0)
-    for number in range(len(orbits_m)):  # noqa: B007 (the machine reads it)
-        loop.tick()
-    recorder.close()
-    return Recording(folder)
+    with RecordedLoop(folder, sense, all_frames=True) as run:
+        return Recording(run.ticks(len(orbits_m)).folder)
 
 
 def test_every_number_reads_back_exactly(tmp_path):
@@ -48,7 +32,7 @@ def test_every_number_reads_back_exactly(tmp_path):
         rows = [[row[f"sensors:{name}"] for name in ToyRing().bpms] for row in csv.DictReader(file)]
     assert rows[3][-3:] == ["inf", "-inf", ""]
     np.testing.assert_array_equal([[float(x or "nan") for x in row] for row in rows], orbits_m)
-    assert (tmp_path / "out-events.csv").read_text() == "wall_s,level,message,origin\n"
+    assert (tmp_path / "out-events.csv").read_text() == "wall_s,level,message,origin,by\n"
 
 
 def test_large_frames_keep_their_rows(tmp_path):
@@ -64,13 +48,22 @@ def test_a_failed_export_leaves_the_earlier_one(tmp_path, name):
     recording = record(tmp_path, np.zeros((5, 24)))
     export(recording, tmp_path / name)
     before = {path: path.read_bytes() for path in tmp_path.glob("*out*")}
-    with closing(sqlite3.connect(recording.segments[0])) as db, db:
-        db.execute("UPDATE ticks SET arrays = x'00' WHERE number = 4")
+    recording.segments[0].write_bytes(b"not SQLite" * 1000)
     with pytest.raises(BeamhelmError, match="damaged"):
-        export(recording, tmp_path / name)
+        export(Recording(recording.path, on_loss=print), tmp_path / name)
     assert {path: path.read_bytes() for path in tmp_path.glob("*out*")} == before
 
 
-def test_replay_refuses_a_model_that_it_would_not_use(tmp_path):
-    with pytest.raises(BeamhelmError, match="uses no model"):
-        replay(record(tmp_path, np.zeros((5, 24))), model=tmp_path)
+def test_events_keep_their_operator_and_stay_text(tmp_path):
+    with RecordedLoop(tmp_path) as run:
+        run.ticks(1).command(SetMode(mode="off", by="=1+1")).ticks(1)
+        run.loop.note("warning", "a NUL\0, a lone \udc80 and a\nline break")
+        run.ticks(1)
+    export(Recording(run.folder), tmp_path / "out.csv")
+    export(Recording(run.folder), tmp_path / "out.h5")
+    with (tmp_path / "out-events.csv").open(newline="") as file:
+        command, warning = csv.DictReader(file)
+    assert (command["by"], command["origin"]) == ("'=1+1", "a test")
+    assert warning["message"] == "a NUL , a lone   and a line break"
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert file["events/by"].asstr()[:].tolist() == ["=1+1", ""]
