@@ -10,6 +10,7 @@ from beamhelm.core.commands import Reply
 from beamhelm.core.proposal import Picture, Proposal, QuantitySpec
 from beamhelm.core.setting import Setting
 from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
+from beamhelm.core.status import Spectrum
 from beamhelm.core.tick import Approved, Tick
 from beamhelm.core.wiring import Wiring
 
@@ -104,6 +105,8 @@ class Parts:
     applies `target.SENSOR` and `plane.PLANE`."""
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     """For the kind's own commands, by action."""
+    spectrum: Callable[[], dict[str, Spectrum]] = dict
+    """The modes of the latest proposal, by plane."""
     learned: Stateful | None = None
     """What the policy has learned of the machine. It outlives a restart with the same model."""
     cautions: Sequence[str] = ()

@@ -123,6 +123,16 @@ class EstimateStatus(BaseModel):
     say of the model."""
 
 
+class Spectrum(BaseModel):
+    """One plane's modes of the weighted response matrix, the strongest first."""
+
+    singular_values: list[float]
+    """As fractions of the loop's largest."""
+    gains: list[float]
+    """The share of each mode's error that a step now corrects; zero below the cut."""
+    cut: float
+
+
 class Change(BaseModel):
     """A setting that differs from the configuration, and its history."""
 
@@ -197,6 +207,8 @@ class LoopStatus(BaseModel):
     setpoints: list[float | None] = []
     low: list[float] = []
     high: list[float] = []
+    spectrum: dict[str, Spectrum] = {}
+    """By plane; empty until a controller with a matrix has proposed a step."""
     estimate: EstimateStatus | None = None
     candidate: Comparison | None = None
 

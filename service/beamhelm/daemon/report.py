@@ -154,6 +154,7 @@ class Report:
             "excluded": {name: who for name, (who, _) in exclusions.items()},
             "settings": dict(overrides.settings),
             "rms_m": rms_by_plane(guard, guard.sensors.values, self._proposal.rejected),
+            "spectrum": loop.parts.spectrum(),
             "sensors": _listed(guard.sensors.values),
             "target": overrides.target.tolist(),
             "predicted": [] if predicted is None else _listed(predicted),

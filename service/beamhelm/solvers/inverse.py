@@ -1,158 +1,129 @@
-"""Weighted, regularised least squares on a response matrix, with and without limits."""
+"""A weighted response matrix as singular modes, from which least-squares steps are made."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from collections.abc import Callable
 
-import daqp
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Mask
-from beamhelm.core.units import is_frequency
-from beamhelm.core.wiring import Wiring
+from beamhelm.core.arrays import Floats, Ints, Mask
 
+NULL = 1e-6
+"""Of the largest singular value. Below it a mode is rounding, and does nothing."""
+STRONG = 1e-3
+"""Of the largest singular value. Above it are the changes that modest steps make."""
 
-class Regularisation(Protocol):
-    """Both are fractions of the largest singular value."""
-
-    @property
-    def cut(self) -> float: ...
-
-    @property
-    def tikhonov(self) -> float: ...
-
-
-@dataclass(frozen=True)
-class Undamped:
-    cut: float
-    tikhonov: float = 0.0
-
-
-STRONG_MODES = Undamped(cut=1e-3)
-"""The orbits that modest kicks make: what bumps are built from, and BPMs are judged against."""
-
-
-def rf_mask(wiring: Wiring) -> Mask:
-    return np.array([is_frequency(one.unit) for one in wiring.actuators])
+Scales = Callable[[Floats], Floats]
+"""From each weighted column's sum of squares (zero if its actuator is not free) to the unit in
+which that actuator is compared with the others."""
 
 
 class Factors:
     """One matrix, set of weights and set of free actuators, factorised for many steps.
 
-    A step minimises |weights (error + matrix step)|² over the modes above the cut.
+    An *amplitude* is the weighted error along one mode. Modes are ordered by group, and within
+    a group from the strongest down.
     """
 
     def __init__(
-        self, matrix: Floats, weights: Floats, free: Mask, solver: Regularisation, rf: Mask | None
+        self, inverse: "Inverse", matrix: Floats, weights: Floats, free: Mask, gram: Floats
     ) -> None:
-        self.matrix, self.weights, self.free = matrix, weights.copy(), free.copy()
-        weighted = (matrix * weights[:, None])[:, free]
-        gram = weighted.T @ weighted
-        self.scales = _column_scales(gram, None if rf is None else rf[free])
-        gram *= np.outer(self.scales, self.scales)
+        """`gram` is the weighted matrix's transpose times itself, for every actuator."""
+        self.matrix, self.weights, self.free, self.gram = matrix, weights.copy(), free.copy(), gram
+        self.key = weights.tobytes() + free.tobytes()
+        self._inverse, self._squared_weights = inverse, weights**2
+        scales = inverse.scales(np.diag(gram) * free)[free]
         # These eigenvalues are the squared singular values, and far cheaper than an SVD.
-        squares, self._modes = np.linalg.eigh(gram)
+        squares, vectors = np.linalg.eigh(gram[np.ix_(free, free)] * np.outer(scales, scales))
         largest = squares.max(initial=0.0) or 1.0
-        squares = squares / largest
-        self.scales /= np.sqrt(largest)
-        self.gram = gram / largest
-        self._kept = squares >= solver.cut**2
-        self._squares = squares
-        # Modes under the cut get no pull, and a cost that keeps them still unless a limit binds.
-        self._curvatures = np.where(self._kept, squares + solver.tikhonov**2, 1.0)
-        self._columns = weighted * self.scales
-        kept = self._modes[:, self._kept]
-        self._inverse = (kept / self._curvatures[self._kept]) @ kept.T
+        groups = _mode_groups(vectors, inverse.groups[free])
+        order = np.lexsort((-squares, groups))
+        self.groups: Ints = groups[order]
+        self.values: Floats = np.sqrt(np.maximum(squares[order] / largest, 0.0))
+        """The singular values, as fractions of the largest."""
+        self.scales: Floats = scales / np.sqrt(largest)
+        # LAPACK's signs differ between processors, and saved amplitudes must mean the same on all.
+        signs = np.copysign(1.0, np.sin(np.arange(1, len(scales) + 1) ** 2) @ vectors)
+        self.vectors: Floats = (vectors * signs)[:, order]
+        """The modes as orthonormal columns, over the free actuators in units of `scales`."""
+        self.acting: Mask = self.values >= NULL
+        self._steps, self._effects = np.zeros((2, len(free), len(scales)))
+        self._steps[free] = self.vectors * self.scales[:, None]
+        self._steps *= self.acting / np.maximum(self.values, NULL)
+        self._effects[free] = self.vectors / self.scales[:, None] * (self.values * self.acting)
 
-    def fits(self, matrix: Floats, weights: Floats, free: Mask) -> bool:
-        return (
-            matrix is self.matrix
-            and weights.tobytes() == self.weights.tobytes()
-            and free.tobytes() == self.free.tobytes()
-        )
+    def amplitudes(self, error: Floats) -> Floats:
+        """`error` is zero where its weight is."""
+        amplitudes: Floats = (error * self._squared_weights).dot(self.matrix).dot(self._steps)
+        return amplitudes
 
-    def pull(self, error: Floats) -> Floats:
-        """The cost's downhill slope at no step, for the scaled free actuators."""
-        return -(error * self.weights) @ self._columns
+    def effect(self, step: Floats) -> Floats:
+        """The change of each amplitude that a step makes."""
+        effect: Floats = step.dot(self._effects)
+        return effect
 
-    def step(self, error: Floats) -> Floats:
-        """The full correction, regardless of limits. `error` is zero where its weight is."""
-        return self._in_si(self._inverse @ self.pull(error))
-
-    def bounded_step(self, error: Floats, least: Floats, most: Floats) -> Floats:
-        """The best step from `least` to `most`; NaN if the solver fails."""
-        best = self._inverse @ self.pull(error)
-        step = self._in_si(best)
-        if not ((step < least) | (step > most)).any():
-            return step
-        # daqp's tolerances are absolute, so give it numbers near one.
-        size = np.abs(best).max()
-        unit = self.scales * size
-        self._program.update(
-            f=self._hessian @ (best / -size),
-            bupper=most[self.free] / unit,
-            blower=least[self.free] / unit,
-        )
-        solution, _, status, info = self._program.solve()
-        if status < 1:
-            del self._program
-            return np.full_like(step, np.nan)
-        # Whatever rests on a limit goes exactly there, not to within rounding.
-        solution = np.where(info["lam"], np.copysign(np.inf, info["lam"]), solution)
-        return np.minimum(np.maximum(self._in_si(solution * size), least), most)
-
-    @cached_property
-    def basis(self) -> Floats:
-        """Orthonormal columns that span the weighted orbits which the actuators can make."""
-        basis: Floats = self._columns @ self._modes[:, self._kept]
-        basis /= np.sqrt(self._squares[self._kept])
-        return basis
-
-    @cached_property
-    def _hessian(self) -> Floats:
-        return np.asarray((self._modes * self._curvatures) @ self._modes.T)
-
-    @cached_property
-    def _program(self) -> daqp.Model:
-        count = len(self.scales)
-        program = daqp.Model()
-        program.setup(
-            self._hessian, np.zeros(count), np.empty((0, count)), np.ones(count), -np.ones(count)
-        )
-        program.settings = {"primal_tol": 1e-10, "eps_prox": 0}
-        return program
-
-    def _in_si(self, scaled: Floats) -> Floats:
-        step = np.zeros(len(self.free))
-        step[self.free] = scaled * self.scales
+    def step(self, effect: Floats) -> Floats:
+        """The step that changes the amplitudes by `effect`, regardless of limits."""
+        step: Floats = self._steps.dot(effect)
         return step
+
+    def only(self, free: Mask) -> "Factors":
+        """The same problem with fewer actuators."""
+        return Factors(self._inverse, self.matrix, self.weights, free, self.gram)
 
 
 class Inverse:
-    """Keeps the last few factorisations of a matrix object, so a flickering BPM costs nothing."""
+    """Keeps the last few factorisations of a matrix object, so a flickering sensor costs nothing.
 
-    def __init__(self, solver: Regularisation, rf: Mask | None = None) -> None:
-        self._solver, self._rf = solver, rf
+    `groups` numbers each actuator's group, such as its plane. `weights` are the usual ones.
+    """
+
+    def __init__(self, groups: Ints, scales: Scales, weights: Floats) -> None:
+        self.groups, self.scales, self._usual_weights = groups, scales, weights
+        self._usual: tuple[Floats, Floats] | None = None
+        """A matrix, and its Gram matrix under the usual weights."""
         self._kept: list[Factors] = []
 
     def of(self, matrix: Floats, weights: Floats, free: Mask) -> Factors:
-        for factors in self._kept:
-            if factors.fits(matrix, weights, free):
+        key = weights.tobytes() + free.tobytes()
+        for at, factors in enumerate(self._kept):
+            if factors.matrix is matrix and factors.key == key:
+                self._kept.insert(0, self._kept.pop(at))
                 return factors
         older = [factors for factors in self._kept[:2] if factors.matrix is matrix]
-        self._kept = [Factors(matrix, weights, free, self._solver, self._rf), *older]
+        self._kept = [Factors(self, matrix, weights, free, self._gram(matrix, weights)), *older]
         return self._kept[0]
 
+    def _gram(self, matrix: Floats, weights: Floats) -> Floats:
+        """A few changed weights only update the usual one, which keeps a mask inside one tick."""
+        changed = weights != self._usual_weights
+        if changed.mean() > 0.25:
+            return _gram(matrix, weights)
+        if self._usual is None or self._usual[0] is not matrix:
+            self._usual = matrix, _gram(matrix, self._usual_weights)
+        usual, rows = self._usual[1], matrix[changed]
+        gram: Floats = usual + (rows.T * (weights**2 - self._usual_weights**2)[changed]) @ rows
+        # Taking nearly all of a column away would leave only its rounding.
+        return _gram(matrix, weights) if (np.diag(gram) < 0.1 * np.diag(usual)).any() else gram
 
-def _column_scales(gram: Floats, rf: Mask | None) -> Floats:
-    """Hertz do not compare with radians, so the RF is made about as strong as the top mode.
 
-    It then takes most of any orbit that either could correct, and spares the beam's energy.
-    """
-    scales = np.ones(len(gram))
-    if rf is not None and rf.any() and not rf.all():
-        squares = np.diag(gram)
-        acting = rf & (squares > 0)
-        # Two betatron modes in each plane hold nearly all of a ring's response.
-        scales[acting] = np.sqrt(squares[~rf].sum() / 4 / squares[acting])
-    return scales
+def strong_basis(matrix: Floats, cut: float = STRONG) -> Floats:
+    """Orthonormal columns that span the changes which modest steps make, the strongest first."""
+    squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+    kept = np.flatnonzero(squares > cut**2 * squares.max(initial=0.0))[::-1]
+    basis: Floats = matrix @ (vectors[:, kept] / np.sqrt(squares[kept]))
+    return basis
+
+
+def _gram(matrix: Floats, weights: Floats) -> Floats:
+    weighted = matrix * weights[:, None]
+    return weighted.T @ weighted
+
+
+def _mode_groups(vectors: Floats, groups: Ints) -> Ints:
+    """Each mode belongs to the group that makes most of it. A group of one actuator, which may
+    make most of no mode, gets the mode that it has most part in."""
+    members = np.arange(groups.max(initial=0) + 1)[:, None] == groups
+    shares = members @ vectors**2
+    found: Ints = shares.argmax(axis=0)
+    for group in np.flatnonzero(members.sum(axis=1) == 1):
+        found[shares[group].argmax()] = group
+    return found

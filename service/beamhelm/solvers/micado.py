@@ -1,4 +1,4 @@
-"""MICADO (Autin and Marti, 1973): choose, one by one, the correctors that help most."""
+"""MICADO (Autin and Marti, 1973): choose, one by one, the actuators that help most."""
 
 import numpy as np
 
@@ -6,28 +6,29 @@ from beamhelm.core.arrays import Floats, Ints, Mask
 from beamhelm.solvers.inverse import Factors
 
 INDEPENDENT = 1e-6
-"""A corrector is passed over when those chosen leave less than this share of its effect."""
+"""An actuator is passed over when those chosen leave less than this share of its effect."""
 
 
 def choose(
-    factors: Factors, error: Floats, least: Floats, most: Floats, planes: Ints, per_plane: int
+    factors: Factors, amplitudes: Floats, least: Floats, most: Floats, groups: Ints, per_group: int
 ) -> Mask:
     """Each is ranked by what it can do inside its limits, once those before it have acted."""
     indices = np.flatnonzero(factors.free)
     least, most = least[indices] / factors.scales, most[indices] / factors.scales
-    pull, gram = factors.pull(error), factors.gram.copy()
-    floor = INDEPENDENT * np.diag(factors.gram)
+    gram = factors.gram[np.ix_(indices, indices)] * np.outer(factors.scales, factors.scales)
+    pull = -factors.vectors @ (factors.values * amplitudes)
+    floor = INDEPENDENT * np.diag(gram)
     chosen = np.zeros(len(factors.free), bool)
     while True:
-        taken = np.bincount(planes[chosen], minlength=planes.max() + 1)
-        eligible = (taken[planes[indices]] < per_plane) & (np.diag(gram) > floor)
+        taken = np.bincount(groups[chosen], minlength=groups.max() + 1)
+        eligible = (taken[groups[indices]] < per_group) & (np.diag(gram) > floor)
         curvature = np.where(eligible, np.diag(gram), 1.0)
-        kick = np.clip(pull / curvature, least, most)
-        benefit = np.where(eligible, kick * (2 * pull - kick * curvature), 0.0)
+        step = np.clip(pull / curvature, least, most)
+        benefit = np.where(eligible, step * (2 * pull - step * curvature), 0.0)
         if not benefit.max(initial=0.0) > 0:
             return chosen
         best = benefit.argmax()
         chosen[indices[best]] = True
         column = gram[best].copy()
-        pull = pull - column * kick[best]
+        pull = pull - column * step[best]
         gram -= np.outer(column, column / column[best])

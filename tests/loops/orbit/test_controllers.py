@@ -11,10 +11,10 @@ from beamhelm.core.arrays import rms
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Actuator
-from beamhelm.loops.feedback.svd import Svd
 from beamhelm.loops.orbit.bumps import local_bump
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from beamhelm.loops.orbit.least_squares import LeastSquares
+from beamhelm.loops.orbit.svd import Svd
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.studies.site import ring_wiring
@@ -35,7 +35,7 @@ def readings(orbit, setpoints=STILL, limit=1.0, **changes):
 
 
 def controller(**options):
-    return LeastSquares(R, WIRING, SolverConfig(**options))
+    return LeastSquares(R, WIRING, SolverConfig(**{"damping": 0} | options))
 
 
 def close_loop(policy, orbit_at, ticks, true=R, noise_m=1e-6, limit=1.0):
@@ -63,7 +63,7 @@ def test_a_step_is_the_filtered_pseudo_inverse_of_the_weighted_matrix(options):
         s / (s**2 + (options.get("tikhonov", 0) * s[0]) ** 2) * (s > options.get("cut", 0) * s[0])
     )
     expected = -0.5 * vt.T @ (gains * (u.T @ (weights * MISALIGNED)))
-    for policy in (controller(**options), Svd(R, SolverConfig(**options))):
+    for policy in (controller(**options), Svd(R, WIRING, SolverConfig(**options))):
         proposal = policy.propose(seen)
         np.testing.assert_allclose(proposal.setpoints, expected, atol=1e-12)
         np.testing.assert_allclose(proposal.predicted, seen.sensors + R @ expected, atol=1e-10)
@@ -73,7 +73,7 @@ def test_limits_are_solved_for_and_beat_clipping():
     best = 1e-6 * lsq_linear(R, -1e6 * MISALIGNED, (-40, 40), "bvls").x
     solved, clipped = (
         close_loop(policy, lambda _: MISALIGNED, 30, noise_m=0, limit=40e-6)[-1]
-        for policy in (controller(), Svd(R, SolverConfig()))
+        for policy in (controller(), Svd(R, WIRING, SolverConfig()))
     )
     assert np.count_nonzero(np.abs(best) > 39.9e-6) > 5
     np.testing.assert_allclose(solved[1].setpoints, best, atol=1e-10)
@@ -91,7 +91,7 @@ def test_a_corrector_that_is_masked_or_at_its_limit_does_not_stop_the_others():
 def test_correctors_with_one_effect_or_none_get_finite_and_equal_steps():
     matrix = R.copy()
     matrix[:, 1], matrix[:, 2] = R[:, 0], 0
-    policy = LeastSquares(matrix, WIRING, SolverConfig(gain=1))
+    policy = LeastSquares(matrix, WIRING, SolverConfig(gain=1, damping=0))
     step = policy.propose(readings(R[:, 0] * 1e-4)).setpoints
     np.testing.assert_allclose(step[:3], [-5e-5, -5e-5, 0], atol=1e-12)
 
@@ -109,7 +109,7 @@ def test_the_rf_frequency_takes_a_change_of_circumference():
     rf = Actuator("RF", "RF", "MHz", 1e6, "x", low=0, high=1e9, max_step=100)
     wiring = replace(WIRING, actuators=(*WIRING.actuators, rf))
     per_hz = RING.rf_response
-    policy = LeastSquares(np.column_stack([R, per_hz]), wiring, SolverConfig(gain=1))
+    policy = LeastSquares(np.column_stack([R, per_hz]), wiring, SolverConfig(gain=1, damping=0))
     step = policy.propose(readings(40 * per_hz, np.zeros(CORRECTORS + 1), limit=100.0)).setpoints
     np.testing.assert_allclose(step, [*STILL, -40], atol=1e-9)
 

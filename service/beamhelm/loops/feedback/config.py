@@ -3,22 +3,55 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import ConfigPath, Strict
 from beamhelm.core.errors import BeamhelmError
 
+DEFAULT_GAIN, DEFAULT_CUT = 0.5, 1e-4
+GAINS, CUTS, DAMPINGS = (1e-6, 1.999), (1e-6, 1.0), (0.0, 10.0)
+"""The bounds of each setting."""
+
+
+def _in_one_message(takes: str) -> WrapValidator:
+    """pydantic would list what is wrong with each form that the value does not have."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"give {takes}, or a table of those by plane") from None
+
+    return WrapValidator(validate)
+
+
+Gain = Annotated[float, Field(gt=0, lt=2)] | Literal["auto"]
+Cut = Annotated[float, Field(ge=CUTS[0], le=CUTS[1])]
+Damping = Annotated[float, Field(ge=DAMPINGS[0], le=DAMPINGS[1])]
+Dampings = Annotated[Damping | dict[str, Damping], _in_one_message("a number from 0 to 10")]
+
 
 class StepConfig(Strict):
-    """How a step is made from the matrix."""
+    """How a step is made from the matrix. A table such as `{ x = 0.3, y = 0.5 }` gives a key by
+    plane; a plane that it leaves out has the default."""
 
-    gain: Annotated[float, Field(gt=0, lt=2)] = 0.5
-    """The fraction of the full correction that one step makes."""
-    cut: Annotated[float, Field(ge=1e-6, le=1)] = 1e-4
+    gain: Annotated[
+        Gain | dict[str, Gain], _in_one_message('a number above 0 and below 2, or "auto"')
+    ] = DEFAULT_GAIN
+    """The fraction of the full correction that one step makes. With `auto`, each mode's gain is
+    chosen from its own readings."""
+    cut: Annotated[Cut | dict[str, Cut], _in_one_message("a number from 1e-6 to 1")] = DEFAULT_CUT
     """Singular values below this fraction of the largest are left uncorrected."""
-    tikhonov: Annotated[float, Field(ge=0, le=10)] = 0.0
+    tikhonov: Dampings = 0.0
     """Damps singular values near and below this fraction of the largest."""
+
+    def of_plane(self, key: str, plane: str) -> float | str:
+        """The value of a key that may be given by plane."""
+        value: float | str | dict[str, float | str] = getattr(self, key)
+        if isinstance(value, dict):
+            return value.get(plane, type(self).model_fields[key].default)
+        return value
 
 
 class MatrixLoop(LoopConfig):

@@ -10,16 +10,19 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Terms, Wiring
-from beamhelm.loops.feedback.assembly import matrix_hash, plane_settings
+from beamhelm.loops.feedback.assembly import matrix_hash
+from beamhelm.loops.feedback.config import DAMPINGS
 from beamhelm.loops.feedback.controller import NoMatrix
-from beamhelm.loops.feedback.svd import Svd
+from beamhelm.loops.feedback.settings import STEP_KEYS, plane_switches, step_settings
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.loops.orbit.handlers import handlers
 from beamhelm.loops.orbit.least_squares import LeastSquares
-from beamhelm.solvers.inverse import rf_mask
+from beamhelm.loops.orbit.rf import planes_with_rf, rf_mask
+from beamhelm.loops.orbit.svd import Svd
 from beamhelm.store.devices import read_devices
 from beamhelm.store.response import read_response
 
+CLASSICAL: dict[str, type[Svd | LeastSquares]] = {"svd": Svd, "least-squares": LeastSquares}
 LEARNED = ("paper-cnn", "neural", "auto")
 TERMS = Terms("BPM", "corrector", "the orbit", rms_in_metres=True)
 RESOLUTION_M = 0.5e-6
@@ -31,7 +34,7 @@ PLAUSIBLE_M_PER_RAD = (0.1, 2000.0)
 def assemble(config: OrbitLoop) -> Parts:
     wiring = read_devices(config.devices)
     if config.response is None:
-        return ring_parts(wiring, None, config.optics)
+        return _with_settings(ring_parts(wiring, None, config.optics), config)
     return orbit_parts(config, wiring, read_response(config.response, wiring))
 
 
@@ -43,7 +46,7 @@ def ring_parts(wiring: Wiring, response: Floats | None, optics: Path | None = No
         NoMatrix(),
         "" if response is None else matrix_hash(response),
         response,
-        settings=plane_settings(wiring),
+        settings=plane_switches(wiring),
         handlers=handlers(optics),
         cautions=[] if response is None else _cautions(wiring, response),
     )
@@ -54,19 +57,29 @@ def orbit_parts(config: OrbitLoop, wiring: Wiring, response: Floats) -> Parts:
     parts = ring_parts(wiring, response, config.optics)
     plugins = entry_points(group="beamhelm.policies")
     if config.controller in plugins.names:
-        parts = replace(parts, policy=Svd(response, config.solver, rf_mask(wiring)))
+        parts = replace(parts, policy=Svd(response, wiring, config.solver))
         return replace(parts, policy=plugins[config.controller].load()(config, parts))
-    if config.controller == "svd":
-        return replace(parts, policy=Svd(response, config.solver, rf_mask(wiring)))
-    if config.controller == "least-squares":
-        return replace(parts, policy=LeastSquares(response, wiring, config.solver))
+    parts = _with_settings(parts, config)
+    if config.controller in CLASSICAL:
+        classical = CLASSICAL[config.controller](response, wiring, config.solver)
+        return replace(parts, policy=classical, spectrum=classical.spectrum)
     if config.controller in LEARNED:
         from beamhelm.loops.orbit.learned.assembly import learned_policy
 
         policy, digest = learned_policy(config, wiring, response)
-        return replace(parts, policy=policy, model_hash=f"{parts.model_hash}+{digest}")
-    known = ", ".join(["svd", "least-squares", *LEARNED, *sorted(plugins.names)])
+        model_hash = f"{parts.model_hash}+{digest}"
+        return replace(parts, policy=policy, model_hash=model_hash, spectrum=policy.solver.spectrum)
+    known = ", ".join([*CLASSICAL, *LEARNED, *sorted(plugins.names)])
     raise BeamhelmError(f"controller: there is no {config.controller!r}; there are {known}")
+
+
+def _with_settings(parts: Parts, config: OrbitLoop) -> Parts:
+    keys = dict(STEP_KEYS)
+    if config.controller != "svd":
+        keys["damping"] = DAMPINGS, "Adds this much tikhonov for each mm of a large orbit."
+    planes = planes_with_rf(parts.wiring)
+    settings = step_settings(config.solver, planes, keys, spare_planes=("x", "y", "rf"))
+    return replace(parts, settings={**parts.settings, **settings})
 
 
 def _cautions(wiring: Wiring, response: Floats) -> list[str]:

@@ -7,7 +7,8 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.wiring import Wiring
-from beamhelm.solvers.inverse import STRONG_MODES, Factors, rf_mask
+from beamhelm.loops.orbit.rf import rf_mask
+from beamhelm.solvers.inverse import strong_basis
 
 ROUNDS = 25
 MAX_OVERSHOOT = 20.0
@@ -24,9 +25,9 @@ def local_bump(response: Floats, wiring: Wiring, offsets_m: Mapping[str, float])
         return np.zeros(len(places))
     planes = {wiring.sensors[row].plane for row in rows}
     free = np.array([one.enabled and one.plane in planes for one in wiring.actuators])
-    factors = Factors(response, np.ones(len(places)), free & ~rf_mask(wiring), STRONG_MODES, None)
+    basis = strong_basis(response[:, free & ~rf_mask(wiring)])
     size = np.abs(offsets).max()
-    bump = _sparsest(factors.basis, rows, offsets / size)
+    bump = _sparsest(basis, rows, offsets / size)
     if np.abs(bump[rows] - offsets / size).max() > 0.01 or np.abs(bump).max() > MAX_OVERSHOOT:
         raise RefusedError(
             f"the correctors cannot give {', '.join(offsets_m)} these offsets with a local bump"

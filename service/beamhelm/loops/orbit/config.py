@@ -5,12 +5,19 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from beamhelm.core.config.model import ConfigPath, Strict
-from beamhelm.loops.feedback.config import MatrixLoop, StepConfig
+from beamhelm.loops.feedback.config import Dampings, MatrixLoop, StepConfig
 
 
 class SolverConfig(StepConfig):
-    """How `svd` and `least-squares` step. `auto` uses these for its least-squares steps."""
+    """How `svd` and `least-squares` step. `auto` uses these for its least-squares steps.
 
+    A table such as `{ x = 0.3, y = 0.5, rf = 0.1 }` gives `gain`, `cut`, `tikhonov` or `damping`
+    by plane; a plane that it leaves out has the default.
+    """
+
+    damping: Dampings = 0.1
+    """Adds this much `tikhonov` for each mm by which the correctable orbit's rms exceeds 0.1 mm,
+    since large steps on a large orbit can lose the beam. Not for `svd`."""
     average: Annotated[int, Field(ge=1, le=100)] = 1
     """Readings to average for each step. Not for `svd`."""
     deadband_m: NonNegativeFloat = 0.0
@@ -57,7 +64,7 @@ class OrbitLoop(MatrixLoop):
 
     @model_validator(mode="after")
     def _svd_ignores_nothing(self) -> Self:
-        asked = self.solver.model_dump(exclude_defaults=True, exclude={"gain", "cut", "tikhonov"})
+        asked = self.solver.model_dump(exclude_defaults=True, exclude=set(StepConfig.model_fields))
         if self.controller == "svd" and (keys := [key for key in asked if asked[key]]):
             raise ValueError(f"solver.{keys[0]} needs the controller least-squares, not svd")
         return self

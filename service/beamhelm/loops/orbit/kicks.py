@@ -16,9 +16,9 @@ from beamhelm.engine.names import by_name
 from beamhelm.loops.orbit.commands import LocateKick, ReduceKicks
 from beamhelm.loops.orbit.kick_search import MIN_BPMS, find_kick
 from beamhelm.loops.orbit.reduction import Reduction
+from beamhelm.loops.orbit.rf import rf_mask
 from beamhelm.loops.orbit.targets import believed_orbit, require_matrix, require_twiss
 from beamhelm.loops.orbit.twiss import PLANES, Twiss
-from beamhelm.solvers.inverse import rf_mask
 
 
 def reduce_kicks(loop: Loop, command: ReduceKicks, origin: str) -> str:

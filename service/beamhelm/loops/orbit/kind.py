@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from beamhelm.core.commands import WITH_MATRIX
 from beamhelm.core.kind import LoopKind
@@ -23,6 +23,10 @@ class OrbitKind(LoopKind):
         from beamhelm.loops.orbit.assembly import assemble
 
         return assemble(config)
+
+    def recorded(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """The release that wrote recordings of version 1 had no damping."""
+        return keys | {"solver": {"damping": 0.0} | keys["solver"]}
 
     def pvs(self, layout: Layout) -> Sequence[Pv]:
         return [

@@ -1,18 +1,19 @@
 """Updates the response matrix from the orbit's answer to the loop's own steps.
 
 In a closed loop each step is made from the last reading's noise and drift, so a plain secant
-update learns those. This one listens only to steps that stand far above the recent disturbances,
-believes only answers that a change of optics could give, and forgets a lesson that a disturbance
-follows.
+update learns those. This one uses only steps that stand far above the recent disturbances, accepts
+only answers that a change of optics could give, and undoes an update if a disturbance follows it.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints, Mask, rms
+from beamhelm.core.checkpointed import State, decode, encode
 
 MEMORY = 16
 """Readings over which the disturbances are judged."""
@@ -24,9 +25,33 @@ WORTH_LEARNING = 0.2
 GAINS = (0.3, 6.0)
 """The believable answers along a step, as multiples of the expected one."""
 PROBATION = 8
-"""Readings after a lesson in which a disturbance of its size discredits it."""
+"""Readings after an update in which a disturbance of its size undoes it."""
 
 Advice = Literal["ignore", "learn", "watch", "forget"]
+
+
+class Answer(NamedTuple):
+    """One plane's mean products of a step's expected `effect` and of the `surprise` besides."""
+
+    effect_squared: float
+    product: float
+    surprise_squared: float
+
+    @classmethod
+    def of(cls, effect: Floats, surprise: Floats) -> "Answer":
+        return cls(rms(effect) ** 2, float(effect @ surprise) / len(effect), rms(surprise) ** 2)
+
+    @property
+    def believable(self) -> bool:
+        """Of a fitting size, and less than 60 degrees from the expected direction."""
+        square, along = self.effect_squared, self.effect_squared + self.product
+        whole = square + 2 * self.product + self.surprise_squared
+        return GAINS[0] * square < along < GAINS[1] * square and 4 * along**2 > square * whole
+
+    @property
+    def across_m(self) -> float:
+        """The rms of the surprise that does not lie along the effect."""
+        return math.sqrt(max(self.surprise_squared - self.product**2 / self.effect_squared, 0.0))
 
 
 @dataclass
@@ -37,13 +62,14 @@ class Disturbances:
     sudden_m: float = 0.0
     """The latest large one. It fades only as far as later readings show calm."""
     lesson_m: float = 0.0
-    """The largest surprise that was learnt from, while on probation."""
+    """The largest surprise behind an update that may still be undone."""
     probation: int = 0
+    """For how many more readings it may be."""
 
-    def advise(self, effect: Floats, surprise: Floats) -> Advice:
-        effect_m, surprise_m = rms(effect), rms(surprise)
+    def advise(self, answer: Answer) -> Advice:
+        effect_m, surprise_m = math.sqrt(answer.effect_squared), math.sqrt(answer.surprise_squared)
         self.probation = max(self.probation - 1, 0)
-        if not _believable(effect, effect + surprise):
+        if not answer.believable:
             self._note(surprise_m)
             self.sudden_m = max(surprise_m, self.sudden_m / 2) if effect_m else surprise_m
             return "forget" if self.probation and surprise_m > self.lesson_m / 4 else "ignore"
@@ -53,7 +79,7 @@ class Disturbances:
         usual_m = max(sorted(self.recent_m)[len(self.recent_m) // 2], QUIETEST_M)
         if effect_m < SIGNAL * usual_m:
             # What lies along the step may be the matrix's error, growing into an oscillation.
-            self._note(rms(surprise - effect * (effect @ surprise) / (effect @ effect)))
+            self._note(answer.across_m)
             return "ignore"
         if effect_m < SIGNAL * self.sudden_m:
             return "watch" if surprise_m > effect_m else "ignore"
@@ -75,26 +101,48 @@ class LearntMatrix:
         self.disturbances = [Disturbances() for _ in planes]
         self._planes = planes
         self._betatron = [_strongest_pair(response[rows]) for rows in planes]
+        self._members = np.array([np.isin(np.arange(len(response)), rows) for rows in planes]).T
+        self._means_for, self._means = b"", np.zeros(self._members.shape)
 
     def see(self, step: Floats, effect: Floats, surprise: Floats, trusted: Mask) -> bool:
         """`effect` is what the matrix expected of `step`, and `surprise` what happened besides.
 
         True if only a reading without a step can tell a wrong matrix from a disturbance.
         """
+        if (key := trusted.tobytes()) != self._means_for:
+            members = self._members & trusted[:, None]
+            self._means_for, self._means = key, members / np.maximum(members.sum(axis=0), 1)
+            self._seen = [bool(plane.any()) for plane in members.T]
+        products = np.array((effect * effect, effect * surprise, surprise * surprise))
         watch = False
-        for plane, pair, noise in zip(self._planes, self._betatron, self.disturbances, strict=True):
-            seen = trusted[plane]
-            rows = plane[seen]
-            advice = noise.advise(effect[rows], surprise[rows]) if len(rows) else "ignore"
+        for at, means in enumerate(products.dot(self._means).T.tolist()):
+            advice = self.disturbances[at].advise(Answer(*means)) if self._seen[at] else "ignore"
             watch |= advice == "watch"
             if advice == "forget":
-                noise.probation = 0
-                self._replace(plane, self.configured[plane])
+                self.disturbances[at].probation = 0
+                self._replace(self._planes[at], self.configured[self._planes[at]])
             elif advice == "learn":
-                answer = effect[rows] + surprise[rows]
-                if _believable(self.configured[rows] @ step, answer):
-                    self._replace(plane, _updated(self.matrix[plane], pair, seen, step, answer))
+                self._learn(at, step, effect + surprise, trusted)
         return watch
+
+    def save(self) -> State:
+        return {
+            "matrix": encode(None if self.matrix is self.configured else self.matrix),
+            "disturbances": [asdict(plane) for plane in self.disturbances],
+        }
+
+    def load(self, state: State) -> None:
+        learnt = decode(state["matrix"])
+        self.matrix = self.configured if learnt is None else learnt.reshape(self.configured.shape)
+        self.disturbances = [Disturbances(**plane) for plane in state["disturbances"]]
+
+    def _learn(self, at: int, step: Floats, change: Floats, trusted: Mask) -> None:
+        plane = self._planes[at]
+        rows = plane[trusted[plane]]
+        expected = self.configured[rows] @ step
+        if Answer.of(expected, change[rows] - expected).believable:
+            block, pair = self.matrix[plane], self._betatron[at]
+            self._replace(plane, _updated(block, pair, trusted[plane], step, change[rows]))
 
     def _replace(self, plane: Ints, block: Floats) -> None:
         self.matrix = self.matrix.copy()
@@ -119,10 +167,3 @@ def _strongest_pair(block: Floats) -> Floats:
     """The orbits of the two largest singular values, orthonormal."""
     kicks = np.linalg.eigh(block.T @ block)[1][:, -2:]
     return np.linalg.qr(block @ kicks)[0]
-
-
-def _believable(expected: Floats, answer: Floats) -> bool:
-    """Of a fitting size, and less than 60 degrees from the expected direction."""
-    along, square = float(expected @ answer), float(expected @ expected)
-    in_range = GAINS[0] * square < along < GAINS[1] * square
-    return in_range and 4 * along**2 > square * float(answer @ answer)

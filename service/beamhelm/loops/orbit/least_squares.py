@@ -1,84 +1,87 @@
 """The `least-squares` controller: the best step inside the limits, from screened readings."""
 
+import math
+
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.proposal import Proposal
-from beamhelm.core.protocols import State
+from beamhelm.core.checkpointed import State
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Wiring
+from beamhelm.loops.feedback.controller import MatrixController, Observation
+from beamhelm.loops.feedback.mode_filter import ModeFilter, PlaneSettings
+from beamhelm.loops.feedback.settings import planes_of
 from beamhelm.loops.orbit.config import SolverConfig
-from beamhelm.loops.orbit.observer import Observation, Observer
+from beamhelm.loops.orbit.observer import Observer
+from beamhelm.loops.orbit.rf import planes_with_rf, rf_scales
 from beamhelm.solvers import micado
-from beamhelm.solvers.inverse import Factors, Inverse, Undamped, rf_mask
+from beamhelm.solvers.inverse import NULL, Factors
 
-ACTOR = "least-squares"
+LINEAR_M = 100e-6
+"""Below this rms of correctable orbit the sextupoles hardly matter."""
+DAMPING_STEPS = 8
+"""To an octave. Equal damping lets a loop that rests on limits keep its quadratic programme."""
 
 
-class LeastSquares:
+class LeastSquares(MatrixController):
+    noun = "correctors"
+
     def __init__(self, response: Floats, wiring: Wiring, solver: SolverConfig) -> None:
-        self._solver, self._rf = solver, rf_mask(wiring)
-        self._planes = np.unique([one.plane for one in wiring.actuators], return_inverse=True)[1]
+        super().__init__(response, wiring, solver, planes_with_rf(wiring), rf_scales(wiring))
+        self._micado, self._deadband_m = solver.micado, solver.deadband_m
+        self._micado_planes = np.unique(planes_of(wiring), return_inverse=True)[1]
         self._observer = Observer(response, wiring, solver)
-        self._inverse = Inverse(solver, self._rf)
-        undamped = Inverse(Undamped(solver.cut), self._rf)
-        self._undamped = undamped if solver.tikhonov else self._inverse
-
-    @property
-    def matrix(self) -> Floats:
-        """The configured matrix, with whatever has been learnt."""
-        return self._observer.matrix
-
-    def propose(self, readings: Readings) -> Proposal:
-        return self.correct(readings, self.observe(readings))
-
-    def whole_move(self, readings: Readings) -> Proposal:
-        """Gain, damping and MICADO only set the pace: the steps add up to the same move."""
-        seen = self._observer.glance(readings)
-        least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
-        factors = self._undamped.of(self.matrix, seen.weights, least < most)
-        step = factors.bounded_step(seen.error, least, most)
-        return Proposal(readings.setpoints + step, rejected=seen.rejected)
 
     def observe(self, readings: Readings) -> Observation:
-        """Call once for each reading, whichever controller then steps."""
-        return self._observer.observe(readings)
+        seen = self._observer.observe(readings)
+        self.matrix = self._observer.matrix
+        return seen
 
-    def correct(self, readings: Readings, seen: Observation, gain: float | None = None) -> Proposal:
-        counts = {"matrix_updates": 1} if seen.learnt else {}
-        if seen.wait:
-            return Proposal(actor=ACTOR, why=seen.wait, rejected=seen.rejected, counts=counts)
-        least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
-        step = self.full_step(seen.error, seen.weights, least, most)
-        if self._solver.deadband_m and self._is_in_deadband(step, seen.weights):
-            why = "inside the deadband"
-            return Proposal(actor=ACTOR, why=why, rejected=seen.rejected, counts=counts)
-        limited = np.count_nonzero(((step <= least) | (step >= most)) & (least < most))
-        wanted = readings.setpoints + (gain or self._solver.gain) * step
-        setpoints = np.minimum(np.maximum(wanted, readings.low), readings.high)
-        return Proposal(
-            setpoints,
-            readings.sensors + self.matrix @ (setpoints - readings.setpoints),
-            actor=ACTOR,
-            why=f"{limited} of the correctors would pass a limit" if limited else "",
-            rejected=seen.rejected,
-            counts=counts,
-        )
-
-    def full_step(self, error: Floats, weights: Floats, least: Floats, most: Floats) -> Floats:
-        """The whole correction of `error`, with each actuator's step from `least` to `most`."""
-        factors = self._inverse.of(self.matrix, weights, least < most)
-        if self._solver.micado:
-            chosen = micado.choose(factors, error, least, most, self._planes, self._solver.micado)
-            factors = Factors(self.matrix, weights, chosen, self._solver, self._rf)
-        return factors.bounded_step(error, least, most)
+    def glance(self, readings: Readings) -> Observation:
+        return self._observer.glance(readings)
 
     def save(self) -> State:
-        return self._observer.save()
+        return super().save() | {"observer": self._observer.save()}
 
     def load(self, state: State) -> None:
-        self._observer.load(state)
+        super().load(state)
+        self._observer.load(state.get("observer") or self._observer.upgraded(state))
+        self.matrix = self._observer.matrix
 
-    def _is_in_deadband(self, step: Floats, weights: Floats) -> bool:
-        correctable = (self.matrix @ step)[weights > 0]
-        return bool(correctable @ correctable < self._solver.deadband_m**2 * len(correctable))
+    def _damping(
+        self, factors: Factors, amplitudes: Floats, settings: PlaneSettings
+    ) -> Floats | None:
+        """Large kicks in the weak modes, on a large orbit, push the tunes on to a resonance."""
+        correctable = amplitudes * (settings.filter(factors).shares > 0)
+        squares = correctable.dot(correctable) / (factors.weights.dot(factors.weights) or 1.0)
+        if not squares > LINEAR_M**2 or not (per_mm := settings.numbers("damping")).any():
+            return None
+        excess_mm = 1e3 * (math.sqrt(squares) - LINEAR_M)
+        rounded: float = 2 ** (np.round(DAMPING_STEPS * np.log2(excess_mm + 1e-9)) / DAMPING_STEPS)
+        return per_mm * rounded
+
+    def _solve(
+        self, modes: ModeFilter, amplitudes: Floats, least: Floats, most: Floats
+    ) -> tuple[Floats, int]:
+        if self._micado:
+            every = modes.factors
+            chosen = micado.choose(
+                every, amplitudes, least, most, self._micado_planes, self._micado
+            )
+            few = every.only(chosen)
+            amplitudes = few.amplitudes(every.matrix @ every.step(amplitudes))
+            modes = self._settings.filter(few, modes.damping)
+        return super()._solve(modes, amplitudes, least, most)
+
+    def _lasting_filter(self, factors: Factors, settings: PlaneSettings) -> ModeFilter:
+        """A few correctors at a time, MICADO reaches the modes under the cut too."""
+        if self._micado:
+            return ModeFilter.of(factors, NULL, 0.0)
+        return super()._lasting_filter(factors, settings)
+
+    def _reason_to_stay(self, step: Floats, seen: Observation) -> str:
+        if not self._deadband_m:
+            return ""
+        correctable = (self.matrix @ step)[seen.weights > 0]
+        inside = correctable @ correctable < self._deadband_m**2 * len(correctable)
+        return "inside the deadband" if inside else ""

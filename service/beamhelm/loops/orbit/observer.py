@@ -1,156 +1,125 @@
 """What the least-squares controller makes of each reading before it steps."""
 
-import base64
-import copy
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from functools import partial
-
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
-from beamhelm.core.protocols import State
+from beamhelm.core.checkpointed import Checkpointed, State, decode, encode
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Wiring
+from beamhelm.loops.feedback.controller import Observation
 from beamhelm.loops.orbit.config import SolverConfig
-from beamhelm.loops.orbit.learning import Disturbances, LearntMatrix
-from beamhelm.loops.orbit.outliers import Outliers
-from beamhelm.solvers.inverse import STRONG_MODES, Inverse, rf_mask
+from beamhelm.loops.orbit.learning import LearntMatrix
+from beamhelm.loops.orbit.screen import BpmScreen
 
-MAX_REJECTED = 0.2
-"""Of a plane's BPMs. Beyond it, something else is wrong."""
 WATCHING = "leaving out a step, to tell a change of optics from a disturbance"
 
 
-@dataclass(frozen=True, slots=True)
-class Observation:
-    error: Floats
-    """The averaged orbit less its target; zero where the weight is."""
-    weights: Floats
-    """The operators' weights, with rejected BPMs at zero."""
-    rejected: Mapping[str, str]
-    wait: str = ""
-    """Why no step may be made from it, if so."""
-    learnt: bool = False
-    """This reading changed the matrix."""
-
-
-class Observer:
+class Observer(Checkpointed):
     """Screens the BPMs, keeps the matrix up to date, and averages."""
+
+    checkpointed = ("orbits", "usable", "setpoints")
 
     def __init__(self, response: Floats, wiring: Wiring, solver: SolverConfig) -> None:
         self._solver = solver
-        self._names = [one.name for one in wiring.sensors]
         planes = np.array([one.plane for one in wiring.sensors])
         self._planes = [np.flatnonzero(planes == plane) for plane in np.unique(planes)]
-        self._outliers = Outliers(self._planes, len(planes))
+        self._screen = BpmScreen(response, wiring, self._planes)
         self._learnt = LearntMatrix(response, self._planes)
-        self._screen = Inverse(STRONG_MODES, rf_mask(wiring))
-        self._orbits: list[Floats] = []
-        """The latest readings at `_setpoints`, oldest first; NaN where there was none."""
-        self._setpoints = np.zeros(len(wiring.actuators))
+        self.orbits = np.full((1, len(planes)), np.nan)
+        """The latest readings at `setpoints`, oldest first; NaN where there was none."""
+        self.usable = np.zeros(len(planes), bool)
+        """In the last of them."""
+        self.setpoints = np.zeros(len(wiring.actuators))
 
     @property
     def matrix(self) -> Floats:
         return self._learnt.matrix
 
     def observe(self, readings: Readings) -> Observation:
-        usable = readings.weights > 0
+        screen, matrix, was_accepted = self._screen, self.matrix, self._screen.accepted
+        step = readings.setpoints - self.setpoints
+        effect, surprise, usable, compared = self._compare(readings, step, screen)
+        watch = False
+        if self._solver.learn_matrix:
+            # Across a gap the orbit's change counts as a disturbance, never as an answer.
+            asked = np.zeros_like(effect) if readings.resumed else effect
+            trusted = compared & screen.accepted & was_accepted
+            watch = self._learnt.see(step, asked, surprise, trusted)
         orbit = np.where(usable, readings.sensors, np.nan)
-        step = readings.setpoints - self._setpoints
-        compared = usable & ~np.isnan(self._orbits[-1]) if self._orbits else np.zeros_like(usable)
-        effect = self.matrix @ step
-        before = self._orbits[-1] if self._orbits else orbit
-        surprise = np.where(compared, orbit - before - effect, 0.0)
-        weights, were_out = readings.weights, self._outliers.offsets != 0
-        if self._solver.reject_bpms:
-            self._screen_bpms(readings, surprise, effect, usable, compared)
-            weights = np.where(self._outliers.offsets == 0, weights, 0.0)
-        out = self._outliers.offsets != 0
-        matrix = self.matrix
-        # Across a gap the orbit's change counts as a disturbance, never as an answer.
-        asked = np.zeros_like(effect) if readings.resumed else effect
-        watch = self._solver.learn_matrix and self._learnt.see(
-            step, asked, surprise, compared & ~out & ~were_out
-        )
-        if readings.resumed or step.any() or (out != were_out).any():
-            self._orbits.clear()
-        self._orbits = [*self._orbits, orbit][-self._solver.average :]
-        self._setpoints = readings.setpoints.copy()
-        error = np.where(weights > 0, self._mean_orbit() - readings.target, 0.0)
-        wait = WATCHING if watch else self._wait(out)
-        return Observation(error, weights, self._reasons(out), wait, self.matrix is not matrix)
+        earlier, self.orbits = self.orbits, orbit[None]
+        if (average := self._solver.average) > 1 and self.usable.any():
+            if not (readings.resumed or step.any() or (screen.accepted != was_accepted).any()):
+                self.orbits = np.vstack([earlier[1 - average :], orbit])
+            counts = np.isfinite(self.orbits).sum(axis=0)
+            orbit = np.nansum(self.orbits, axis=0) / np.maximum(counts, 1)
+        self.usable, self.setpoints = usable, readings.setpoints.copy()
+        seen = _screened(readings, orbit, screen)
+        seen.wait = WATCHING if watch else self._wait()
+        if self.matrix is not matrix:
+            seen.counts = {"matrix_updates": 1}
+        return seen
 
     def glance(self, readings: Readings) -> Observation:
         """What `observe` would make of one reading, with nothing learnt or remembered."""
-        twin = copy.copy(self)
-        twin._solver = self._solver.model_copy(update={"learn_matrix": False, "average": 1})
-        twin._outliers, twin._orbits = copy.deepcopy(self._outliers), list(self._orbits)
-        return twin.observe(readings)
+        screen = self._screen.twin()
+        self._compare(readings, readings.setpoints - self.setpoints, screen)
+        return _screened(readings, readings.sensors, screen)
 
-    def _screen_bpms(
-        self, readings: Readings, surprise: Floats, effect: Floats, usable: Mask, compared: Mask
-    ) -> None:
-        outliers, error = self._outliers, readings.sensors - readings.target
-        outliers.see_change(surprise, effect, compared, partial(self._basis, compared))
-        if (new := usable & ~compared).any():
-            trusted = usable & (outliers.offsets == 0)
-            outliers.see_newcomers(error, new, trusted, self._basis(trusted))
-        if outliers.offsets.any():
-            outliers.take_back(error, usable)
-            # An operator who masks a BPM has taken charge of it; unmasked, it is judged afresh.
-            outliers.offsets[~usable & ~np.isnan(error)] = 0.0
+    def _compare(
+        self, readings: Readings, step: Floats, screen: BpmScreen
+    ) -> tuple[Floats, Floats, Mask, Mask]:
+        """The step's expected effect, what happened besides, the BPMs that can be used, and those
+        that also could in the last reading. The screen is shown all four."""
+        usable = readings.weights > 0
+        compared, effect = usable & self.usable, self.matrix.dot(step)
+        surprise = np.where(compared, readings.sensors - self.orbits[-1] - effect, 0.0)
+        if self._solver.reject_bpms:
+            screen.see(readings, effect, surprise, usable, compared)
+        return effect, surprise, usable, compared
 
-    def _basis(self, rows: Mask) -> Floats:
-        everything = np.ones(len(self._setpoints), bool)
-        return self._screen.of(self._learnt.configured, rows.astype(float), everything).basis
-
-    def _mean_orbit(self) -> Floats:
-        if len(self._orbits) == 1:
-            return self._orbits[0]
-        counts = np.isfinite(self._orbits).sum(axis=0)
-        mean: Floats = np.nansum(self._orbits, axis=0) / np.maximum(counts, 1)
-        return mean
-
-    def _reasons(self, out: Mask) -> dict[str, str]:
-        offsets = self._outliers.offsets
-        return {
-            self._names[at]: f"reads {offsets[at] * 1e3:+.2f} mm off, which no real orbit explains"
-            for at in out.nonzero()[0]
-        }
-
-    def _wait(self, out: Mask) -> str:
-        if out.any() and any(out[plane].mean() > MAX_REJECTED for plane in self._planes):
+    def _wait(self) -> str:
+        if self._screen.too_many:
             return "too many BPMs are rejected"
-        if len(self._orbits) < self._solver.average:
-            return f"averaging: {len(self._orbits)} of {self._solver.average} readings"
+        if len(self.orbits) < self._solver.average:
+            return f"averaging: {len(self.orbits)} of {self._solver.average} readings"
         return ""
 
     def save(self) -> State:
-        learnt = self._learnt
-        return {
-            "matrix": None if learnt.matrix is learnt.configured else _encode(learnt.matrix),
-            "disturbances": [asdict(plane) for plane in learnt.disturbances],
-            "offsets": _encode(self._outliers.offsets),
-            "orbits": [_encode(orbit) for orbit in self._orbits],
-            "setpoints": _encode(self._setpoints),
-        }
+        return super().save() | {"screen": self._screen.save(), "learnt": self._learnt.save()}
 
     def load(self, state: State) -> None:
-        learnt = self._learnt
-        learnt.matrix = learnt.configured
-        if state["matrix"]:
-            learnt.matrix = _decode(state["matrix"]).reshape(learnt.configured.shape)
-        learnt.disturbances = [Disturbances(**plane) for plane in state["disturbances"]]
-        self._outliers.offsets = _decode(state["offsets"])
-        self._orbits = [_decode(orbit) for orbit in state["orbits"]]
-        self._setpoints = _decode(state["setpoints"])
+        super().load(state)
+        self._screen.load(state["screen"])
+        self._learnt.load(state["learnt"])
+
+    def upgraded(self, state: State) -> State:
+        """From a recording of version 1, which has bare base64 arrays and tracks no drift."""
+        offsets, setpoints = _bare(state["offsets"]), _bare(state["setpoints"])
+        orbits = np.array([*map(_bare, state["orbits"])] or [np.full(len(offsets), np.nan)])
+        usable, zeros = encode(np.isfinite(orbits[-1])), np.zeros(len(offsets))
+        planes = [
+            {name: encode(zeros[rows]) for name in ("suspected", "unexplained", "slack")}
+            | {name: encode(offsets[rows]) for name in ("offsets", "drift")}
+            | {"reference": encode(orbits[-1, rows])}
+            for rows in self._planes
+        ]
+        screen = {"expected": encode(orbits[-1]), "moved": encode(zeros), "usable": usable}
+        matrix = encode(_bare(state["matrix"]) if state["matrix"] else None)
+        return {
+            "orbits": encode(orbits),
+            "usable": usable,
+            "setpoints": encode(setpoints),
+            "screen": screen | {"planes": planes},
+            "learnt": {"matrix": matrix, "disturbances": state["disturbances"]},
+        }
 
 
-def _encode(values: Floats) -> str:
-    """Exact, NaN included, and many times quicker than JSON's numbers."""
-    return base64.b64encode(values.astype("<f8").tobytes()).decode()
+def _screened(readings: Readings, orbit: Floats, screen: BpmScreen) -> Observation:
+    weights = readings.weights * screen.accepted if screen.reasons else readings.weights
+    error = np.where(weights > 0, orbit - readings.target, 0.0)
+    return Observation(error, weights, screen.reasons, warnings=screen.warnings)
 
 
-def _decode(text: str) -> Floats:
-    return np.frombuffer(base64.b64decode(text), "<f8").astype(np.float64)
+def _bare(text: str) -> Floats:
+    values: Floats = decode({"bytes": text, "dtype": "<f8", "shape": -1})
+    return values

@@ -1,119 +1,173 @@
-"""Finds BPMs whose readings no real orbit explains.
+"""Finds the BPMs of one plane whose readings no real orbit explains.
 
-A kick anywhere moves the orbit all round the ring. So a change that our own step does not account
-for, and that a few BPMs show alone, is theirs and not the beam's.
+A kick anywhere moves the orbit all round the ring. So a change that our own steps do not account
+for, and that a few BPMs show alone, is theirs and not the beam's, be it sudden or slow.
 """
 
-from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Ints, Mask
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed
+from beamhelm.loops.orbit.orbit_fit import (
+    ALONE,
+    PEERS_PER_SUSPECT,
+    OrbitFit,
+    Sizes,
+    largest_other,
+    standing_alone,
+)
 
 SMALLEST_JUMP_M = 50e-6
-ALONE = 5.0
-"""How many times further a BPM must move than all the others of its plane."""
-PEERS_PER_SUSPECT = 8
-MAX_AT_ONCE = 3
-MAX_LEVERAGE = 0.7
-"""Beyond this the correctors can nearly reproduce one BPM's error, so a fit cannot expose it."""
+SMALLEST_DRIFT_M = 40e-6
+RETURNED_M = 20e-6
+"""A BPM is taken back when its error is below this, plus the error's uncertainty."""
+RETURNED = 0.25
+"""The share of its error that may be left for a BPM to count as having come back."""
+MAX_REJECTED = 0.2
+"""Of a plane's BPMs. Beyond it, something else is wrong."""
+MAX_AT_ONCE = 8
 MATRIX_ERROR = 0.5
 """The share of our own step's effect that may come out otherwise than the matrix says."""
+GAIN_ERROR = 0.2
+"""The share of a real move by which a healthy BPM may misread it."""
 CUSP = 0.6
 """A real kick between two correctors can pass for an error of up to this share of its orbit."""
-ALIKE = 0.95
-"""Two BPMs whose errors leave residuals this well correlated cannot be told apart."""
-RETURNED = 0.25
-"""A BPM is taken back when less than this share of its error is left."""
-
-Jumps = dict[int, float]
 
 
-class Outliers:
-    def __init__(self, planes: Sequence[Ints], count: int) -> None:
-        self._planes = planes
+class PlaneReading(NamedTuple):
+    """One plane's share of a reading. Arrays are zero where they have no value."""
+
+    orbit: Floats
+    target: Floats
+    effect: Floats
+    """What our last step should have done."""
+    surprise: Floats
+    """What happened besides, since the last reading."""
+    moved: Floats
+    """All the surprises since the plane was last examined."""
+    usable: Mask
+    compared: Mask
+    """Usable, now and in the last reading."""
+
+
+class Outliers(Checkpointed):
+    checkpointed = ("offsets", "suspected", "unexplained", "slack", "drift", "reference")
+
+    def __init__(self, response: Floats) -> None:
+        self.fit, count = OrbitFit(response), len(response)
         self.offsets = np.zeros(count)
         """How wrong each rejected BPM is thought to be; zero for the others."""
+        self.suspected = np.zeros(count)
+        """How far each BPM has moved alone, where the others cannot show that it is wrong."""
+        self.unexplained = np.zeros(count)
+        """What the fit has missed at the trusted BPMs while any was rejected. It measures how
+        uncertain the offsets are."""
+        self.slack = np.zeros(count)
+        """That uncertainty, when each BPM was last taken back."""
+        self.drift = np.zeros(count)
+        """All the surprises since the `reference` orbit was read."""
+        self.reference = np.full(count, np.nan)
 
-    def see_change(
-        self, surprise: Floats, effect: Floats, usable: Mask, basis: Callable[[], Floats]
-    ) -> None:
-        """`effect` is what our step should have done, and `surprise` what happened besides."""
-        if np.abs(surprise).max() < SMALLEST_JUMP_M:
-            return
-        for plane in self._planes:
-            rows = plane[usable[plane]]
-            change = surprise[rows]
-            jumps = _standing_alone(change)
-            blur = MATRIX_ERROR * np.abs(effect[rows]).max(initial=0.0)
-            if not jumps and blur > SMALLEST_JUMP_M / ALONE:
-                jumps = _beyond_the_fit(change, basis()[rows])
-                others = _largest_other(change, jumps)
-                jumps = {
-                    at: size for at, size in jumps.items() if abs(size) > ALONE * (others - blur)
-                }
-            for at, size in jumps.items():
-                offset = self.offsets[rows[at]] + size
-                self.offsets[rows[at]] = 0.0 if abs(offset) < RETURNED * abs(size) else offset
+    def examine(self, seen: PlaneReading) -> Floats:
+        """Returns how far the orbit has moved at the BPMs that cannot be used, by the others."""
+        jumps = self._jumps(seen)
+        out = self.offsets != 0
+        out[list(jumps)] = True
+        trusted = seen.usable & ~out
+        unseen = np.zeros(len(out))
+        if not trusted.all():
+            residual = self.fit.residual(seen.moved, trusted)
+            unseen = np.where(seen.usable, 0.0, seen.moved - residual)
+            self.offsets += np.where(out & seen.usable, residual, 0.0)
+            self.unexplained += np.where(trusted, residual, 0.0)
+        self.drift += np.where(seen.usable, seen.moved, unseen)
+        if jumps:
+            self._excuse_returns(jumps, trusted)
+        if out.any():
+            self._take_back(seen, trusted)
+        if not self.offsets.any():
+            self.unexplained[:] = 0.0
+        if (seen.usable & ~seen.compared).any():
+            self._judge_newcomers(seen)
+        if seen.usable.any():
+            self._judge_drift(seen)
+        return unseen
 
-    def see_newcomers(self, error: Floats, new: Mask, usable: Mask, basis: Floats) -> None:
+    def _jumps(self, seen: PlaneReading) -> Sizes:
+        change, trusted = seen.surprise, seen.compared & (self.offsets == 0)
+        if np.abs(change[trusted]).max(initial=0.0) < SMALLEST_JUMP_M:
+            return {}
+        blurs = MATRIX_ERROR * np.abs(seen.effect)
+        jumps = standing_alone(change, trusted, _most_rejected(trusted), SMALLEST_JUMP_M)
+        if not jumps and (blur := blurs[trusted].max()) > SMALLEST_JUMP_M / ALONE:
+            jumps = self.fit.outliers(change, trusted, SMALLEST_JUMP_M)
+            others = largest_other(change, trusted, jumps)
+            return {at: size for at, size in jumps.items() if abs(size) > ALONE * (others - blur)}
+        return {at: size for at, size in jumps.items() if abs(size) > blurs[at]}
+
+    def _excuse_returns(self, jumps: Sizes, trusted: Mask) -> None:
+        """A jump that undoes an earlier one, which went unnoticed, is no fault."""
+        departures = self.fit.residual(self.drift, trusted)
+        for at, size in jumps.items():
+            if abs(departures[at]) < RETURNED * abs(size):
+                self.offsets[at] = 0.0
+
+    def _take_back(self, seen: PlaneReading, trusted: Mask) -> None:
+        sizes, errors = np.abs(self.offsets), np.abs(seen.orbit - seen.target)
+        out, uncertainty = seen.usable & (sizes > 0), np.abs(self.unexplained).max()
+        back = out & (sizes < RETURNED_M + uncertainty)
+        self.slack[back] = uncertainty
+        if trusted.any():
+            # One that now reads like the others on a corrected orbit was wrong before, not now.
+            near = np.maximum(errors, np.median(errors[trusted])) < RETURNED * sizes
+            mended = out & near & (sizes > 3 * SMALLEST_JUMP_M)
+            self.drift[mended] -= self.offsets[mended]
+            back |= mended
+        self.offsets[back] = 0.0
+
+    def _judge_newcomers(self, seen: PlaneReading) -> None:
         """BPMs with no earlier reading are judged on the orbit itself."""
-        for plane in self._planes:
-            rows = plane[usable[plane] & (self.offsets[plane] == 0)]
-            jumps = _beyond_the_fit(error[rows], basis[rows])
-            cusp = CUSP * _largest_other(error[rows], jumps)
-            for at, size in jumps.items():
-                if new[rows[at]] and abs(size) > cusp:
-                    self.offsets[rows[at]] = size
+        error, trusted = seen.orbit - seen.target, seen.usable & (self.offsets == 0)
+        found = self.fit.outliers(error, trusted, SMALLEST_JUMP_M)
+        cusp = CUSP * largest_other(error, trusted, found)
+        found = {at: e for at, e in found.items() if not seen.compared[at] and abs(e) > cusp}
+        self._reject(found, error, trusted)
+        self.drift[list(found)] += list(found.values())
 
-    def take_back(self, error: Floats, usable: Mask) -> None:
-        """Readmit a BPM that has crept back, once the whole plane is near its target."""
-        for plane in self._planes:
-            rows = plane[usable[plane]]
-            out = rows[self.offsets[rows] != 0]
-            peers = np.abs(error[rows[self.offsets[rows] == 0]]).max(initial=0.0)
-            near = np.maximum(np.abs(error[out]), peers) < RETURNED * np.abs(self.offsets[out])
-            self.offsets[out[near]] = 0.0
+    def _judge_drift(self, seen: PlaneReading) -> None:
+        trusted = seen.usable & (self.offsets == 0)
+        # While the whole orbit moves, the matrix's errors would pile up as drift.
+        if not np.median(np.abs(seen.orbit - self.reference)[seen.usable]) < SMALLEST_JUMP_M:
+            self.drift = np.where(self.offsets != 0, self.offsets, self.suspected)
+            self.reference = np.where(seen.usable, seen.orbit, seen.target)
+        self.suspected = np.zeros(len(trusted))
+        drift, count = self.drift, int(np.count_nonzero(trusted))
+        if np.abs(drift[trusted]).max(initial=0.0) < SMALLEST_DRIFT_M:
+            return
+        found = standing_alone(drift, trusted, count // 3, SMALLEST_DRIFT_M)
+        found = found or self.fit.outliers(drift, trusted, SMALLEST_DRIFT_M)
+        misread = GAIN_ERROR * np.abs(seen.target - self.reference)
+        smallest = np.maximum(SMALLEST_DRIFT_M + 2 * self.slack, misread)
+        cusp = CUSP * largest_other(drift, trusted, found)
+        found = {at: size for at, size in found.items() if abs(size) > smallest[at]}
+        few = len(found) <= _most_rejected(trusted)
+        wrong = {at: size for at, size in found.items() if few and abs(size) > cusp}
+        self._reject(wrong, drift, trusted)
+        for at in found.keys() - wrong.keys():
+            if abs(found[at]) * self.fit.leverage[at] > SMALLEST_DRIFT_M:
+                self.suspected[at] = found[at]
 
-
-def _largest_other(orbit: Floats, jumps: Jumps) -> float:
-    return float(np.abs(np.delete(orbit, list(jumps))).max(initial=0.0))
-
-
-def _standing_alone(change: Floats) -> Jumps:
-    order = np.argsort(-np.abs(change))
-    sizes = np.abs(change[order])
-    for count in range(min(MAX_AT_ONCE, len(change) // PEERS_PER_SUSPECT), 0, -1):
-        if sizes[count - 1] > max(ALONE * sizes[count], SMALLEST_JUMP_M):
-            return {int(at): float(change[at]) for at in order[:count]}
-    return {}
-
-
-def _beyond_the_fit(orbit: Floats, basis: Floats) -> Jumps:
-    """The few readings that stand alone once the correctors' best fit to the rest is taken off."""
-    leverage = np.einsum("ij,ij->i", basis, basis)
-    spare = int(len(orbit) - leverage.sum())
-    residual = orbit - basis @ (orbit @ basis)
-    left = residual
-    suspects: list[int] = []
-    found: Jumps = {}
-    for _ in range(min(MAX_AT_ONCE, spare // PEERS_PER_SUSPECT)):
-        explained = left**2 / np.maximum(1 - leverage, 1e-6)
-        explained[suspects] = 0.0
-        second, first = np.argsort(explained)[-2:].tolist()
-        if leverage[first] > MAX_LEVERAGE or _are_twins(basis, leverage, first, second):
-            break
-        suspects.append(first)
-        # What a unit error of each suspect leaves in the residual.
-        marks = -basis @ basis[suspects].T
-        marks[suspects, range(len(suspects))] += 1
-        sizes = np.linalg.lstsq(marks, residual)[0]
-        left = residual - marks @ sizes
-        if np.abs(sizes).min() > max(ALONE * np.abs(left).max(), SMALLEST_JUMP_M):
-            found = dict(zip(suspects, sizes.tolist(), strict=True))
-    return found
+    def _reject(self, found: Sizes, orbit: Floats, trusted: Mask) -> None:
+        if not found:
+            return
+        self.offsets[list(found)] = list(found.values())
+        others = trusted & (self.offsets == 0)
+        self.unexplained += np.where(others, self.fit.residual(orbit, others), 0.0)
 
 
-def _are_twins(basis: Floats, leverage: Floats, one: int, other: int) -> bool:
-    overlap = basis[one] @ basis[other]
-    return bool(overlap**2 > ALIKE**2 * (1 - leverage[one]) * (1 - leverage[other]))
+def _most_rejected(trusted: Mask) -> int:
+    """At one time. A plane of few BPMs cannot outvote any."""
+    count = int(np.count_nonzero(trusted))
+    return min(MAX_AT_ONCE, int(MAX_REJECTED * count)) if count >= PEERS_PER_SUSPECT else 0

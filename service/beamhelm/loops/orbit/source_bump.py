@@ -9,8 +9,8 @@ from beamhelm.core.arrays import Floats, Ints, Mask
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.text import some
 from beamhelm.core.wiring import Wiring
+from beamhelm.loops.orbit.rf import rf_mask
 from beamhelm.loops.orbit.twiss import PLANES, Twiss
-from beamhelm.solvers.inverse import rf_mask
 
 CLOSED, OPEN = 0.02, 0.5
 """The largest orbit outside a bump, as a fraction of its height: good enough, and refused."""

@@ -14,9 +14,9 @@ from beamhelm.engine.overrides import BUMP, GOLDEN, OFFSETS
 from beamhelm.loops.feedback.controller import NO_MATRIX
 from beamhelm.loops.orbit.bumps import local_bump
 from beamhelm.loops.orbit.commands import SetBump, SetGolden, SetOffsets
+from beamhelm.loops.orbit.rf import rf_mask
 from beamhelm.loops.orbit.source_bump import SourcePoint
 from beamhelm.loops.orbit.twiss import Twiss
-from beamhelm.solvers.inverse import rf_mask
 
 
 def set_golden(loop: Loop, command: SetGolden, origin: str) -> str:

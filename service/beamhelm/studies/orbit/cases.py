@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from beamhelm.loops.orbit.config import SolverConfig
+from beamhelm.loops.feedback.config import DEFAULT_CUT, DEFAULT_GAIN
 from beamhelm.loops.orbit.learned.model import PAPER_CONTROLLERS
 from beamhelm.physics.ring.errors import HARD_SCALE
 from beamhelm.studies.orbit.ensembles import STEPS
@@ -15,15 +15,13 @@ MASKED_FRACTION = 0.1
 FIRST_STEP_GAIN = 0.97
 """SVD's best for the median first step on Elettra 2.0; 0.94 ties with it within the scatter."""
 
-_DEFAULTS = SolverConfig()
-
 
 @dataclass(frozen=True)
 class Contender:
     name: str
     controller: str
-    gain: float = _DEFAULTS.gain
-    cut: float = _DEFAULTS.cut
+    gain: float = DEFAULT_GAIN
+    cut: float = DEFAULT_CUT
     steps: int | None = None
     """Fewer than its case allows, for one that competes in the first step alone."""
 
@@ -49,9 +47,9 @@ def _own(*names: str) -> tuple[Contender, ...]:
 
 
 def _svd(
-    *gains: float, cut: float = _DEFAULTS.cut, steps: int | None = None
+    *gains: float, cut: float = DEFAULT_CUT, steps: int | None = None
 ) -> tuple[Contender, ...]:
-    suffix = f", cut {cut:g}" if cut != _DEFAULTS.cut else ""
+    suffix = f", cut {cut:g}" if cut != DEFAULT_CUT else ""
     return tuple(
         Contender(f"svd, gain {gain:g}{suffix}", "svd", gain, cut, steps) for gain in gains
     )
@@ -63,7 +61,7 @@ _OURS = _own("least-squares", "auto")
 USUAL = Case(
     "usual",
     "Usual machines",
-    (_TUNED, *_svd(_DEFAULTS.gain), *_own("least-squares", *PAPER_CONTROLLERS, "neural", "auto")),
+    (_TUNED, *_svd(DEFAULT_GAIN), *_own("least-squares", *PAPER_CONTROLLERS, "neural", "auto")),
     STEPS,
     lifted=True,
 )

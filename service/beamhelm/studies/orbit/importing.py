@@ -12,9 +12,9 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.loops.orbit.learned.model import KIND
+from beamhelm.loops.orbit.rf import rf_mask
 from beamhelm.loops.sources import recorded_config
 from beamhelm.physics.ring.lattice import load_ring
-from beamhelm.solvers.inverse import rf_mask
 from beamhelm.store.atomic import is_vacant, staged_folder
 from beamhelm.store.dataset import Dataset, pack
 from beamhelm.store.devices import read_devices

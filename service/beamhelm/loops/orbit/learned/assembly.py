@@ -6,7 +6,6 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.protocols import Policy
 from beamhelm.core.text import some
 from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
@@ -17,11 +16,13 @@ from beamhelm.loops.orbit.learned.model import PAPER_CONTROLLERS, OrbitModel, lo
 from beamhelm.loops.orbit.learned.policies import Lineariser, Neural, PaperPolicy
 from beamhelm.loops.orbit.least_squares import LeastSquares
 
+Learned = Auto | Neural | PaperPolicy
+
 MAX_MATRIX_DIFFERENCE = 0.5
 """Relative and rms. A matrix measured on a corrected machine differs from the lattice's by 0.1."""
 
 
-def learned_policy(config: OrbitLoop, wiring: Wiring, response: Floats) -> tuple[Policy, str]:
+def learned_policy(config: OrbitLoop, wiring: Wiring, response: Floats) -> tuple[Learned, str]:
     """The configured controller, and its bundle's digest."""
     model = load_model(config.model)
     return model_policy(model, config.controller, wiring, response, config.solver), model.hash
@@ -29,7 +30,7 @@ def learned_policy(config: OrbitLoop, wiring: Wiring, response: Floats) -> tuple
 
 def model_policy(
     model: OrbitModel, name: str, wiring: Wiring, response: Floats, settings: SolverConfig
-) -> Policy:
+) -> Learned:
     rows, columns = match_devices(model, wiring, response)
     familiarity = Familiarity.from_arrays(model.weights("familiarity"))
     if name != "auto":

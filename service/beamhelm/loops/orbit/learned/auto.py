@@ -10,23 +10,22 @@ from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings
 from beamhelm.loops.orbit.learned.policies import Lineariser, explained
-from beamhelm.loops.orbit.least_squares import LeastSquares
+from beamhelm.loops.orbit.least_squares import LINEAR_M, LeastSquares
 
-LARGE_M = 100e-6
-"""Below this rms of correctable orbit the sextupoles hardly matter, so no network is called."""
 DONE_M = 5e-6
-"""Once called, it goes on until its step is this small."""
+"""Once the network is acting, it goes on until its step moves the orbit by less than this."""
 HELPFUL = 0.25
 """The share of their promised improvement that learned steps must deliver."""
 JUDGED_AFTER = 0.5
-"""Of the way. On a very large orbit, the network's own noise would drown less."""
+"""Learned steps are judged once they should have removed this share of the orbit. Before that,
+the network's own error could hide their progress."""
 
 _SMALL = "the orbit is small"
 _UNHELPFUL = "a learned step did not help"
 
 
-class _Turn(Checkpointed):
-    """Whose turn it is, and what the learned steps have promised."""
+class _NetworkState(Checkpointed):
+    """Whether the network is acting, and what the learned steps have promised."""
 
     checkpointed = (
         *("dismissed", "resting_m", "kept"),
@@ -48,9 +47,9 @@ class _Turn(Checkpointed):
 
     def rest(self, correctable_m: float) -> None:
         self.resting_m = min(self.resting_m, correctable_m)
-        if correctable_m > self.resting_m + LARGE_M:
+        if correctable_m > self.resting_m + LINEAR_M:
             self.dismissed = ""
-        elif correctable_m < LARGE_M:
+        elif correctable_m < LINEAR_M:
             self.dismissed = _SMALL
 
     def fell_short(self, readings: Readings, to_go_m: float) -> bool:
@@ -72,8 +71,8 @@ class _Turn(Checkpointed):
 
 class Auto:
     def __init__(self, lineariser: Lineariser, solver: LeastSquares) -> None:
-        self._lineariser, self._solver = lineariser, solver
-        self._turn = _Turn(*solver.matrix.shape)
+        self._lineariser, self.solver = lineariser, solver
+        self._turn = _NetworkState(*solver.matrix.shape)
 
     def propose(self, readings: Readings) -> Proposal:
         turn, usable = self._turn, readings.weights > 0
@@ -89,20 +88,20 @@ class Auto:
         if not objection and turn.fell_short(readings, self._to_go_m(given, known)):
             turn.dismiss(_UNHELPFUL, correctable_m)
             objection, given = _UNHELPFUL, readings
-        seen = self._solver.observe(given)
+        seen = self.solver.observe(given)
         turn.kept = ~usable | (seen.weights > 0)
         if not objection and (known & ~turn.kept).any():
             objection = "a BPM has just been rejected"
         if objection:
             turn.step = np.zeros_like(turn.step)
-            return explained(self._solver.correct(given, seen), objection)
-        proposal = self._solver.correct(given, seen, gain=1.0)
+            return explained(self.solver.correct(given, seen), objection)
+        proposal = self.solver.correct(given, seen, in_full=True)
         self._promise(given, proposal, known, correctable_m)
         why = "the orbit is large and like those that the network was trained on"
         return explained(self._lineariser.credit(proposal, readings, known), why)
 
     def whole_move(self, readings: Readings) -> Proposal:
-        return self._solver.whole_move(readings)
+        return self.solver.whole_move(readings)
 
     def _to_go_m(self, linear: Readings, known: Mask) -> float:
         return self._lineariser.correctable_m(self._lineariser.error(linear, known))
@@ -113,12 +112,12 @@ class Auto:
         turn, after = self._turn, replace(linear, sensors=proposal.predicted)
         turn.setpoints, turn.step = linear.setpoints.copy(), proposal.setpoints - linear.setpoints
         turn.promised_m = self._to_go_m(linear, known) - self._to_go_m(after, known)
-        if rms(self._solver.matrix @ turn.step) < DONE_M:
+        if rms(self.solver.matrix @ turn.step) < DONE_M:
             turn.dismiss("the learned steps have done all they can", now_m)
 
     def save(self) -> State:
-        return {"turn": self._turn.save(), "solver": self._solver.save()}
+        return {"turn": self._turn.save(), "solver": self.solver.save()}
 
     def load(self, state: State) -> None:
         self._turn.load(state["turn"])
-        self._solver.load(state["solver"])
+        self.solver.load(state["solver"])

@@ -61,25 +61,25 @@ class Neural:
     """The whole correction in every step. On a strange orbit it does without its network."""
 
     def __init__(self, lineariser: Lineariser, solver: LeastSquares) -> None:
-        self._lineariser, self._solver = lineariser, solver
+        self._lineariser, self.solver = lineariser, solver
 
     def propose(self, readings: Readings) -> Proposal:
         known = readings.weights > 0
         error = self._lineariser.error(readings, known)
         if objection := self._lineariser.familiarity.objection(error):
-            return explained(self._solver.propose(readings), objection)
+            return explained(self.solver.propose(readings), objection)
         linear = self._lineariser.linearise(readings, error)
-        proposal = self._solver.correct(linear, self._solver.observe(linear), gain=1.0)
+        proposal = self.solver.correct(linear, self.solver.observe(linear), in_full=True)
         return self._lineariser.credit(proposal, readings, known)
 
     def whole_move(self, readings: Readings) -> Proposal:
-        return self._solver.whole_move(readings)
+        return self.solver.whole_move(readings)
 
     def save(self) -> State:
-        return self._solver.save()
+        return self.solver.save()
 
     def load(self, state: State) -> None:
-        self._solver.load(state)
+        self.solver.load(state)
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,7 @@ class PaperPolicy:
         uncorrected = (readings.sensors - readings.target - response @ kicks)[self.rows]
         wanted = self.network(self.familiarity.complete(uncorrected, known[self.rows]))
         # This is the network's own step unless a corrector is masked or would pass a limit.
-        least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
-        step = self.solver.full_step(response @ (kicks - wanted), readings.weights, least, most)
+        step = self.solver.full_step(readings, response @ (kicks - wanted))
         setpoints = np.clip(readings.setpoints + step, readings.low, readings.high)
         return Proposal(setpoints, readings.sensors + matrix @ step, actor=self.name)
 
