@@ -4,11 +4,12 @@ Commands are applied between ticks. Over HTTP each is the body of `POST /api/loo
 A kind of loop lists those that it takes, and may add its own.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from beamhelm.core.config.model import Strict
 from beamhelm.core.status import Layout, LoopStatus, Mode, Rule
@@ -49,7 +50,11 @@ class Command(Strict):
         """As the event log shows it. The reply names any devices."""
         given = self.model_dump(mode="json", exclude_defaults=True, exclude=set(Move.model_fields))
         words = [
-            key if value is True else str(value) if key in ("mode", "name") else f"{key} {value}"
+            key
+            if value is True
+            else str(value)
+            if key in ("mode", "name", "do")
+            else f"{key} {value}"
             for key, value in given.items()
             if not isinstance(value, dict | list)
         ]
@@ -190,6 +195,7 @@ class Load(Move):
     """Swap the controller, matrix or model; as a `candidate` it only runs beside the active one.
 
     A candidate that names nothing ends the comparison. Paths are the service's own.
+    A matrix outlives a restart; a controller or model does not.
     """
 
     action = "load"
@@ -204,6 +210,36 @@ class Load(Move):
     """Only compare it with the active one."""
 
 
+class Preset(Move):
+    """Save, load, list or compare named machine states: matrix, targets, masks and settings."""
+
+    action = "preset"
+    rules = {
+        "save": Rule(title="Save preset", effect="changes", during_procedure=True),
+        "load": Rule(title="Load preset", effect="changes"),
+        "list": Rule(title="List presets", effect="reads", during_procedure=True),
+        "diff": Rule(title="Compare preset", effect="reads", during_procedure=True),
+    }
+    do: Literal["save", "load", "list", "diff"]
+    """`list` gives `presets` in its `data`, and `diff` gives `differences`."""
+    name: Annotated[str, Field(max_length=70)] = ""
+    """Letters, digits, spaces and `._+-`. `NAME@2` is an earlier revision."""
+    against: Annotated[str, Field(max_length=70)] = ""
+    """For `diff`: another preset. Unset, the loop as it is."""
+
+    @property
+    def request(self) -> str:
+        return self.do
+
+    @model_validator(mode="after")
+    def _has_its_name(self) -> Self:
+        if self.do == "load" and not self.name:
+            raise ValueError("name the preset to load")
+        if self.do == "save" and not re.fullmatch(r"\w[\w .+-]{0,59}(?<! )", self.name):
+            raise ValueError("a preset's name has up to 60 letters, digits, spaces and . _ + -")
+        return self
+
+
 class ShowPictures(Command):
     """A place's projections, or with no place the cameras' measured and predicted (z,E)."""
 
@@ -215,7 +251,7 @@ class ShowPictures(Command):
 
 EVERY_LOOP: tuple[type[Command], ...] = (SetMode, Reset, Abort, Adjust, SetValues, Revert, Load)
 WITH_ACTUATORS: tuple[type[Command], ...] = (*EVERY_LOOP, Restore, Renew)
-WITH_MATRIX: tuple[type[Command], ...] = (*WITH_ACTUATORS, Step, Preview, MeasureResponse)
+WITH_MATRIX: tuple[type[Command], ...] = (*WITH_ACTUATORS, Step, Preview, MeasureResponse, Preset)
 
 
 class Reply(BaseModel):

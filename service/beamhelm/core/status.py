@@ -5,7 +5,7 @@ loses nothing.
 """
 
 import math
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from pydantic import BaseModel
 
@@ -17,6 +17,10 @@ Verdict = Literal["idle", "waiting", "held", "refused", "approved", "tripped"]
 Exclusion = Literal["operator", "plane", "signal", "controller"]
 """Why a device is not in use: it is masked, here or in the table; its plane is switched off; the
 guard cannot use its PV; or the controller rejects its reading."""
+
+AlarmCause = Literal["", "hung", "crashed", "paused"]
+"""Feedback has ended without a trip: the worker hangs, the service died with the loop closed, or
+the loop has been paused for too long."""
 
 TICK_BUCKETS_S = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 5.0)
 
@@ -167,6 +171,11 @@ class LoopStatus(BaseModel):
     """Just what keeps it from writing. A closed loop that has one is paused."""
     alive: bool = True
     """False once the worker has died or stopped reporting."""
+    alarm: str = ""
+    """Why the loop needs a person although it has not tripped."""
+    alarm_cause: AlarmCause = ""
+    preset: str = ""
+    """The one that was loaded, as `NAME@REVISION`. Later changes may have been made on top."""
     verdict: Verdict = "idle"
     actor: str = ""
     why: str = ""
@@ -216,3 +225,12 @@ class LoopStatus(BaseModel):
     """The most recent, oldest first."""
     changes: list[Change] = []
     last_trip: Event | None = None
+
+
+class Observer(Protocol):
+    """Is told, in the supervisor, of all that happens to the loops. It must not block or raise."""
+
+    def on_event(self, loop: str, event: Event) -> None:
+        """Each event once, the supervisor's own included."""
+
+    def on_status(self, status: LoopStatus) -> None: ...

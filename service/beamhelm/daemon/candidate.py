@@ -38,8 +38,9 @@ class Candidate:
 
 
 def _vector(proposal: Proposal) -> Floats | None:
-    if proposal.estimate and "latent" in proposal.estimate.quantities:
-        return np.asarray(proposal.estimate.quantities["latent"].value)
+    """What is compared: an estimate's first quantity, which is its state, or the setpoints."""
+    if proposal.estimate and proposal.estimate.quantities:
+        return np.atleast_1d(next(iter(proposal.estimate.quantities.values())).value)
     return proposal.setpoints
 
 

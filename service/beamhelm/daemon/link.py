@@ -1,16 +1,19 @@
-"""The messages between the supervisor and a worker, and the worker's end of their pipe."""
+"""The messages between the supervisor and a worker, and the pipe that carries them."""
 
 import threading
 from collections import deque
-from ctypes import c_double
+from ctypes import c_double, c_uint64
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Generic, TypeVar
 
 from beamhelm.core.commands import Command, Reply
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus
+
+TOO_LATE = "the command came too late, and was dropped; send it again if it is still wanted"
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,12 @@ class WorkerArgs:
     name: str
     config: LoopConfig
     service: ServiceConfig
-    heartbeat_s: c_double
-    """Shared memory: the monotonic time at which the supervisor last showed life."""
+    heard_until_s: c_double
+    """Shared memory: see `Heartbeat`."""
+    stops_sent: c_uint64
+    """Shared memory, so that the worker knows of a stop that is still behind other requests."""
     death: Event | None
-    """The trip that was the end of the worker before."""
+    """The trip that ended the previous worker."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,12 @@ class Request:
     number: int
     command: Command
     origin: str
-    expires_s: float
-    """On the monotonic clock, which all processes of a host share."""
+    sent_s: float
+    """The earliest that it can have been sent, on the monotonic clock that all processes share."""
+
+    @property
+    def expires_s(self) -> float:
+        return self.sent_s + self.command.rule.expires_s
 
 
 @dataclass(frozen=True)
@@ -41,20 +50,22 @@ class Answer:
     reply: Reply
 
 
-Message = Layout | LoopStatus | Answer | BeamhelmError
+Message = Layout | LoopStatus | Event | Answer | BeamhelmError
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
 
 
-class Link:
-    """Sends from a thread, so that a slow supervisor never delays a tick."""
+class Link(Generic[Sent, Received]):
+    """One end of the pipe. It sends from a thread, so a frozen other end never delays this one."""
 
-    def __init__(self, pipe: "Connection[Message, Request]") -> None:
+    def __init__(self, pipe: "Connection[Sent, Received]") -> None:
         self.pipe = pipe
-        self._queue: deque[Message] = deque()
+        self._queue: deque[Sent] = deque()
         self._changed = threading.Condition()
-        self._sending = False
-        threading.Thread(target=self._pump, daemon=True).start()
+        self._sending = self._closed = False
+        threading.Thread(target=self._send_queued, daemon=True).start()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Sent) -> None:
         """A status replaces one that is still waiting. Nothing else is dropped."""
         with self._changed:
             if self._queue and all(isinstance(m, LoopStatus) for m in (message, self._queue[-1])):
@@ -62,18 +73,25 @@ class Link:
             self._queue.append(message)
             self._changed.notify_all()
 
-    def drain(self) -> None:
+    def close(self, timeout_s: float = 0.0) -> None:
+        """Waits this long for what is queued to be sent."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._queue and not self._sending, timeout=1)
+            self._changed.wait_for(
+                lambda: self._closed or not (self._queue or self._sending), timeout_s
+            )
+            self._closed = True
+            self._changed.notify_all()
 
-    def _pump(self) -> None:
+    def _send_queued(self) -> None:
         while True:
             with self._changed:
                 self._sending = False
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: self._queue)
+                self._changed.wait_for(lambda: self._queue or self._closed)
+                if self._closed:
+                    return
                 message, self._sending = self._queue.popleft(), True
             try:
                 self.pipe.send(message)
             except OSError:
-                return
+                self.close()

@@ -1,8 +1,10 @@
 """Structured logs on standard error: readable on a terminal, JSON anywhere else."""
 
+import logging
 import os
 import re
 import sys
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -51,3 +53,20 @@ class Repeats:
         if news:
             self._seen_s[key] = now_s
         return news
+
+
+class _Libraries(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._repeats = Repeats()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._repeats.is_news(record.getMessage(), time.monotonic()):
+            log = configure()
+            write = log.error if record.levelno >= logging.ERROR else log.warning
+            write(self.format(record), logger=record.name)
+
+
+def capture_libraries() -> None:
+    """asyncio, uvicorn and caproto log for each client, so clients could fill the disk."""
+    logging.getLogger().addHandler(_Libraries())

@@ -92,6 +92,8 @@ class Report:
         reason = loop.reason
         if obstacle and loop.mode != "tripped":
             reason += f"; {obstacle}"
+        if alarm := more.get("alarm"):
+            reason += f"; {alarm}"
         return LoopStatus.model_construct(
             name=name,
             kind=loop.config.kind,
@@ -120,6 +122,23 @@ class Report:
             **(self._machine(loop, loop.last) if loop.last else {}),
             **more,
         )
+
+    def conditions(self, loop: Loop, status: LoopStatus) -> list[str]:
+        """What is amiss for as long as it lasts, for the event log."""
+        masked = [
+            f"{name} {status.masked[name]}"
+            for name, who in status.excluded.items()
+            if who in ("signal", "controller")
+        ]
+        found = [
+            *status.warnings,
+            self.obstacle(loop),
+            status.alarm if status.alarm_cause == "paused" else "",
+            f"not connected: {some(status.unconnected)}" if status.unconnected else "",
+            f"left out: {some(masked)}" if masked else "",
+            status.estimate.alarm if status.estimate else "",
+        ]
+        return [message for message in found if message]
 
     def _machine(self, loop: Loop, tick: Tick) -> dict[str, Any]:
         guard, overrides, wiring, snapshot = (

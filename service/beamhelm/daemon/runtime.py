@@ -1,6 +1,7 @@
-"""One loop with all that surrounds it in service: PVs, recorder, memo, claim and log."""
+"""One loop with all that surrounds it in service: PVs, recorder, saved state, claim and log."""
 
 import time
+from collections.abc import Callable
 
 from beamhelm.core import commands
 from beamhelm.core.commands import Command, Reply
@@ -14,175 +15,158 @@ from beamhelm.core.errors import (
     user_errors,
 )
 from beamhelm.core.kind import command_table
-from beamhelm.core.status import Change, Event, LoopStatus
-from beamhelm.core.text import some
+from beamhelm.core.status import Event, LoopStatus
 from beamhelm.daemon import logs
-from beamhelm.daemon.candidate import Candidate
+from beamhelm.daemon.alarms import Alarms
 from beamhelm.daemon.claim import Claim
+from beamhelm.daemon.jobs import Job
+from beamhelm.daemon.loader import Loader
+from beamhelm.daemon.presets import Presets
 from beamhelm.daemon.report import Report
+from beamhelm.daemon.resume import resume_sources
 from beamhelm.daemon.state_file import StateFile
-from beamhelm.engine.changes import reverted_keys, with_effect
 from beamhelm.engine.loop import Loop
+from beamhelm.engine.procedures import ReturnRamp
 from beamhelm.epics.machine import EpicsMachine
-from beamhelm.loops.sources import Sources, reconfigured
 from beamhelm.store.flight.recorder import Recorder
+from beamhelm.store.saved_state import read_saved_state
+
+SHUTDOWN = "the service's shutdown"
 
 
 class LoopRuntime:
-    def __init__(self, name: str, config: LoopConfig, service: ServiceConfig) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: LoopConfig,
+        service: ServiceConfig,
+        on_event: Callable[[Event], None],
+        death: Event | None = None,
+    ) -> None:
+        """`death` is the trip that ended the previous worker, which could not record it."""
         self._log = logs.configure().bind(loop=name)
-        self._configured, self._sources = config, Sources(name, config)
+        self._name, self._on_event = name, on_event
         self._folder = service.state_dir / name
-        parts = self._sources.parts
+        saved = read_saved_state(self._folder / "memo.json")
+        sources, loaded, news = resume_sources(name, config, self._folder, saved)
         self.report = Report()
-        self._machine = EpicsMachine(parts.wiring, config.read_timeout_s)
+        self._machine = EpicsMachine(sources.parts.wiring, config.read_timeout_s)
         self._recorder = Recorder(
             service.recording_dir(name),
             1e6 * service.recording_mb,
-            lambda: self._sources.checkpoint(self.loop),
+            lambda: self._loader.sources.checkpoint(self.loop),
+            all_frames=service.record_frames == "all",
         )
         self.loop = Loop(
-            parts, config, self._machine, self._recorder, [self.report], self._take_claim
+            sources.parts, config, self._machine, self._recorder, [self.report], self._take_claim
         )
-        self._state_file = StateFile(self._folder / "memo.json", self.loop)
+        self._loader: Loader = Loader(self.loop, self._folder, sources, loaded)
+        self._presets = Presets(self.loop, self._folder / "presets", self._loader)
+        self._alarms = Alarms(self.loop, saved.crash)
+        self._state_file = StateFile(self._folder, saved, self.loop, self._loader, self._alarms)
         self._last_trip = self.loop.last_trip
         self._claim, self._repeats = Claim(), logs.Repeats()
-        self._candidate: Candidate | None = None
-        self._swaps: dict[str, Change] = {}
         self._changes = self.loop.overrides.differences()
         self._recorder.maintain(time.monotonic())
+        if news:
+            self.loop.note("warning", news)
+        if death:
+            self.loop.last_trip = death
+            self._recorder.note([death])
+            self.report.events.append(death)
+        elif saved.closed:
+            self._alarms.note_crash()
+            self._recorder.keep()
+        self._state_file.write()
+        self._pass_on()
 
     def tick(self) -> None:
         tick = self.loop.tick()
-        if self._candidate:
-            try:
-                self._candidate.compare(tick)
-            except Exception as error:  # A candidate's bug must not stop the active controller.
-                self._candidate = None
-                self.loop.note("warning", f"the candidate failed and was dropped: {error!r}")
+        self._alarms.observe()
+        self._loader.compare_candidate(tick)
         if self.loop.completed:
             self._keep_result()
-        self._settle()
+        self._pass_on()
         self._recorder.maintain(tick.snapshot.time_s)
 
     def trip(self, reason: str) -> None:
         self.loop.trip(reason)
         self._recorder.checkpoint()
-        self._settle()
+        self._pass_on()
 
-    def inherit(self, trip: Event) -> None:
-        """A worker that died could not put its own end on record."""
-        self.loop.last_trip = trip
-        self.loop.events.append(trip)
-        self._settle()
+    def wind_down(self) -> bool:
+        """Stops the loop for a shutdown. False while a kick or dither is still being taken out."""
+        loop = self.loop
+        if loop.task.writes and not (
+            loop.procedure and isinstance(loop.procedure.policy, ReturnRamp)
+        ):
+            self.command(commands.SetMode(mode="off"), SHUTDOWN)
+        return not loop.task.writes
 
-    def command(self, command: Command, origin: str, patient: bool = False) -> Reply | None:
-        """None if the command is `patient` and should be given again after another tick."""
+    def command(self, command: Command, origin: str, patient: bool = False) -> Reply | Job | None:
+        """A job is to be advanced. None if it is `patient` and worth giving again after a tick."""
         try:
             with user_errors():
-                reply = self._apply(command, origin)
+                result = self._apply(command, origin)
         except BeamhelmError as error:
             if patient and isinstance(error, NotYetError):
-                self._settle()
+                self._pass_on()
                 return None
-            unconfirmed = isinstance(error, UnconfirmedError)
-            reply = Reply(ok=False, message=str(error), needs_confirmation=unconfirmed)
+            result = _refusal(error)
+        if isinstance(result, Reply):
+            self.conclude(command, origin, result)
+        return result
+
+    def advance(self, job: Job) -> Reply | None:
+        try:
+            with user_errors():
+                # The loop may have changed its mode, or begun a procedure, in the meantime.
+                self.loop.admit(job.command)
+                result = job.advance()
+        except BeamhelmError as error:
+            job.abandon()
+            result = _refusal(error)
+        if isinstance(result, Job):
+            return None
+        self.conclude(job.command, job.origin, result)
+        return result
+
+    def _apply(self, command: Command, origin: str) -> Reply | Job:
+        kind = self.loop.config.kind
+        if command.action not in command_table(kind):
+            raise RefusedError(f"a loop of kind {kind} has no command {command.action!r}")
+        self.loop.admit(command)
+        has_room = isinstance(command, commands.Restore) and self._recorder.has_reserve
+        if command.rule.effect == "writes" and self._recorder.problem and not has_room:
+            raise RefusedError(self._recorder.problem)
+        if isinstance(command, commands.Load):
+            return Job(self._loader.load(command, origin), command, origin)
+        if isinstance(command, commands.Revert) and self._loader.undoes(command):
+            return Job(self._loader.revert(command, origin), command, origin)
+        if isinstance(command, commands.Preset):
+            return Job(self._presets.carry_out(command, origin), command, origin)
+        return self.loop.command(command, origin)
+
+    def conclude(self, command: Command, origin: str, reply: Reply) -> None:
+        """Puts a command and its answer on record, and saves what it has changed."""
         if command.rule.effect != "reads" and not getattr(command, "ask", False):
             result = reply.message if reply.ok else f"refused: {reply.message}"
             self.loop.note(
                 "info" if reply.ok else "warning", f"{command}: {result}", origin, command.by
             )
             if reply.ok:
+                if isinstance(command, commands.SetMode) and origin != SHUTDOWN:
+                    self._alarms.crash = None
+                if self.loop.mode == "closed":
+                    self._loader.clear_warning()
                 self._recorder.checkpoint()
                 self._changes = self.loop.overrides.differences()
                 self._state_file.write()
                 self._state_file.write_learned()
-        self._settle()
-        return reply
-
-    def _apply(self, command: Command, origin: str) -> Reply:
-        kind = self._configured.kind
-        if command.action not in command_table(kind):
-            raise RefusedError(f"a loop of kind {kind} has no command {command.action!r}")
-        self.loop.admit(command)
-        if isinstance(command, commands.Load):
-            return Reply(message=self._load(command, origin))
-        if isinstance(command, commands.Revert) and self._swaps:
-            return Reply(message=self._revert(command, origin))
-        return self.loop.command(command, origin)
+        self._pass_on()
 
     def _take_claim(self, channels: list[str]) -> None:
-        if self._recorder.problem:
-            raise RefusedError(self._recorder.problem)
         self._claim.take(channels, self.loop.guard.channels)
-
-    def _load(self, command: commands.Load, origin: str) -> str:
-        """The old controller stays unless the new one assembles, fits and can propose."""
-        named = command.controller, command.response, command.model
-        if command.candidate and not any(named):
-            self._candidate = None
-            return "the comparison has ended"
-        if command.model and not command.model.is_dir():
-            raise RefusedError(f"{command.model}: not a model bundle: no such folder")
-        sources = self._assemble(reconfigured(self._sources.config, *named))
-        new = sources.parts
-        label = ", ".join(str(one) for one in named if one) or "the same files, read again"
-        if command.candidate:
-            self._candidate = Candidate(label, new.policy)
-            return f"comparing with {label} ({new.model_hash})"
-        effect = self._swap(sources, {}, command, origin)
-        return with_effect(f"using {label} ({new.model_hash}) until the service restarts", effect)
-
-    def _revert(self, command: commands.Revert, origin: str) -> str:
-        """What was loaded is undone along with the other changes."""
-        loaded = [key for key in self._swaps if key in command.keys or not command.keys]
-        others = tuple(key for key in command.keys if key not in loaded)
-        keys = []
-        if others or not command.keys:
-            keys = reverted_keys(self.loop, command.model_copy(update={"keys": others}))
-        if not loaded:
-            return self.loop.command(command, origin).message
-        configured = {key: getattr(self._configured, key) for key in loaded}
-        sources = self._assemble(self._sources.config.model_copy(update=configured))
-        effect = self._swap(sources, dict.fromkeys(keys), command, origin)
-        return with_effect(f"undone: {some([*loaded, *keys], 20)}", effect)
-
-    def _assemble(self, config: LoopConfig) -> Sources:
-        sources = Sources(self._sources.name, config)
-        old, new = self._sources.parts, sources.parts
-        if (old.wiring, old.quantities, old.places) != (new.wiring, new.quantities, new.places):
-            raise RefusedError(
-                "the devices or published quantities would change, which needs a restart"
-            )
-        return sources
-
-    def _swap(
-        self, sources: Sources, values: dict[str, object], command: commands.Move, origin: str
-    ) -> str:
-        effect = self.loop.change(values, command, origin, sources.parts)
-        self._sources = sources
-        self._list_swaps(origin, command)
-        return effect
-
-    def _list_swaps(self, origin: str, command: Command) -> None:
-        """The keys that now differ from the configuration. One left as it was keeps its history."""
-        configured, earlier = dict(self._configured), self._swaps
-        self._swaps = {}
-        for key, value in self._sources.config:
-            if value == configured[key]:
-                continue
-            if key in earlier and earlier[key].value == str(value):
-                self._swaps[key] = earlier[key]
-            else:
-                self._swaps[key] = Change(
-                    what=key,
-                    value=str(value),
-                    configured=str(configured[key]),
-                    wall_s=time.time(),
-                    origin=origin,
-                    why=command.why,
-                    by=command.by,
-                )
 
     def _keep_result(self) -> None:
         loop = self.loop
@@ -193,9 +177,10 @@ class LoopRuntime:
             else:
                 loop.outcome = outcome
                 loop.note("info" if outcome.ok else "warning", outcome.message)
+        self._recorder.checkpoint()
 
-    def _settle(self) -> None:
-        """Passes on what a tick or a command has left behind."""
+    def _pass_on(self) -> None:
+        """Hands the trips and events of a tick or a command to the disk, log and supervisor."""
         loop = self.loop
         if not loop.task.writes:
             self._claim.release()
@@ -211,50 +196,42 @@ class LoopRuntime:
             while loop.events:
                 event = loop.events.popleft()
                 getattr(self._log, event.level)(event.message, origin=event.origin, by=event.by)
+                self._on_event(event)
 
     def status(self) -> LoopStatus:
-        loop = self.loop
-        problems = [
-            problem for problem in (self._recorder.problem, self._state_file.problem) if problem
-        ]
-        problems += loop.warnings()
+        loop, loader = self.loop, self._loader
+        warnings = [self._recorder.problem, self._state_file.problem, loader.loaded.warning]
+        warnings += loop.warnings()
         if loop.last:
-            problems += [
-                f"the put to {pv} failed: {why}"
-                for pv, why in loop.last.snapshot.puts_failed.items()
-            ]
+            failed = loop.last.snapshot.puts_failed
+            warnings += [f"the put to {pv} failed: {why}" for pv, why in failed.items()]
+        alarm_cause, alarm = self._alarms.current()
         status = self.report.status(
-            self._sources.name,
+            self._name,
             loop,
-            problems,
-            changes=[*self._changes, *self._swaps.values()],
-            candidate=self._candidate.comparison if self._candidate else None,
+            [warning for warning in warnings if warning],
+            alarm=alarm,
+            alarm_cause=alarm_cause,
+            changes=[*self._changes, *loader.changes()],
+            preset=loader.loaded.preset.value if loader.loaded.preset else "",
+            candidate=loader.candidate.comparison if loader.candidate else None,
         )
-        self._note_conditions(status)
+        if loop.last and not loop.starting:
+            for message in self.report.conditions(loop, status):
+                if self._repeats.is_news(message, loop.last.snapshot.time_s):
+                    loop.note("warning", message)
         return status
 
-    def _note_conditions(self, status: LoopStatus) -> None:
-        loop = self.loop
-        if not loop.last or loop.starting:
-            return
-        masked = [
-            f"{name} {status.masked[name]}"
-            for name, who in status.excluded.items()
-            if who in ("signal", "controller")
-        ]
-        conditions = [
-            *status.warnings,
-            self.report.obstacle(loop),
-            status.unconnected and f"not connected: {some(status.unconnected)}",
-            masked and f"left out: {some(masked)}",
-            status.estimate and status.estimate.alarm,
-        ]
-        for message in conditions:
-            if message and self._repeats.is_news(message, loop.last.snapshot.time_s):
-                loop.note("warning", message)
-
     def close(self) -> None:
+        self._pass_on()
+        if self._state_file.problem:
+            self._state_file.write()
         self._state_file.write_learned()
         self._claim.release()
         self._recorder.close()
         self._machine.close()
+
+
+def _refusal(error: BeamhelmError) -> Reply:
+    unconfirmed = isinstance(error, UnconfirmedError)
+    return Reply(ok=False, message=str(error), needs_confirmation=unconfirmed)

@@ -20,28 +20,31 @@ def run(config: Config) -> None:
     # and idle BLAS threads spin on the other loops' cores.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    token = ensure_token(config.service.token_path)
-    with _alone_in(config.service.state_dir):
-        asyncio.run(_serve(config, token))
+    logs.capture_libraries()
+    with alone_in(config.service.state_dir):
+        asyncio.run(_run_loops(config, ensure_token(config.service.token_path)))
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    handle = os.open(folder, os.O_RDONLY)
-    try:
+def alone_in(folder: Path) -> Iterator[None]:
+    """Over NFS, only a file that is open for writing can be locked against other hosts."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise BeamhelmError(
                 f"{folder}: another Beamhelm is running with this state_dir"
             ) from error
+        except OSError as error:
+            raise BeamhelmError(
+                f"{folder}: cannot be locked ({error.strerror}); on NFS, run the lock service"
+            ) from error
         yield
-    finally:
-        os.close(handle)
 
 
-async def _serve(config: Config, token: str) -> None:
-    stop, supervisor = asyncio.Event(), Supervisor(config)
+async def _run_loops(config: Config, token: str) -> None:
+    stop = asyncio.Event()
 
     def on_signal() -> None:
         supervisor.terminate()
@@ -49,26 +52,40 @@ async def _serve(config: Config, token: str) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    supervisor = Supervisor(config)
     try:
-        # These load while the workers start.
-        from beamhelm.epics import server as pv_server
-        from beamhelm.web import server as web_server
-        from beamhelm.web.client import local_url
-
-        with web_server.listen(config.service) as listener:
-            await supervisor.started()
-            logs.configure().info(
-                "started in shadow", url=local_url(config.service), loops=list(config.loops)
-            )
-            pvs = asyncio.create_task(pv_server.serve(supervisor, config.service))
-            pvs.add_done_callback(lambda _: stop.set())
-            await web_server.serve(supervisor, config.service, token, listener, stop)
-            pvs.cancel()
-            await asyncio.wait([pvs])
-            if not pvs.cancelled():
-                pvs.result()
+        await _serve(supervisor, config, token, stop)
     except BeamhelmError:
-        if not stop.is_set() or supervisor.layouts:
+        # A signal during the start ends the workers, which is no error.
+        if not stop.is_set() or len(supervisor.layouts) == len(config.loops):
             raise
     finally:
         await supervisor.stop()
+
+
+async def _serve(supervisor: Supervisor, config: Config, token: str, stop: asyncio.Event) -> None:
+    # These load while the workers start.
+    from beamhelm.epics import server as pv_server
+    from beamhelm.web import server as web_server
+    from beamhelm.web.client import local_url
+
+    # Only to find a taken port early: a client must not wait in the queue of a slow start.
+    web_server.listen(config.service).close()
+    await supervisor.started()
+    serving = asyncio.Event()
+    pvs = asyncio.create_task(pv_server.serve(supervisor, config.service, serving.set))
+    pvs.add_done_callback(lambda _: stop.set())
+    pvs.add_done_callback(lambda _: serving.set())
+    try:
+        # Whoever sees the service ready over HTTP may use its PVs at once.
+        await serving.wait()
+        if not stop.is_set():
+            with web_server.listen(config.service) as listener:
+                url = local_url(config.service)
+                logs.configure().info("started in shadow", url=url, loops=list(config.loops))
+                await web_server.serve(supervisor, config.service, token, listener, stop)
+    finally:
+        pvs.cancel()
+        await asyncio.wait([pvs])
+    if not pvs.cancelled():
+        pvs.result()

@@ -6,71 +6,85 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from beamhelm.core.text import some
+from beamhelm.daemon.alarms import Alarms
+from beamhelm.daemon.loader import Loader
 from beamhelm.engine.loop import Loop
 from beamhelm.store.atomic import write_atomically
 from beamhelm.store.saved_state import (
     LearnedState,
     SavedState,
-    read_saved_state,
+    device_pvs,
+    moved_devices,
     write_saved_state,
 )
 
-RETRY_S = 2.0
+RETRY_S = 1.0
 LEARNED_EVERY_S = 60.0
 
 
 class StateFile:
-    def __init__(self, path: Path, loop: Loop) -> None:
+    def __init__(
+        self, folder: Path, saved: SavedState, loop: Loop, loader: Loader, alarms: Alarms
+    ) -> None:
         """Gives the loop what it had, but only for devices that are still on the same PVs."""
-        self._path, self._loop, self.problem = path, loop, ""
-        self._learned_path = path.with_name("learned.json")
+        self._path, self._learned_path = folder / "memo.json", folder / "learned.json"
+        self._loop, self._loader, self._alarms = loop, loader, alarms
+        self._written, self._closed = saved, saved.closed
         self._tried_s = self._learned_s = time.monotonic()
-        wiring = loop.parts.wiring
-        self._pvs = {device.name: device.pv for device in (*wiring.sensors, *wiring.actuators)}
-        found = self._written = read_saved_state(path)
+        self._pvs = device_pvs(loop.parts.wiring)
+        self.problem = ""
         # A rehearsal's setpoints and golden orbit must not follow the names to the real ring.
-        moved = {name for name, pv in found.pvs.items() if self._pvs.get(name, pv) != pv}
-        kept = found.without(moved).model_dump()
-        reasons = [f"PVs have changed for {some(sorted(moved))}"] * (kept != found.model_dump())
-        if edited := loop.overrides.outdated(kept["changes"]):
+        moved = moved_devices(saved.pvs, loop.parts.wiring)
+        kept, reasons = saved.without(set(moved)), []
+        if kept != saved:
+            reasons.append(f"PVs have changed for {some(moved)}")
+        if saved.damaged:
+            reasons.append(f"left out for holding impossible numbers: {some(saved.damaged)}")
+        state = kept.model_dump()
+        if edited := loop.overrides.outdated(state["changes"]):
             reasons.append(f"the configuration was edited, and now applies to {some(edited, 20)}")
-        loop.overrides.load({k: v for k, v in kept["changes"].items() if k not in edited})
-        self._points = loop.restore_points.points = kept["restore_points"]
-        loop.last_trip = found.last_trip
+        loop.overrides.load({k: v for k, v in state["changes"].items() if k not in edited})
+        self._points = loop.restore_points.points = state["restore_points"]
+        loop.last_trip = saved.last_trip
         if reasons:
-            copy = path.with_stem(f"{path.stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
-            write_saved_state(copy, found)
-            self.write()
+            copy = _dated(self._path)
+            write_atomically(copy, self._path.read_bytes())
             loop.note("warning", f"{'; '.join(reasons)}; the earlier values are in {copy}")
         self._read_learned()
 
     def maintain(self) -> None:
         """Saves what has changed by itself, and tries again after a failure."""
-        now_s = time.monotonic()
+        loop, now_s = self._loop, time.monotonic()
         retry = self.problem and now_s > self._tried_s + RETRY_S
-        if retry or self._points is not self._loop.restore_points.points:
+        changed = self._points is not loop.restore_points.points
+        if retry or changed or self._closed != (loop.mode == "closed"):
             self.write()
         if now_s > self._learned_s + LEARNED_EVERY_S:
             self.write_learned()
 
     def write(self) -> None:
         loop, self._tried_s = self._loop, time.monotonic()
-        self._points = loop.restore_points.points
+        self._points, self._closed = loop.restore_points.points, loop.mode == "closed"
         state = SavedState.model_validate(
             {
                 # A device that has left the table keeps its PV, in case it comes back on another.
                 "pvs": self._written.pvs | self._pvs,
                 "changes": loop.overrides.save(),
+                "loaded": self._loader.loaded,
                 "restore_points": self._points,
                 "last_trip": loop.last_trip,
+                "closed": self._closed,
+                "crash": self._alarms.crash,
             }
         )
         try:
             if state != self._written:
                 write_saved_state(self._path, state)
-            self._written, self.problem = state, ""
         except OSError as error:
             self.problem = f"changes will not survive a restart: {self._path}: {error.strerror}"
+        else:
+            self._written, self.problem = state, ""
+            self._loader.remove_unused_copies()
 
     def _read_learned(self) -> None:
         parts = self._loop.parts
@@ -82,8 +96,7 @@ class StateFile:
                 raise ValueError("the model or the devices have changed")
             parts.learned.load(kept.state)
         except (ValueError, KeyError) as error:
-            copy = self._learned_path.with_stem(f"learned-{datetime.now(UTC):%Y%m%d-%H%M%S}")
-            self._learned_path.rename(copy)
+            copy = self._learned_path.rename(_dated(self._learned_path))
             self._loop.note("warning", f"what was learned is set aside in {copy}: {error}")
 
     def write_learned(self) -> None:
@@ -95,3 +108,7 @@ class StateFile:
             write_atomically(self._learned_path, json.dumps(dict(kept)).encode())
         except OSError as error:
             self._loop.note("warning", f"cannot write {self._learned_path}: {error.strerror}")
+
+
+def _dated(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}")

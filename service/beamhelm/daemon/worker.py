@@ -6,92 +6,115 @@ import signal
 import time
 from multiprocessing.connection import Connection
 
-from beamhelm.core import commands
 from beamhelm.core.commands import Reply
 from beamhelm.core.errors import BeamhelmError, user_errors
-from beamhelm.daemon.link import Answer, Link, Message, Request, WorkerArgs
+from beamhelm.daemon.jobs import Job
+from beamhelm.daemon.link import TOO_LATE, Answer, Link, Message, Request, WorkerArgs
 from beamhelm.daemon.report import layout_of
 from beamhelm.daemon.runtime import LoopRuntime
 
 STATUS_S = 0.09
+WAKE_S = 0.25
 PATIENCE_S = 4.0
 """How long a command may wait for PVs to connect and for other clients to fall quiet."""
-STALLED_S = 5.0
-PARTING_S = 3.0
+RETRY_S = 0.2
+"""Arming is judged on a read made after the request, so a slow loop then ticks this often."""
+UNHEARD_S = 5.5
+"""A loop trips when a stop could have been waiting this long for the supervisor."""
+SHUTDOWN_S = 3.0
 """How long a shutdown waits for a dither or a measurement's kick to be taken out."""
+MOST_JOBS = 4
 
 
 def work(pipe: "Connection[Message, Request]", args: WorkerArgs) -> None:
     link = Link(pipe)
     try:
         with user_errors():
-            runtime = LoopRuntime(args.name, args.config, args.service)
-        if args.death:
-            runtime.inherit(args.death)
+            runtime = LoopRuntime(args.name, args.config, args.service, link.send, args.death)
     except BeamhelmError as error:
         link.send(error)
-        link.drain()
+        link.close(timeout_s=1)
         return
     try:
+        worker = _Worker(runtime, link, args)
         link.send(layout_of(args.config.kind, runtime.loop.parts))
         # Without this, a full collection walks every module's objects in the middle of a tick.
         gc.freeze()
-        _Worker(runtime, link, args).run()
+        worker.run()
     except (EOFError, ConnectionError):
         pass  # The supervisor is gone, so no one could stop us: write no more.
     finally:
         runtime.close()
+        link.close(timeout_s=1)
 
 
 class _Worker:
-    def __init__(self, runtime: LoopRuntime, link: Link, args: WorkerArgs) -> None:
-        self._runtime, self._link, self._period_s = runtime, link, args.config.period_s
-        self._heartbeat_s = args.heartbeat_s
+    def __init__(
+        self, runtime: LoopRuntime, link: Link[Message, Request], args: WorkerArgs
+    ) -> None:
+        self._runtime, self._link, self._args = runtime, link, args
+        self._period_s = args.config.period_s
         self._deadline_s = time.monotonic()
-        self._reported_s = self._ticked_s = -math.inf
+        self._reported_s = self._ticked_s = self._heard_s = -math.inf
         self._waiting: list[tuple[Request, float]] = []
         """Commands to try again after the next tick, each with the end of its patience."""
-        self._leave_s = math.inf
-        self._told_to_stop = False
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_told_to_stop", True))
+        self._jobs: list[tuple[Request, Job]] = []
+        self._stops_taken = 0
+        self._exit_by_s: float | None = None
+        """Set once the worker has been told to shut down."""
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._exit_by_s = self._exit_by_s or time.monotonic() + SHUTDOWN_S
 
     def run(self) -> None:
-        while not self._finished():
-            # Arming is judged on a read made after the request, even between slow ticks.
-            due_s = (
-                min(self._deadline_s, self._ticked_s + 0.2) if self._waiting else self._deadline_s
-            )
-            wait_s = due_s - time.monotonic()
-            # poll() rounds up to a millisecond, so the last one is slept.
-            if self._link.pipe.poll(min(max(wait_s - 0.001, 0), 0.25)):
-                self._take(self._link.pipe.recv())
-            elif wait_s < 0.25:
-                time.sleep(max(due_s - time.monotonic(), 0))
-            if time.monotonic() >= due_s and not self._urgent():
+        self._tick()
+        while True:
+            due_s = self._deadline_s
+            if self._waiting or self._exit_by_s:
+                due_s = min(due_s, self._ticked_s + RETRY_S)
+            self._wait_for_request(due_s)
+            if self._exit_by_s and (
+                self._runtime.wind_down() or time.monotonic() > self._exit_by_s
+            ):
+                return
+            self._trip_if_unheard()
+            if time.monotonic() >= due_s and not self._request_goes_first():
                 self._tick()
-            elif time.monotonic() > self._reported_s + 1:
+                self._advance_a_job()
+            elif due_s - time.monotonic() > WAKE_S:
+                self._advance_a_job()
+            if time.monotonic() > self._reported_s + 1:
                 self._report()
 
-    def _urgent(self) -> bool:
-        """A waiting command goes before the next write, but a stream of them cannot end ticking."""
+    def _wait_for_request(self, due_s: float) -> None:
+        wait_s = due_s - time.monotonic()
+        # poll() rounds up to a millisecond, so the last one is slept.
+        poll_s = WAKE_S if self._stop_is_pending() else min(max(wait_s - 0.001, 0), WAKE_S)
+        if self._link.pipe.poll(poll_s):
+            self._take(self._link.pipe.recv())
+        elif wait_s < WAKE_S:
+            time.sleep(max(due_s - time.monotonic(), 0))
+
+    def _stop_is_pending(self) -> bool:
+        return self._args.stops_sent.value > self._stops_taken and self._runtime.loop.task.writes
+
+    def _request_goes_first(self) -> bool:
+        """Nothing is written while a stop is on its way. Other commands cannot end the ticking."""
+        if self._stop_is_pending():
+            return True
         return self._link.pipe.poll() and time.monotonic() < self._deadline_s + self._period_s
 
-    def _finished(self) -> bool:
-        if self._told_to_stop and math.isinf(self._leave_s):
-            self._leave_s = time.monotonic() + PARTING_S
-            procedure = self._runtime.loop.procedure
-            if self._runtime.loop.task.writes and not (procedure and procedure.name == "return"):
-                self._runtime.command(commands.SetMode(mode="off"), "the service's shutdown")
-        return (
-            self._told_to_stop
-            and not math.isinf(self._leave_s)
-            and (not self._runtime.loop.procedure or time.monotonic() > self._leave_s)
-        )
+    def _trip_if_unheard(self) -> None:
+        heard_s = max(self._args.heard_until_s.value, self._heard_s)
+        if self._runtime.loop.task.writes and time.monotonic() - heard_s > UNHEARD_S:
+            self._runtime.trip(
+                "the supervisor has stopped listening, so no one could stop this loop"
+            )
+            self._report()
 
     def _tick(self) -> None:
         runtime = self._runtime
-        if runtime.loop.task.writes and time.monotonic() - self._heartbeat_s.value > STALLED_S:
-            runtime.trip("the supervisor has stopped listening, so no one could stop this loop")
         before = runtime.loop.mode, runtime.loop.procedure
         runtime.tick()
         now_s = self._ticked_s = time.monotonic()
@@ -110,30 +133,57 @@ class _Worker:
 
     def _take(self, request: Request) -> None:
         effect = request.command.rule.effect
+        self._stops_taken += effect == "stops"
+        if self._is_late(request):
+            self._refuse(request, TOO_LATE)
+            return
+        if effect == "writes":
+            self._heard_s = max(self._heard_s, request.sent_s)
         if effect in ("writes", "stops"):
             for earlier, _ in self._waiting:
-                self._answer(earlier, Reply(ok=False, message="a later command came first"))
+                self._refuse(earlier, "a later command came first")
             self._waiting = []
         # Waiting brings extra ticks, which a loop that writes must not get.
         patient = not self._runtime.loop.task.writes
         if (patient and effect == "writes") or not self._carry_out(request, patient):
             self._waiting.append((request, time.monotonic() + PATIENCE_S))
 
+    def _is_late(self, request: Request) -> bool:
+        expired = self._exit_by_s is not None or time.monotonic() > request.expires_s
+        return expired and request.command.rule.effect != "stops"
+
     def _carry_out(self, request: Request, patient: bool) -> bool:
-        late = self._told_to_stop or time.monotonic() > request.expires_s
-        if late and request.command.rule.effect != "stops":
-            self._answer(
-                request, Reply(ok=False, message="the command came too late, and was dropped")
-            )
-        elif reply := self._runtime.command(request.command, request.origin, patient):
-            if not isinstance(request.command, commands.ShowPictures):
-                self._report()
-            self._answer(request, reply)
-        else:
-            return False
-        return True
+        """False if the request is to be tried again."""
+        if self._is_late(request):
+            self._refuse(request, TOO_LATE)
+            return True
+        result = self._runtime.command(request.command, request.origin, patient)
+        if isinstance(result, Reply):
+            self._answer(request, result)
+        elif result and len(self._jobs) >= MOST_JOBS:
+            self._refuse(request, f"{MOST_JOBS} other commands are still reading or writing files")
+        elif result:
+            self._jobs.append((request, result))
+        return result is not None
+
+    def _advance_a_job(self) -> None:
+        """Called where the next deadline is furthest away."""
+        for request, job in self._jobs:
+            if job.due and not self._exit_by_s:
+                if reply := self._runtime.advance(job):
+                    self._jobs.remove((request, job))
+                    self._answer(request, reply)
+                return
+
+    def _refuse(self, request: Request, reason: str) -> None:
+        reply = Reply(ok=False, message=reason)
+        self._runtime.conclude(request.command, request.origin, reply)
+        self._answer(request, reply)
 
     def _answer(self, request: Request, reply: Reply) -> None:
+        # A client that has its answer must find the change in the status.
+        if request.command.rule.effect != "reads":
+            self._report()
         self._link.send(Answer(request.number, reply))
 
     def _report(self) -> None:

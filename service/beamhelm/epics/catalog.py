@@ -21,7 +21,9 @@ def _alarm(raised: object, severity: Severity = Severity.MINOR) -> Severity:
 
 
 def _of_mode(value: str, status: LoopStatus) -> Sample:
-    return Sample(value, _alarm(status.mode == "tripped", Severity.MAJOR))
+    if status.mode == "tripped" or status.alarm_cause in ("hung", "crashed"):
+        return Sample(value, Severity.MAJOR)
+    return Sample(value, _alarm(status.alarm))
 
 
 def _count(devices: int) -> Sample:
@@ -73,8 +75,9 @@ def _mode_command(state: str) -> Command:
 
 # fmt: off
 _EVERY_LOOP = (
-    Pv("Mode-Sts", "enum", "The mode. MAJOR when tripped.", lambda s: _of_mode(s.mode, s),
-       states=get_args(Mode), live=False),
+    Pv("Mode-Sts", "enum",
+       "The mode. MAJOR when tripped, hung, or after a crash while closed; MINOR in a long pause.",
+       lambda s: _of_mode(s.mode, s), states=get_args(Mode), live=False),
     Pv("Reason-Sts", "text", "Why the loop is in this mode, and what keeps it from writing.",
        lambda s: _of_mode(s.reason, s), live=False),
     Pv("Mode-Sel", "enum", "Put a mode here. `closed` needs `arm_from_pvs`.",

@@ -16,6 +16,7 @@ from caproto.asyncio import server, utils
 from caproto.server import common
 
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.listener import Listener
 from beamhelm.epics.interfaces import EVERY_INTERFACE, broadcast_addresses
 
 SPARE_PORTS = range(2, 50)
@@ -89,6 +90,11 @@ class Host(server.Context):  # type: ignore[misc]
                     opened.pop_all()
                     return port, sockets
         raise OSError(f"UDP port {wanted} and those above it are all taken")
+
+    async def server_accept_loop(self, sock: socket.socket) -> None:
+        interface = next(name for name, bound in self.tcp_sockets.items() if bound is sock)
+        self.tcp_sockets[interface] = Listener(sock)
+        await super().server_accept_loop(self.tcp_sockets[interface])
 
     async def _create_broadcaster_transport(self, interface: str) -> None:
         await self._listen(interface, interface, self._searches[interface])

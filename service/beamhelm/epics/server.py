@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import caproto
@@ -151,7 +152,9 @@ class _LoopChannels:
         return await self._console.submit(self._name, command, origin)
 
 
-async def serve(console: Console, service: ServiceConfig) -> None:
+async def serve(
+    console: Console, service: ServiceConfig, on_serving: Callable[[], None] = lambda: None
+) -> None:
     """Serve until cancelled."""
     loops = {name: _LoopChannels(console, service, name) for name in console.statuses}
     heartbeat = _Double(value=0.0)
@@ -163,6 +166,7 @@ async def serve(console: Console, service: ServiceConfig) -> None:
     host = Host(channels)
 
     async def publish(_: object) -> None:
+        on_serving()
         start_s = time.monotonic()
         while True:
             await asyncio.sleep(POLL_S)

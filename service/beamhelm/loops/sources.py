@@ -28,8 +28,8 @@ class Sources:
 
     def __init__(self, name: str, config: LoopConfig) -> None:
         self.name, self.config = name, config
-        paths = loop_kind(config.kind).files(config)
         self.parts = assemble(config)
+        paths = loop_kind(config.kind).files(config)
         contents = {key: path.read_bytes() for key, path in paths.items()}
         self._hashes = {key: hashlib.sha256(data).hexdigest() for key, data in contents.items()}
         self._files = {self._hashes[key]: zlib.compress(data, 1) for key, data in contents.items()}

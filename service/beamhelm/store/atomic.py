@@ -8,24 +8,31 @@ from tempfile import TemporaryDirectory
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    """The draft is closed before it is renamed: NFS reports a full disk only then."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager
-def staged_folder(path: Path) -> Iterator[Path]:
+def staged_folder(path: Path, replace: bool = True) -> Iterator[Path]:
     """An empty folder that takes the place of `path` if the block ends without an error."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as stage:
+    # On NFS, an old file that is still open somewhere cannot be removed yet.
+    with TemporaryDirectory(
+        dir=path.parent, prefix=f".{path.name}.", ignore_cleanup_errors=True
+    ) as stage:
         draft = Path(stage, "new")
         draft.mkdir()
         yield draft
-        if path.exists():
+        if replace and path.exists():
             path.rename(Path(stage, "old"))
         draft.rename(path)
 

@@ -1,6 +1,8 @@
 """Response matrices, from CSV, SDDS or MATLAB. Rows and columns are matched by name."""
 
+import os
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +84,16 @@ def write_response(path: Path, wiring: Wiring, matrix: Floats) -> None:
         [sensor.name, *row] for sensor, row in zip(wiring.sensors, matrix.tolist(), strict=True)
     )
     write_table(path, ["name", *(one.name for one in wiring.actuators)], rows)
+
+
+def keep_response(path: Path, wiring: Wiring, matrix: Floats) -> None:
+    """A CSV file with every digit, which is on the disk when this returns."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = zip(wiring.sensors, matrix.tolist(), strict=True)
+    exact = ([sensor.name, *(Decimal(repr(value)) for value in row)] for sensor, row in rows)
+    write_table(path, ["name", *(one.name for one in wiring.actuators)], exact)
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
 
 
 def _blocks(

@@ -1,13 +1,16 @@
-"""What a loop remembers across a restart. Its mode is not among it: every start is in shadow."""
+"""What a loop remembers across a restart. Every start is in shadow, whatever the mode was."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.status import Event
+from beamhelm.core.setting import LARGEST
+from beamhelm.core.status import Change, Event
+from beamhelm.core.wiring import Wiring
 from beamhelm.store.atomic import write_atomically
 
 Value = bool | float | str | dict[str, float]
@@ -27,21 +30,47 @@ class RestorePoint(BaseModel):
     setpoints: dict[str, float]
 
 
+class Loaded(BaseModel):
+    """The matrix and the preset that are in use in place of the configuration's."""
+
+    matrix: Change | None = None
+    file: str = ""
+    """The name of the matrix's copy."""
+    preset: Change | None = None
+    configured_sha256: str | None = None
+    """Of the configured matrix's file, so that an edit is noticed."""
+    warning: str = ""
+    """Stands from a restart that changed the matrix, until the loop is closed or one is loaded."""
+
+
 class SavedState(BaseModel):
     version: Literal[2] = 2
     pvs: dict[str, str] = {}
     """Each device's PV when this was written."""
     changes: dict[str, SavedChange] = {}
     restore_points: dict[str, RestorePoint] = {}
+    loaded: Loaded = Loaded()
     last_trip: Event | None = None
+    closed: bool = False
+    """True while the loop is closed, so that a start which finds it knows of a crash."""
+    crash: Event | None = None
+    """Until an operator has set a mode."""
+    damaged: list[str] = Field(default=[], exclude=True)
+    """The changes that could not be read."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_version_1(cls, keys: Any) -> Any:
         if not isinstance(keys, dict) or keys.get("version") != 1:
             return keys
-        saved = keys.get("saved")
-        return keys | {"version": 2, "restore_points": {"armed": saved} if saved else {}}
+        saved, changes = keys.get("saved"), keys.get("changes")
+        keys = keys | {"version": 2, "restore_points": {"armed": saved} if saved else {}}
+        if isinstance(changes, dict):
+            # Version 1 took any bump or golden orbit, and wrote what overflowed as null.
+            mended = {key: _without_overflows(key, change) for key, change in changes.items()}
+            keys["damaged"] = [key for key in changes if mended[key] != changes[key]]
+            keys["changes"] = {key: change for key, change in mended.items() if change}
+        return keys
 
     def without(self, names: set[str]) -> "SavedState":
         """Nothing of these devices, and no bump that involved one: it would not be closed."""
@@ -64,6 +93,25 @@ class SavedState(BaseModel):
             if (setpoints := kept(point.setpoints))
         }
         return self.model_copy(update={"changes": changes, "restore_points": points})
+
+
+def _without_overflows(key: str, change: Any) -> Any:
+    """None for a bump that has any: the rest of it would not be closed."""
+    if not (isinstance(change, dict) and isinstance(values := change.get("value"), dict)):
+        return change
+    sound = {k: v for k, v in values.items() if isinstance(v, int | float) and abs(v) <= LARGEST}
+    if sound == values:
+        return change
+    return None if key.startswith("bump ") or not sound else change | {"value": sound}
+
+
+def device_pvs(wiring: Wiring) -> dict[str, str]:
+    return {device.name: device.pv for device in (*wiring.sensors, *wiring.actuators)}
+
+
+def moved_devices(saved_pvs: Mapping[str, str], wiring: Wiring) -> list[str]:
+    """Those that are on another PV now."""
+    return [name for name, pv in device_pvs(wiring).items() if saved_pvs.get(name, pv) != pv]
 
 
 def read_saved_state(path: Path) -> SavedState:

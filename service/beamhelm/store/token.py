@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from beamhelm.core.errors import BeamhelmError
@@ -17,7 +18,9 @@ def ensure_token(path: Path) -> str:
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".token") as draft:
             print(secrets.token_urlsafe(32), file=draft, flush=True)
             os.fsync(draft.fileno())
-            path.hardlink_to(draft.name)
+            # NFS may repeat a request whose answer was lost.
+            with suppress(FileExistsError):
+                path.hardlink_to(draft.name)
     if path.stat().st_mode & 0o077:
         raise BeamhelmError(
             f"{path}: other users have access to the token; delete the file to get a new one"

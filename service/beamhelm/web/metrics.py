@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from beamhelm.core.commands import Console
 from beamhelm.core.liveness import is_ticking
-from beamhelm.core.status import TICK_BUCKETS_S, LoopStatus, Mode
+from beamhelm.core.status import TICK_BUCKETS_S, AlarmCause, LoopStatus, Mode
 
 Reading = float | Mapping[str, float] | None
 
@@ -58,6 +58,14 @@ def _failing(status: LoopStatus) -> dict[str, float]:
     return {"permit": kinds.count("permit"), "hold": kinds.count("hold")}
 
 
+def _disabled(status: LoopStatus) -> int:
+    changed = {change.what for change in status.changes}
+    return sum(
+        who == "plane" or (who == "operator" and f"enabled {name}" not in changed)
+        for name, who in status.excluded.items()
+    )
+
+
 # fmt: off
 METRICS = (
     LoopMetric("ticks_total", "counter", "Ticks run.", lambda s: s.ticks),
@@ -76,6 +84,9 @@ METRICS = (
                is_ticking),
     LoopMetric("mode", "gauge", "1 for the mode that the loop is in, 0 for the others.",
                lambda s: {mode: mode == s.mode for mode in get_args(Mode)}, "mode"),
+    LoopMetric("alarm", "gauge",
+               "1 while the worker hangs, after a crash with the loop closed, or in a long pause.",
+               lambda s: {c: c == s.alarm_cause for c in get_args(AlarmCause) if c}, "cause"),
     LoopMetric("paused", "gauge", "1 while a closed loop is held, or its steps are refused.",
                lambda s: s.mode == "closed" and s.verdict in ("held", "refused"), live=True),
     LoopMetric("warnings", "gauge", "Standing warnings, such as travel near its bound.",
@@ -86,6 +97,9 @@ METRICS = (
                lambda s: len(s.unconnected), live=True),
     LoopMetric("masked_devices", "gauge", "Devices left out by an operator, guard or controller.",
                lambda s: len(s.masked), live=True),
+    LoopMetric("disabled_devices", "gauge",
+               "Those of them that the table disables, or whose plane is switched off.",
+               _disabled, live=True),
     LoopMetric("actuator_range_used_ratio", "gauge",
                "The setpoint nearest a limit: 0 in the middle of its range, 1 at the limit.",
                _range_used, live=True),

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.types import Receive, Scope, Send
 
 from beamhelm.core.commands import Console
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.listener import SENT_AFTER_S, Listener
 from beamhelm.web.app import create_app
 
 
-def listen(service: ServiceConfig) -> socket.socket:
+def listen(service: ServiceConfig) -> Listener:
     host, port = service.http_host, service.http_port
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -23,7 +25,7 @@ def listen(service: ServiceConfig) -> socket.socket:
         raise BeamhelmError(f"cannot serve HTTP on {host} port {port}: {cause}") from error
     # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return Listener(listener)
 
 
 class _Server(uvicorn.Server):
@@ -37,14 +39,19 @@ async def serve(
     console: Console,
     service: ServiceConfig,
     token: str,
-    listener: socket.socket,
+    listener: Listener,
     stop: asyncio.Event,
 ) -> None:
     """Serve until `stop` is set."""
     app = create_app(console, token, (service.http_host, *service.http_names))
+
+    async def dated(scope: Scope, receive: Receive, send: Send) -> None:
+        SENT_AFTER_S.set(listener.opened_after_s(scope.get("client")))
+        await app(scope, receive, send)
+
     server = _Server(
         uvicorn.Config(
-            app,
+            dated,
             ws="none",
             log_config=None,
             log_level="error",

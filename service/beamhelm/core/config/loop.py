@@ -20,6 +20,8 @@ class LoopConfig(Strict):
     procedure_timeout_s: Annotated[float, Field(gt=0, le=3600)] = 30.0
     """A step, ramp or measurement that is kept waiting this long, and for at least 30 periods, is
     dropped, so that nothing moves by surprise later."""
+    pause_alarm_s: Annotated[float, Field(gt=0)] = 60.0
+    """A closed loop that is kept from writing for longer than this raises an alarm."""
     guard: GuardConfig = Field(default_factory=GuardConfig)
 
     @property

@@ -1,0 +1,123 @@
+"""Slow commands, carried out while the loop goes on ticking.
+
+Such a command is a generator. Its own lines run between two ticks, and it hands each slow part
+to `in_thread` or `in_process` with `yield from`.
+"""
+
+import multiprocessing
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from beamhelm.core.commands import Command, Reply
+from beamhelm.core.errors import BeamhelmError, RefusedError, user_errors
+
+LIMIT_S = 60.0
+
+Result = TypeVar("Result")
+Steps = Generator[Future[Any], None, Result]
+
+
+class Job:
+    def __init__(self, steps: Steps[Reply], command: Command, origin: str) -> None:
+        self._steps, self.command, self.origin = steps, command, origin
+        self._awaited: Future[Any] | None = None
+        self._expires_s = time.monotonic() + LIMIT_S
+
+    @property
+    def due(self) -> bool:
+        return not self._awaited or self._awaited.done() or time.monotonic() > self._expires_s
+
+    def advance(self) -> "Reply | Job":
+        """Runs up to the next slow part. Raises `BeamhelmError` if the command is refused."""
+        if time.monotonic() > self._expires_s:
+            raise RefusedError(f"its files could not be read or written within {LIMIT_S:g} s")
+        try:
+            self._awaited = next(self._steps)
+        except StopIteration as end:
+            reply: Reply = end.value
+            return reply
+        return self
+
+    def abandon(self) -> None:
+        self._steps.close()
+
+
+def in_thread(work: Callable[[], Result]) -> Steps[Result]:
+    """For work that waits or is inside NumPy. Busy Python would hold up every call of the tick."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(_checked(work))
+        except BeamhelmError as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    yield future
+    return future.result()
+
+
+def in_process(work: Callable[[], Result]) -> Steps[Result]:
+    """For work that may be long, never end or crash. It and its result must be picklable."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(theirs,), daemon=True)
+    abandoned = threading.Event()
+
+    def fetch() -> Result:
+        with ours:
+            with theirs:
+                process.start()
+            try:
+                ours.send(work)
+                while not ours.poll(0.25):
+                    if abandoned.is_set():
+                        raise RefusedError("abandoned")
+                result: Result | BeamhelmError = ours.recv()
+            except (EOFError, ConnectionError) as error:
+                raise RefusedError("the process that read the files has died") from error
+            finally:
+                process.kill()
+                process.join()
+        if isinstance(result, BeamhelmError):
+            raise result
+        return result
+
+    try:
+        return (yield from in_thread(fetch))
+    finally:
+        abandoned.set()
+
+
+def _checked(work: Callable[[], Result]) -> Result:
+    """Whatever goes wrong refuses the command, and must not end a closed loop."""
+    try:
+        with user_errors():
+            return work()
+    except BeamhelmError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise RefusedError(f"it failed unexpectedly: {error!r:.300}") from error
+
+
+def _serve(pipe: "Connection[Any, Callable[[], Any]]") -> None:
+    os.nice(5)
+    work = pipe.recv()
+
+    def exit_with_worker() -> None:
+        pipe.poll(None)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_worker, daemon=True).start()
+    try:
+        result = _checked(work)
+    except BeamhelmError as error:
+        result = error
+    pipe.send(result)

@@ -1,0 +1,100 @@
+"""Presets on disk. Each save is a folder, `NAME@REVISION`, that is never changed afterwards.
+
+It holds `about.json`, `values.json` and, if the loop had a matrix, `response.csv`.
+"""
+
+import re
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.config.model import Strict, explain
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.text import some
+from beamhelm.core.wiring import Wiring
+from beamhelm.store.atomic import staged_folder, write_atomically
+from beamhelm.store.response import keep_response
+from beamhelm.store.saved_state import Value
+
+MAX_BYTES = 20_000_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class PresetInfo(Strict):
+    version: Literal[1] = 1
+    wall_s: float
+    by: str = ""
+    why: str = ""
+    has_matrix: bool
+
+
+class PresetValues(Strict):
+    pvs: dict[str, str]
+    """Each device's PV when it was saved."""
+    values: dict[str, Value]
+    """By the keys of `Overrides`, configured values included: an edited table changes no preset."""
+
+
+def preset_folders(folder: Path) -> list[Path]:
+    """By name, and then oldest first."""
+    found = [path for path in folder.glob("*@*") if re.fullmatch(r"[^.@][^@]*@\d+", path.name)]
+    return sorted(found, key=_name_and_revision)
+
+
+def _name_and_revision(path: Path) -> tuple[str, int]:
+    name, _, revision = path.name.partition("@")
+    return name.casefold(), int(revision)
+
+
+def find_preset(folder: Path, typed: str) -> Path:
+    """`NAME@REVISION`, or the latest of `NAME`, in any letter case."""
+    paths, wanted = preset_folders(folder), typed.casefold()
+    for path in reversed(paths):
+        if wanted in (path.name.casefold(), _name_and_revision(path)[0]):
+            return path
+    known = f"there are {some((path.name for path in paths), 20)}" if paths else "none is saved"
+    raise BeamhelmError(f"there is no preset {typed!r}; {known}")
+
+
+def write_preset(
+    folder: Path,
+    name: str,
+    info: PresetInfo,
+    values: PresetValues,
+    wiring: Wiring,
+    response: Floats | None,
+) -> str:
+    """Gives `NAME@REVISION`."""
+    taken = map(_name_and_revision, preset_folders(folder))
+    revision = 1 + max((number for other, number in taken if other == name.casefold()), default=0)
+    path = folder / f"{name}@{revision}"
+    with staged_folder(path, replace=False) as draft:
+        write_atomically(draft / "about.json", info.model_dump_json(indent=1).encode())
+        write_atomically(draft / "values.json", values.model_dump_json(indent=1).encode())
+        if response is not None:
+            keep_response(draft / "response.csv", wiring, response)
+    return path.name
+
+
+def read_info(preset: Path) -> PresetInfo:
+    return _read(preset / "about.json", PresetInfo)
+
+
+def read_preset(preset: Path) -> tuple[PresetValues, Path | None]:
+    """Its values, and its matrix's file."""
+    matrix = preset / "response.csv" if read_info(preset).has_matrix else None
+    return _read(preset / "values.json", PresetValues), matrix
+
+
+def _read(path: Path, model: type[Model]) -> Model:
+    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+        raise BeamhelmError(f"{path} is missing, or is not a file of at most {MAX_BYTES} bytes")
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise BeamhelmError(
+            f"{path} is damaged or from a newer Beamhelm: {explain(error):.300}"
+        ) from error
