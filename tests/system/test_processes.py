@@ -91,6 +91,7 @@ def test_a_paused_worker_is_shown_and_reads_again_before_it_goes_on(site):
     (worker,) = s.service.workers()
     worker.suspend()
     assert "stopped reporting" in s.service.wait(lambda status: not status.alive).reason
+    assert not s.service.submit("step").ok
     s.ioc.put("SR:CURRENT", 0)
     puts = s.ring.puts(s.ioc)
     worker.resume()
@@ -109,9 +110,13 @@ def test_a_full_disk_stops_the_writes_and_not_the_service(site):
     assert "flight recorder" in s.service.submit("mode", mode="closed").message
     assert s.service.ticks(12).mode == "shadow"
     assert s.ring.puts(s.ioc) == status.writes
+    s.service.order("adjust", enabled={"BPM001X": False})
+    assert "will not survive a restart" in "".join(s.service.status().warnings)
 
     worker.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
-    s.service.wait(lambda status: not any("recorder" in text for text in status.warnings))
+    s.service.wait(lambda status: not status.warnings)
+    assert "enabled BPM001X" in (s.folder / "state" / "orbit" / "memo.json").read_text()
+    assert not list((s.folder / "state" / "orbit").glob(".*draft"))
     writing(s)
     s.service.order("mode", mode="shadow")
     assert_recorded(s)
