@@ -1,4 +1,4 @@
-"""Finds the corrections in a recording: each from a disturbed orbit until it stops shrinking."""
+"""What an orbit loop's recording shows: its state at one time, and each of its corrections."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,8 +9,10 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import INVALID
+from beamhelm.core.times import show_time
 from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.engine.overrides import Overrides
+from beamhelm.store.flight.record import Record
 from beamhelm.store.flight.recording import Recording, Stretch
 from beamhelm.studies.orbit.ensembles import STEPS
 
@@ -26,8 +28,36 @@ class _State(NamedTuple):
     rms_m: float
 
 
+class RecordedState(NamedTuple):
+    wall_s: float
+    orbit_m: dict[str, float]
+    setpoints: dict[str, float]
+
+
+def recorded_state(path: Path, since_s: float) -> RecordedState:
+    """The first settled reading from this time on, without the BPMs that the loop left out."""
+    for stretch in Recording(path, since_s).stretches():
+        for record in stretch.records():
+            if proposal := record.proposal:
+                orbit_m, setpoints = (
+                    _by_name(stretch, record, p) for p in ("sensors", "setpoints")
+                )
+                for name in (*record.detail["masked"], *proposal.rejected):
+                    orbit_m.pop(name, None)
+                return RecordedState(record.wall_s, orbit_m, setpoints)
+    raise BeamhelmError(f"{path} holds no settled orbit since {show_time(since_s)}")
+
+
+def _by_name(stretch: Stretch, record: Record, part: str) -> dict[str, float]:
+    values = record.arrays["values"][stretch.rows[part]].tolist()
+    return {name: x for name, x in zip(stretch.names[part], values, strict=True) if abs(x) < np.inf}
+
+
 def recorded_corrections(path: Path, wiring: Wiring) -> Iterator[tuple[Floats, Floats]]:
-    """Twelve states of each, with orbits less their target and kicks less the first ones."""
+    """Each run of steps from a disturbed orbit until it stops shrinking, as twelve states.
+
+    Orbits are measured from their target, and kicks from the first ones.
+    """
     run: list[_State] = []
     for state in _states(path, wiring):
         if run and (state is None or state.rms_m > _DISTURBED * run[-1].rms_m):
