@@ -1,5 +1,6 @@
 """A latent loop's tracker, on one camera's frames in memory."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from beamhelm.core.camera import BadFrame
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Estimate, Picture
+from beamhelm.loops.latent.assembly import model_of
 from beamhelm.loops.latent.config import LatentLoop
-from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.offline import FrameTracker
 from beamhelm.loops.latent.pictures import projections
 
@@ -20,20 +21,26 @@ from beamhelm.loops.latent.pictures import projections
 class BeamTracker:
     """The camera at `place`, with the keys of a camera's table as numbers.
 
-    `model` is a trained bundle; unset, the shipped FACET-II one.
+    `model` is a trained bundle; unset, the shipped FACET-II one. With `tracker="none"` there is
+    no model, and an estimate holds only the `camera:measured:...` quantities.
     """
 
     def __init__(
-        self, place: str, *, model: Path | str | None = None, tracker: str = "auto", **camera: Any
+        self,
+        place: str = "",
+        *,
+        model: Path | str | None = None,
+        tracker: str = "auto",
+        **camera: Any,
     ) -> None:
         tables = {"cameras": {"camera": {"place": place, "prefix": "memory:", **camera}}}
         try:
             loop = LatentLoop.model_validate({"tracker": tracker, "model": model, **tables})
         except ValidationError as error:
             raise BeamhelmError(explain(error).replace("cameras.camera.", "")) from error
-        self._model = load_model(loop.model)
+        self._model = model_of(loop)
         self._tracker = FrameTracker(self._model, loop, "camera")
-        self.places = list(self._model.card.beamline.place_names)
+        self.places = list(self._model.beamline.place_names) if self._model else []
 
     def track(self, frame: ArrayLike, time_s: float = 0.0) -> Estimate:
         """Fit raw counts, [row, column], from the last estimate, which fades as `time_s` passes."""
@@ -47,11 +54,17 @@ class BeamTracker:
             raise BeamhelmError(f"the frame is refused: {result}")
         return result
 
+    def measure_tilt(
+        self, frames: Iterable[ArrayLike], other_crossing: Iterable[ArrayLike]
+    ) -> None:
+        """Compare one beam at both zero crossings, and remove its x-z tilt from later frames."""
+        self._tracker.measure_tilt(map(np.asarray, frames), map(np.asarray, other_crossing))
+
     def projections(self, estimate: Estimate, place: str) -> list[Picture]:
         """The 15 two-dimensional projections of the estimated beam, at any of `places`."""
-        if place not in self.places:
+        if self._model is None or place not in self.places:
             raise BeamhelmError(
-                f"the model has no place {place!r}; it has {', '.join(self.places)}"
+                f"the model has no place {place!r}; it has {', '.join(self.places) or 'none'}"
             )
         latent = np.atleast_1d(estimate.quantities["latent"].value)
         return projections(self._model, latent, self.places.index(place))

@@ -1,4 +1,4 @@
-"""`beamhelm frame`."""
+"""`beamhelm frame` and `beamhelm track`, which read saved frames."""
 
 import json
 from pathlib import Path
@@ -8,13 +8,18 @@ import typer
 
 from beamhelm.cli.app import AsJson, app
 
+FrameFile = Annotated[
+    Path, typer.Argument(help="A NumPy, HDF5, MATLAB, TIFF, PNG or text file, or an export.")
+]
+ImageName = Annotated[str | None, typer.Option(help="Which image, if there are several.")]
+
 
 @app.command()
 def frame(
-    file: Annotated[Path, typer.Argument(help="A NumPy, HDF5, MATLAB, TIFF or PNG file.")],
+    file: FrameFile,
     as_json: AsJson = False,
     shot: Annotated[int, typer.Option(min=0, help="Which shot of a stack, counted from 0.")] = 0,
-    name: Annotated[str | None, typer.Option(help="Which image, if there are several.")] = None,
+    name: ImageName = None,
     dark: Annotated[Path | None, typer.Option(help="Frames with no beam, to subtract.")] = None,
     dark_name: Annotated[str | None, typer.Option(help="Which image of the dark's file.")] = None,
     bit_depth: Annotated[int | None, typer.Option(min=1, max=32, help="The camera's.")] = None,
@@ -32,6 +37,46 @@ def frame(
         report[key] = getattr(spot, key) if isinstance(spot, Spot) else None
     report |= {"size_px": counts.shape[::-1], "shot": shot, "shots": len(shots)}
     print(json.dumps(report) if as_json else _as_text(report))
+
+
+@app.command()
+def track(
+    file: FrameFile,
+    as_json: AsJson = False,
+    config: Annotated[
+        Path | None, typer.Option(help="Take the model and the camera from this configuration.")
+    ] = None,
+    camera: Annotated[str | None, typer.Option(help="Which camera, if it has several.")] = None,
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A camera's key, such as streak=-1.9."),
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A trained bundle. Unset, the shipped one.")
+    ] = None,
+    no_model: Annotated[bool, typer.Option("--no-model", help="Only measure directly.")] = False,
+    other_crossing: Annotated[
+        Path | None,
+        typer.Option(help="The same beam at the other zero crossing, to remove an x-z tilt."),
+    ] = None,
+    name: ImageName = None,
+) -> None:
+    """Measure and track saved TCAV frames. Without a calibration, only pixels are given."""
+    from beamhelm.store.frames import open_frames
+    from beamhelm.studies.latent.track import SavedFrames
+
+    with open_frames(file, name, camera) as shots:
+        saved = SavedFrames(shots, config, camera, keys or [], model, not no_model)
+        if other_crossing:
+            with open_frames(other_crossing, name, camera) as others:
+                saved.tracker.measure_tilt(shots, others)
+        for index, report in enumerate(saved.reports()):
+            # One JSON list, written as it grows: a stack may be larger than memory.
+            print(
+                ("," if index else "[") + json.dumps(report) if as_json else saved.as_text(report)
+            )
+        if as_json:
+            print("]" if len(shots) else "[]")
 
 
 def _as_text(report: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from beamhelm.cli.app import AsJson, Overwrite, Scheduler, Seed, WorkerCount, app, evaluate, train
+from beamhelm.cli.app import AsJson, Overwrite, Scheduler, Seed, WorkerCount, evaluate, train
 
 Model = Annotated[Path | None, typer.Option(help="A trained bundle. Unset, the shipped one.")]
 Beams = Annotated[int, typer.Option("--samples", min=1, max=100_000, help="Fresh beams to score.")]
@@ -69,35 +69,3 @@ def evaluate_latent(
     supply = BeamSource(model and model.resolve(), seed, data and data.resolve())
     report = run(supply, samples, full, Workers(workers, scheduler))
     typer.echo(json.dumps(report) if as_json else as_text(report))
-
-
-@app.command()
-def track(
-    file: Annotated[Path, typer.Argument(help="A NumPy, HDF5, MATLAB, TIFF or PNG file.")],
-    as_json: AsJson = False,
-    config: Annotated[
-        Path | None, typer.Option(help="Take the model and the camera from this configuration.")
-    ] = None,
-    camera: Annotated[str | None, typer.Option(help="Which camera, if it has several.")] = None,
-    keys: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A camera's key, such as streak=-1.9."),
-    ] = None,
-    model: Model = None,
-    name: Annotated[str | None, typer.Option(help="Which image, if there are several.")] = None,
-) -> None:
-    """Track the beam through saved TCAV frames. Without a calibration, only pixels are given."""
-    from beamhelm.store.frames import open_frames
-    from beamhelm.studies.latent.track import Tracking
-
-    with open_frames(file, name) as shots:
-        tracking = Tracking(config, camera, keys or [], model)
-        for index, report in enumerate(tracking.reports(shots)):
-            # One JSON list, written as it grows: a stack may be larger than memory.
-            print(
-                ("," if index else "[") + json.dumps(report)
-                if as_json
-                else tracking.as_text(report)
-            )
-        if as_json:
-            print("]" if len(shots) else "[]")

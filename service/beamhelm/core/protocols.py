@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from beamhelm.core.arrays import Floats
@@ -68,6 +69,16 @@ class Forecaster(Protocol):
         """
 
 
+class KeptFiles(Protocol):
+    """What a loop keeps in its state folder whichever model it runs, such as calibrations."""
+
+    def read(self, folder: Path) -> None:
+        """Raises `BeamhelmError` for what it cannot use, having taken the rest."""
+
+    def write(self, folder: Path) -> None:
+        """Writes only what has changed. May raise `OSError`."""
+
+
 class Journal(Protocol):
     """Keeps records through `kill -9`. Both calls raise `JournalError` if they cannot."""
 
@@ -109,6 +120,7 @@ class Parts:
     """The modes of the latest proposal, by plane."""
     learned: Stateful | None = None
     """What the policy has learned of the machine. It outlives a restart with the same model."""
+    kept: KeptFiles | None = None
     cautions: Sequence[str] = ()
     """Doubts about the configuration, such as a matrix in an unlikely unit. `check` lists them,
     and a single step, which has no soft start, then needs confirming."""

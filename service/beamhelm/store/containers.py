@@ -11,6 +11,9 @@ import h5py
 import numpy as np
 
 from beamhelm.core.camera import Frame
+from beamhelm.core.files import read_file
+from beamhelm.store import text_image
+from beamhelm.store.exported_frames import ExportedCamera, exported_cameras, is_export
 
 MIN_SIDE_PX = 16
 MAX_DEPTH = 64
@@ -24,6 +27,7 @@ class Stack:
     shape: tuple[int, int]
     """Rows and columns."""
     read: Callable[[int], Frame]
+    export: ExportedCamera | None = None
 
 
 def in_npy(path: Path, held: ExitStack) -> Iterator[Stack]:
@@ -60,6 +64,14 @@ def in_picture(path: Path, held: ExitStack) -> Iterator[Stack]:
     yield Stack("", getattr(picture, "n_frames", 1), (picture.height, picture.width), read)
 
 
+def in_text(path: Path, held: ExitStack) -> Iterator[Stack]:
+    try:
+        text = read_file(path, text_image.MAX_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError("not a NumPy, HDF5, MATLAB, TIFF, PNG or UTF-8 text file") from error
+    yield from _in_array("", text_image.parse_text_image(text, MIN_SIDE_PX))
+
+
 def in_matlab_5(path: Path, held: ExitStack) -> Iterator[Stack]:
     from scipy.io.matlab import MatReadError, loadmat
 
@@ -87,10 +99,24 @@ def _in_matlab_value(name: str, value: object, depth: int) -> Iterator[Stack]:
 
 
 def in_hdf5(path: Path, held: ExitStack) -> Iterator[Stack]:
-    import hdf5plugin  # noqa: F401  (it registers Blosc and LZ4, which areaDetector writes)
+    file = held.enter_context(h5py.File(path))
+    if is_export(file):
+        for camera in exported_cameras(file):
+            rows, columns = np.atleast_2d(camera.frame(0)).shape
+            yield Stack(camera.name, len(camera.shots), (rows, columns), camera.frame, camera)
+        return
+    for name, dataset in _datasets("", file, set(), 0):
+        for stack in _in_array(name, dataset):
+            _load_filters(dataset)
+            yield stack
 
-    for name, dataset in _datasets("", held.enter_context(h5py.File(path)), set(), 0):
-        yield from _in_array(name, dataset)
+
+def _load_filters(dataset: Any) -> None:
+    """areaDetector may compress with Blosc or LZ4, which HDF5 itself lacks."""
+    settings = dataset.id.get_create_plist()
+    filters = (settings.get_filter(index)[0] for index in range(settings.get_nfilters()))
+    if not all(map(h5py.h5z.filter_avail, filters)):
+        import hdf5plugin  # noqa: F401  (importing it registers them)
 
 
 def in_matlab_73(path: Path, held: ExitStack) -> Iterator[Stack]:

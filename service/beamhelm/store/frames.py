@@ -1,4 +1,4 @@
-"""Camera frames in files: NumPy, HDF5, MATLAB, TIFF and PNG."""
+"""Camera frames in files: NumPy, HDF5, MATLAB, TIFF, PNG, text, and our own exports."""
 
 import re
 import zipfile
@@ -13,6 +13,7 @@ import numpy as np
 
 from beamhelm.core.camera import MAX_FRAME_PIXELS, Frame
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.files import check_file
 from beamhelm.store import containers
 from beamhelm.store.containers import Stack
 
@@ -47,11 +48,13 @@ class Shots:
 
 
 @contextmanager
-def open_frames(path: Path, name: str | None = None) -> Iterator[Shots]:
-    """The file's only image or stack, or the one that is named."""
+def open_frames(path: Path, name: str | None = None, camera: str | None = None) -> Iterator[Shots]:
+    """The file's only image or stack, or the one that is named. In an export, `camera` names it."""
     with ExitStack() as held:
         with _reading(path):
-            stack = _choose(_gather(list(_reader(path)(path, held))), name)
+            found = list(_reader(path)(path, held))
+            exported = any(stack.export for stack in found)
+            stack = _choose(found, name or camera) if exported else _choose(_gather(found), name)
             if stack.shape[0] * stack.shape[1] > MAX_FRAME_PIXELS:
                 raise ValueError(f"a frame may have at most {MAX_FRAME_PIXELS} pixels")
         yield Shots(path, stack)
@@ -77,20 +80,21 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _reader(path: Path) -> Callable[[Path, ExitStack], Iterator[Stack]]:
     """Go by the contents: `.mat` is two formats, and HDF5 has a dozen suffixes."""
+    check_file(path)
     with path.open("rb") as file:
         start = file.read(8)
     matlab = start.startswith(b"MATLAB")
     if start.startswith(b"\x93NUMPY"):
         return containers.in_npy
-    if start.startswith(b"PK"):
+    if start.startswith(b"PK\x03"):
         return containers.in_npz
-    if start.startswith((b"\x89PNG", b"II", b"MM")):
+    if start.startswith((b"\x89PNG", b"II*", b"II+", b"MM\0")):
         return containers.in_picture
     if h5py.is_hdf5(path):
         return containers.in_matlab_73 if matlab else containers.in_hdf5
     if matlab:
         return containers.in_matlab_5
-    raise ValueError("not a NumPy, HDF5, MATLAB, TIFF or PNG file")
+    return containers.in_text
 
 
 def _gather(found: list[Stack]) -> list[Stack]:

@@ -3,6 +3,7 @@
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
+from beamhelm.loops.latent.calibrating import Calibrator, phase_actuators
 from beamhelm.loops.latent.config import Camera, CurrentProfile, LatentLoop, Spectrum
 from beamhelm.loops.latent.instruments import Instrument, Monitor, ProfileMonitor, SpectrumMonitor
 from beamhelm.loops.latent.models.loading import load_model
@@ -30,8 +31,11 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
             f"outputs: there is no quantity {key!r}; most begin with PLACE: or NAME:measured:, "
             f"and they end in {endings}"
         )
+    calibrator = Calibrator(policy)
     wiring = Wiring(
         sensors=tuple(sensor for one in instruments for sensor in one.sensors.values()),
+        actuators=phase_actuators(config),
+        parked=True,
         waveforms={one.name: one.waveform for one in instruments if one.waveform},
         cameras={name: camera.every_shot for name, camera in config.cameras.items()},
         outputs=config.outputs,
@@ -43,6 +47,8 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
         quantities=policy.specs,
         places=model.beamline.place_names if model else (),
         pictures=policy.pictures,
+        handlers=calibrator.handlers,
+        kept=calibrator,
     )
 
 

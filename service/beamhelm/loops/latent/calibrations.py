@@ -57,6 +57,21 @@ class Calibrations:
     dark: Dark | None = None
     """Not part of the saved state: it is large, and a frame's summary comes after it."""
 
+    @property
+    def streaked_m(self) -> float | None:
+        """The rms on the screen of the last streak that was measured."""
+        return self.tilt_meter.shots[-1][2] if self.tilt_meter.shots else None
+
+    def forget(self, what: str) -> None:
+        if what in ("all", "dark"):
+            self.dark = None
+        if what in ("all", "resolution"):
+            self.resolution = None
+        if what in ("all", "streak"):
+            self.scan = None
+        if what in ("all", "tilt"):
+            self.tilt_meter.tilt, self.tilt_meter.shots = None, []
+
     def save(self) -> State:
         kept = {"resolution": self.resolution, "scan": self.scan, "tilt": self.tilt_meter.tilt}
         return {name: one and list(one) for name, one in kept.items()}

@@ -88,7 +88,7 @@ def measure_energy(view: View, energy: Width) -> Quantities:
     return {
         "energy": measured(view.energy_ev, error_ev),
         "energy_spread": _size(energy.rms**2, energy.blur, noise, view.size_error),
-        "energy_resolution": exact(energy.blur),
+        "energy_resolution": _scaled(energy.blur, RESOLUTION_ERROR),
     }
 
 
@@ -102,7 +102,7 @@ def measure_slices(view: View, z: Width, slices: Slices, charge_c: float) -> Qua
     z_m, density = (grid[1:] + grid[:-1]) / 2, np.diff(below) / (grid[1] - grid[0])
     found = {
         "bunch_length": _size(z.rms**2, z.blur, noise, scale_error),
-        "resolution": exact(z.blur),
+        "resolution": _scaled(z.blur, RESOLUTION_ERROR),
         "z": exact(z_m),
         "line_density": exact(density),
         **_two_bunches(slices, noise, scale_error, charge_c),

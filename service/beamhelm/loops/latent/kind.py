@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from beamhelm.core.commands import EVERY_LOOP, ShowPictures
+from beamhelm.core.commands import EVERY_LOOP, Restore, ShowPictures
 from beamhelm.core.kind import LoopKind
+from beamhelm.loops.latent.commands import ForgetCalibration, MeasureResolution, ScanPhase, TakeDark
 from beamhelm.loops.latent.config import LatentLoop
 
 if TYPE_CHECKING:
@@ -12,7 +13,15 @@ if TYPE_CHECKING:
 
 class LatentKind(LoopKind):
     config = LatentLoop
-    commands = (*EVERY_LOOP, ShowPictures)
+    commands = (
+        *EVERY_LOOP,
+        Restore,
+        ShowPictures,
+        TakeDark,
+        MeasureResolution,
+        ScanPhase,
+        ForgetCalibration,
+    )
     controller_key = "tracker"
 
     def assemble(self, config: LatentLoop) -> "Parts":

@@ -78,7 +78,7 @@ class TcavCamera(Instrument):
     def _measure(self, stamp_s: float, summary: FrameSummary | BadFrame, values: Values) -> Reading:
         if isinstance(summary, BadFrame):
             return Reading(summary)
-        streak, size_error, calibrated_s = self._streak(values)
+        streak, size_error, calibrated_s = self.streak(values)
         nominal = self._calibration(summary, values, streak)
         if isinstance(nominal, BadFrame):
             return Reading(nominal)
@@ -102,11 +102,12 @@ class TcavCamera(Instrument):
             measured |= direct.measure_energy(view, view.energy)
         if meter.tilt:
             measured["tilt"] = direct.measured(meter.tilt.slope / abs(streak), tilt_error)
-        if calibrated_s is not None:
+        # A saved frame may have no time of its own.
+        if calibrated_s is not None and stamp_s > calibrated_s - 1:
             measured["calibration_age"] = direct.exact(max(stamp_s - calibrated_s, 0.0))
         return Reading(view, measured)
 
-    def _streak(self, values: Values) -> tuple[float, float, float | None]:
+    def streak(self, values: Values) -> tuple[float, float, float | None]:
         """The streak in force, its relative error, and when it was calibrated if that is known."""
         config, scan, streak = self.config, self.calibrations.scan, self.configured_streak(values)
         if scan and math.isfinite(scanned := scan.now(streak, values["phase_deg"])):

@@ -37,7 +37,7 @@ class TiltMeter:
         """`prior_error` is the rms of an unknown tilt, over the streak."""
         self._prior_error = prior_error
         self.tilt: Tilt | None = None
-        self._shots: list[list[float]] = []
+        self.shots: list[list[float]] = []
         """The timestamp, the streak, and the rms sizes on the screen along and across it."""
         self._since_flip = SHOTS
 
@@ -45,13 +45,13 @@ class TiltMeter:
         self, stamp_s: float, streak: float, along_m: float, across_m: float, spot_m: float
     ) -> None:
         """One shot. `spot_m` is the rms along the streak with the TCAV off."""
-        flipped = bool(self._shots) and self._shots[-1][1] * streak < 0
+        flipped = bool(self.shots) and self.shots[-1][1] * streak < 0
         self._since_flip = 0 if flipped else self._since_flip + 1
-        recent = [shot for shot in self._shots if 0 <= stamp_s - shot[0] <= WITHIN_S]
+        recent = [shot for shot in self.shots if 0 <= stamp_s - shot[0] <= WITHIN_S]
         same = [shot for shot in recent if shot[1] * streak > 0][1 - SHOTS :]
         same.append([stamp_s, streak, along_m, across_m])
         other = [shot for shot in recent if shot[1] * streak < 0]
-        self._shots = other + same
+        self.shots = other + same
         if not (other and self._since_flip < SHOTS and self._prior_error):
             return
         tilt = self._solve(*((same, other) if streak > 0 else (other, same)), spot_m, stamp_s)
@@ -64,7 +64,8 @@ class TiltMeter:
         """The rms of the tilt that is left after the correction, over the streak."""
         if self.tilt is None:
             return self._prior_error
-        aged = min(abs(stamp_s - self.tilt.stamp_s) / LASTS_S, 1.0)
+        # Saved frames may have no time, and a tilt from them then has no age.
+        aged = min(abs(stamp_s - self.tilt.stamp_s) / LASTS_S, 1.0) if self.tilt.stamp_s else 0.0
         return math.hypot(self.tilt.error / streak, self._prior_error * aged)
 
     def _solve(
@@ -97,7 +98,7 @@ class TiltMeter:
         return Tilt(slope, error, float(abs(slope) * length_m), stamp_s)
 
     def save(self) -> State:
-        return {"shots": list(self._shots), "since_flip": self._since_flip}
+        return {"shots": list(self.shots), "since_flip": self._since_flip}
 
     def load(self, state: State) -> None:
-        self._shots, self._since_flip = list(state["shots"]), state["since_flip"]
+        self.shots, self._since_flip = list(state["shots"]), state["since_flip"]

@@ -1,7 +1,7 @@
 """`track`: saved frames, shot by shot, as reports."""
 
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.core.config.file import load_config
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.proposal import Quantity
+from beamhelm.core.proposal import Estimate, Quantity, instrument_of
+from beamhelm.loops.latent.assembly import model_of
 from beamhelm.loops.latent.config import Camera, LatentLoop
 from beamhelm.loops.latent.frames.spot import Spot, find_spot
-from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.offline import FrameTracker
+from beamhelm.store.frames import Shots
 
 Report = dict[str, Any]
 _IN_PIXELS = (
@@ -24,63 +25,77 @@ _IN_PIXELS = (
     "rms {rms_px[0]:.2f}, {rms_px[1]:.2f} px"
 )
 _SHOWN = {"bunch_length": (1e6, "um"), "bunch_spacing": (1e6, "um"), "peak_current": (1.0, "A")}
+_TEXT_KEYS = ("place", "streak_axis", "dark", "driver")
 
 
-class Tracking:
-    """A camera of a configuration, or one described only by `keys`, each `KEY=VALUE`."""
+class SavedFrames:
+    """Their camera is that of `config`, or of the export, with `keys` (each `KEY=VALUE`) on top."""
 
     def __init__(
-        self, config: Path | None, camera: str | None, keys: Sequence[str], model: Path | None
+        self,
+        shots: Shots,
+        config: Path | None,
+        camera: str | None,
+        keys: Sequence[str],
+        model: Path | None,
+        use_model: bool = True,
     ) -> None:
-        loop, name = _find_camera(config, camera)
-        trained = load_model(model or loop.model)
-        line = trained.card.beamline
-        self._last = line.place_names[-1]
-        place = line.place_names[line.tcavs[-1]] if line.tcavs else self._last
-        tables = loop.cameras[name].model_dump() | ({} if config else {"place": place})
+        self._shots, self._export = shots, shots.stack.export
+        loop, self._name = self._find_camera(config, camera)
+        changes = {"model": model or loop.model, "tracker": loop.tracker if use_model else "none"}
+        trained = model_of(loop.model_copy(update=changes))
+        table, given = loop.cameras[self._name].model_dump(), _parse(keys)
+        self._last = ""
+        if trained:
+            line = trained.beamline
+            self._last = line.place_names[-1]
+            table["place"] = table["place"] or line.place_names[(line.tcavs or [-1])[-1]]
+        if given.keys() & {"streak", "um_per_deg"}:
+            table |= {"streak": None, "um_per_deg": None}
         try:
-            self._camera = Camera.model_validate(tables | _parse(keys))
+            self._camera = Camera.model_validate(table | given)
         except ValidationError as error:
             raise BeamhelmError(f"--set {explain(error)}") from error
-        only = {"cameras": {name: self._camera}, "spectra": {}, "measurements": {}}
-        self._tracker = FrameTracker(trained, loop.model_copy(update=only), name)
+        only = loop.model_copy(update={"cameras": {self._name: self._camera}})
+        self.tracker = FrameTracker(trained, only, self._name)
 
-    def reports(self, frames: Iterable[Frame]) -> Iterator[Report]:
-        for shot, frame in enumerate(frames):
-            result = self._tracker.track(frame)
+    def reports(self) -> Iterator[Report]:
+        for shot, frame in enumerate(self._shots):
+            recorded = (self._export.wall_s(shot), self._export.pvs(shot)) if self._export else ()
+            result = self.tracker.track(frame, *recorded)
             if isinstance(result, BadFrame):
-                yield {"shot": shot, "tracked": False} | self._in_pixels(frame, result)
-            else:
-                quantities = {
-                    key: _plain(one)
-                    for key, one in result.quantities.items()
-                    if key == "latent" or np.ndim(one.value) == 0
-                }
-                yield {
-                    "shot": shot,
-                    "tracked": True,
-                    "reason": "",
-                    "alarm": result.alarm,
-                    "quantities": quantities,
-                }
+                report = {"shot": shot, "tracked": False} | self._in_pixels(frame, result)
+                yield report | self._measured(Estimate({}, 0.0))
+                continue
+            quantities = {
+                key: _plain(one) | {"label": one.label}
+                for key, one in result.quantities.items()
+                if not instrument_of(key) and (key == "latent" or np.ndim(one.value) == 0)
+            }
+            report = {"shot": shot, "tracked": True, "reason": "", "alarm": result.alarm}
+            yield report | {"quantities": quantities} | self._measured(result)
 
     def as_text(self, report: Report) -> str:
         if not report["tracked"]:
-            return (
-                "shot {shot}: {reason}" + (_IN_PIXELS if "rms_px" in report else "")
-            ).format_map(report)
-        parts = [f"residual {report['quantities']['residual']['value']:.3f}"]
-        for name, (scale, unit) in _SHOWN.items():
-            if one := report["quantities"].get(f"{self._last}:{name}"):
-                ends = (
-                    ""
-                    if one["low"] is None
-                    else f"{one['low'] * scale:.4g} to {one['high'] * scale:.4g}, "
-                )
-                value = f"{one['value'] * scale:.4g} {unit}"
-                parts.append(f"{self._last}:{name} {value} ({ends}{one['label']})")
-        alarm = f"ALARM, {report['alarm']}; " if report["alarm"] else ""
-        return f"shot {report['shot']}: {alarm}{'; '.join(parts)}"
+            form = "shot {shot}: {reason}" + (_IN_PIXELS if "rms_px" in report else "")
+            return form.format_map(report)
+        parts = [f"ALARM, {report['alarm']}"] if report["alarm"] else []
+        parts += _in_words(report["measured"], "")
+        if modelled := report["quantities"]:
+            parts.append(f"residual {modelled['residual']['value']:.3f}")
+            parts += _in_words(modelled, f"{self._last}:")
+        return f"shot {report['shot']}: {'; '.join(parts)}"
+
+    def _measured(self, estimate: Estimate) -> Report:
+        """Every key is there, with null for what the frame did not show."""
+        report: Report = {"measured": {}, "profiles": {}}
+        for key, spec in self.tracker.camera.specs.items():
+            one = estimate.quantities.get(f"{self._name}:measured:{key}")
+            if spec.length == 1:
+                report["measured"][key] = _plain(one)
+            else:
+                report["profiles"][key] = _plain(one)["value"]
+        return report
 
     def _in_pixels(self, frame: Frame, refusal: BadFrame) -> Report:
         """What can be said without a calibration."""
@@ -92,19 +107,35 @@ class Tracking:
         reason = str(spot.flaw or f"{refusal} (give it with --set or --config)")
         return {"reason": reason, "centroid_px": spot.centroid_px, "rms_px": spot.rms_px}
 
+    def _find_camera(self, config: Path | None, camera: str | None) -> tuple[LatentLoop, str]:
+        export = self._export
+        if config is None and export and export.config:
+            try:
+                return LatentLoop.model_validate(export.config), export.name
+            except ValidationError as error:
+                raise BeamhelmError(f"{self._shots.path}: {explain(error)}") from error
+        if config is None:
+            if camera and not export:
+                raise BeamhelmError("--camera names a camera of a configuration; give --config too")
+            return LatentLoop(cameras={"camera": Camera(prefix="file:")}), "camera"
+        loops = [one for one in load_config(config).loops.values() if isinstance(one, LatentLoop)]
+        every = [(loop, name) for loop in loops for name in loop.cameras]
+        camera = camera or (export.name if export else None)
+        chosen = [(loop, name) for loop, name in every if camera in (None, name)]
+        if len(chosen) != 1:
+            names = ", ".join(name for _, name in every) or "none"
+            raise BeamhelmError(f"{config}: name one camera with --camera; it has {names}")
+        return chosen[0]
 
-def _find_camera(config: Path | None, camera: str | None) -> tuple[LatentLoop, str]:
-    if config is None:
-        if camera:
-            raise BeamhelmError("--camera names a camera of a configuration; give --config too")
-        return LatentLoop(cameras={"camera": Camera(place="", prefix="file:")}), "camera"
-    loops = [loop for loop in load_config(config).loops.values() if isinstance(loop, LatentLoop)]
-    every = [(loop, name) for loop in loops for name in loop.cameras]
-    chosen = [(loop, name) for loop, name in every if camera in (None, name)]
-    if len(chosen) != 1:
-        names = ", ".join(name for _, name in every) or "none"
-        raise BeamhelmError(f"{config}: name one camera with --camera; it has {names}")
-    return chosen[0]
+
+def _in_words(quantities: Report, prefix: str) -> Iterator[str]:
+    for name, (scale, unit) in _SHOWN.items():
+        if (one := quantities.get(prefix + name)) and one["value"] is not None:
+            ends = ""
+            if one["low"] is not None:
+                ends = f"{one['low'] * scale:.4g} to {one['high'] * scale:.4g}, "
+            label = one.get("label", "measured")
+            yield f"{prefix}{name} {one['value'] * scale:.4g} {unit} ({ends}{label})"
 
 
 def _parse(keys: Sequence[str]) -> dict[str, Any]:
@@ -115,16 +146,14 @@ def _parse(keys: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise BeamhelmError(f"--set takes KEY=VALUE, not {pair!r}")
         try:
-            parsed[key] = (
-                text if key in ("place", "streak_axis", "dark") else tomllib.loads(f"v={text}")["v"]
-            )
+            parsed[key] = text if key in _TEXT_KEYS else tomllib.loads(f"v={text}")["v"]
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise BeamhelmError(
-                f"--set {key}: {text[:40]!r} is not a number or a [pair]"
-            ) from error
+            why = f"{text[:40]!r} is not a number or a [pair]"
+            raise BeamhelmError(f"--set {key}: {why}") from error
     return parsed
 
 
-def _plain(quantity: Quantity) -> Report:
-    numbers = {key: np.asarray(getattr(quantity, key)).tolist() for key in ("value", "low", "high")}
-    return numbers | {"label": quantity.label}
+def _plain(quantity: Quantity | None) -> Report:
+    return {
+        key: np.asarray(getattr(quantity, key, None)).tolist() for key in ("value", "low", "high")
+    }

@@ -1,0 +1,50 @@
+"""The commands that calibrate a latent loop's cameras."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat
+
+from beamhelm.core.commands import Command, Move, Note
+from beamhelm.core.status import Rule
+
+
+class _OnCamera(Move):
+    camera: Note = ""
+    """Needed if the loop has several."""
+    shots: Annotated[int, Field(ge=1, le=1000)] = 20
+    """Frames to average."""
+
+
+class TakeDark(_OnCamera):
+    """Average frames with no beam, to subtract from now on. Switch the beam off first."""
+
+    action = "dark"
+    rules = {action: Rule(title="Dark frame", effect="changes", modes=("off", "shadow"))}
+
+
+class MeasureResolution(_OnCamera):
+    """Measure the unstreaked spot, which is the resolution in z. Switch the TCAV off first."""
+
+    action = "resolution"
+    rules = {action: Rule(title="Resolution", effect="changes", modes=("off", "shadow"))}
+
+
+class ScanPhase(_OnCamera):
+    """Step the TCAV's phase about its setpoint to measure the streak, and put it back."""
+
+    action = "scan"
+    rules = {action: Rule(title="Phase scan", effect="writes", modes=("shadow",))}
+    shots: Annotated[int, Field(ge=1, le=1000)] = 5
+    """Frames at each of ten points."""
+    step_deg: PositiveFloat | None = None
+    """The scan goes two steps each way. Unset, the phase's `max_step`."""
+
+
+class ForgetCalibration(Command):
+    """Drop what was measured of a camera, and go back to its configuration."""
+
+    action = "uncalibrate"
+    rules = {action: Rule(title="Forget calibration", effect="changes")}
+    camera: Note = ""
+    """Needed if the loop has several."""
+    what: Literal["all", "dark", "resolution", "streak", "tilt"] = "all"
