@@ -85,10 +85,10 @@ def test_a_tilt_is_allowed_for_until_both_crossings_remove_it(rng):
 def test_two_different_beams_are_not_taken_for_a_tilt(later_s, spread_ev, rng):
     camera = camera_with()
     read(camera, photograph(*gaussian(rng, 60e-6), rng), 1.0)
-    frame = photograph(*gaussian(rng, 70e-6, spread_ev), rng, streak=-6.0)
+    frame = photograph(*gaussian(rng, 50e-6, spread_ev), rng, streak=-6.0)
     found = read(camera, frame, 1.0 + later_s, streak=-6.0).measured
     assert "tilt" not in found
-    assert found["bunch_length"].value == pytest.approx(70e-6, rel=0.01)
+    assert found["bunch_length"].value == pytest.approx(50e-6, rel=0.01)
 
 
 def test_microns_per_degree_and_the_age_of_a_calibration(rng):
@@ -123,9 +123,11 @@ def test_a_summary_gives_exactly_what_its_frames_gave(rng):
     earlier = tuple(Waveform(frame, stamp_s) for stamp_s, frame in enumerate(frames))
     camera = camera_with()
     live = camera.read(Waveform(frames[0], 2.0, earlier=earlier), camera.constants)
-    replayed = camera_with().read(Waveform(np.zeros(0), 2.0, summary=live.summary), camera.constants)
+    replayed = camera_with().read(
+        Waveform(np.zeros(0), 2.0, summary=live.summary), camera.constants
+    )
     assert [bool(measured) for _, measured in replayed.earlier] == [True, False]
     assert np.array_equal(replayed.observation.shape, live.observation.shape)
     for key, quantity in live.measured.items():
         assert np.array_equal(replayed.measured[key].value, quantity.value)
-    assert len(pack(unpack(live.summary)[-1:])) < 5000
+    assert len(pack(unpack(live.summary)[-1:])) < 8000

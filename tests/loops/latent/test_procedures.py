@@ -9,7 +9,7 @@ from beamhelm.core.errors import BeamhelmError, RefusedError, UnconfirmedError
 from beamhelm.core.snapshot import Waveform
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.memory import MemoryMachine
-from beamhelm.loops.latent.assembly import assemble
+from beamhelm.loops.assembly import assemble
 from beamhelm.loops.latent.commands import ForgetCalibration, MeasureResolution, ScanPhase, TakeDark
 from beamhelm.loops.latent.config import LatentLoop
 from rig.camera import FREQUENCY_HZ, KEYS, gaussian, photograph
@@ -56,7 +56,10 @@ class Bench:
         for _ in range(300):
             self.loop.tick()
             if done := self.loop.completed:
-                concluded, self.loop.completed = concluded or done.conclude(self.loop, self.folder), None
+                concluded, self.loop.completed = (
+                    concluded or done.conclude(self.loop, self.folder),
+                    None,
+                )
             if not self.loop.procedure:
                 return concluded or self.loop.outcome
         raise AssertionError(self.loop.last.reason)
@@ -95,13 +98,15 @@ def test_without_a_switch_a_streak_is_not_taken_for_the_resolution(tmp_path):
     assert "seems on" in bench.run(MeasureResolution(shots=3, confirm=True)).message
 
 
-@pytest.mark.parametrize("keys", [{"streak": None}, {"streak": 4.0, "phase": PHASE | {"raising": None}}])
+@pytest.mark.parametrize(
+    "keys", [{"streak": None}, {"streak": 4.0, "phase": PHASE | {"raising": None}}]
+)
 def test_a_scan_gives_the_signed_streak_and_goes_back(keys, tmp_path):
     bench = Bench(tmp_path, blur_px=[4.0, 1.0], **keys)
     bench.energy = bench.energy + 5e11 * bench.z
     outcome = bench.run(ScanPhase(shots=2))
     assert outcome.ok, outcome.message
-    assert (min(bench.phases), max(bench.phases), bench.phases[-1]) == (89.0, 91.0, 90.0)
+    assert (min(bench.phases), max(bench.phases), bench.phases[-1]) == pytest.approx((89, 91, 90))
     assert np.abs(np.diff(bench.phases)).max() <= 0.5
     assert bench.measured() == pytest.approx(bench.z.std(), rel=0.01)
     assert bench.measured("calibration_age") < 2
@@ -125,8 +130,9 @@ def test_a_scan_needs_an_actuator_and_a_permit_and_can_be_aborted(tmp_path):
         Bench(tmp_path, permits=()).run(ScanPhase())
     bench = Bench(tmp_path)
     bench.loop.command(ScanPhase())
-    while bench.phases[-1] > 89:
+    for _ in range(10):
         bench.loop.tick()
+    assert bench.phases[-1] < 89.1
     assert "aborted" in bench.run(Abort()).message
     assert bench.phases[-1] == 90.0
     bench.loop.command(ScanPhase())

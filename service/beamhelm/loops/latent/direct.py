@@ -6,6 +6,7 @@ Sizes have the instrument's resolution taken out in quadrature. z is positive to
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from beamhelm.core.arrays import Floats
@@ -23,6 +24,7 @@ DEEPEST_VALLEY = 1 / 3
 """Two bunches count as apart if the current between them falls to this share of the lower peak."""
 LEAST_BUNCH = 0.05
 """Of the charge."""
+_BROAD_SLICES = 12
 _LEAST_NOISE = 0.002
 _LEAST_SLICE = 0.03
 """Of the peak current. The energy of a fainter slice is mostly noise."""
@@ -143,15 +145,27 @@ def _size(seen_variance: float, blur: float, noise: float, scale_error: float) -
 def _peak_share(share: Floats, blur: float) -> tuple[float, float]:
     """The highest slice's share as it was before the blur (in slices), and its relative error.
 
-    Blurring once more shows how much the blur has lowered it; for a Gaussian peak this is exact.
+    Noise raises a maximum, so a broad top is smoothed, as far as noise can account for the change.
+    Blurring once more then shows what the blur has taken; for a Gaussian peak this is exact.
     """
-    # Chosen on a smoothed profile, or noise would decide the place and raise the value.
-    where = int(np.argmax(_smoothed(share)))
-    kernel = np.exp(-(((np.arange(len(share)) - where) / max(blur, 0.3)) ** 2) / 2)
-    seen, lower = float(share[where]), float(kernel @ share / kernel.sum())
+    best, highest, width, noise = share, share.max(), 0.0, 0.0
+    top = np.flatnonzero(share[2:-2] > highest / 2)
+    if len(top) >= _BROAD_SLICES:
+        # Fourth differences hold 70 times the noise's variance, and little of a broad peak.
+        noise = float(np.median(np.abs(np.diff(share, 4)[top]))) / (0.6745 * math.sqrt(70))
+        for wider in len(top) / np.array([40, 20, 10]):
+            if (smooth := _blurred(share, wider)).max() < highest - 3.5 * noise:
+                break
+            best, width = smooth, wider
+    where = int(np.argmax(best))
+    seen, lower = float(best[where]), float(_blurred(best, math.hypot(blur, width))[where])
     ratio = seen / lower if 0 < lower < seen else 1.0
     gain = max(2 - ratio**2, 0.25) ** -0.5
-    return seen * gain, math.hypot(gain - 1, 0.01)
+    return seen * gain, math.hypot(gain - 1, noise / seen, 0.01)
+
+
+def _blurred(share: Floats, sigma: float) -> Floats:
+    return np.ravel(cv2.GaussianBlur(share[None], (0, 0), sigma))
 
 
 def _smoothed(share: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """What a frame holds besides the beam: a pedestal, noise and hot pixels."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -36,8 +38,20 @@ def level_and_scatter(image: Image, least_scatter: float) -> tuple[float, float]
     return float(level), float(scatter)
 
 
-def mend_hot_pixels(image: Image, noise: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Replace bright pixels, alone or in pairs, in place; returns their rows and columns.
+class HotPixels(NamedTuple):
+    rows: NDArray[np.intp]
+    columns: NDArray[np.intp]
+    excess: Image
+    """The counts that were taken off each."""
+
+    def within(self, box: tuple[slice, slice]) -> NDArray[np.bool_]:
+        rows, columns = box
+        inside = (self.rows >= rows.start) & (self.rows < rows.stop)
+        return inside & (self.columns >= columns.start) & (self.columns < columns.stop)
+
+
+def mend_hot_pixels(image: Image, noise: float) -> HotPixels:
+    """Replace bright pixels, alone or in pairs, in place.
 
     A pixel is hot if it stands further above its second brightest neighbour than twice the spread
     of the rest. The peak of a round spot of over 0.85 pixels rms does not, nor does a filament of
@@ -53,8 +67,24 @@ def mend_hot_pixels(image: Image, noise: float) -> tuple[NDArray[np.intp], NDArr
     rest = np.sort(around, axis=1)[:, :-1]
     hot = image[rows, columns] - rest[:, -1] > 3 * noise + 2 * (rest[:, -1] - rest[:, 0])
     rows, columns = rows[hot], columns[hot]
-    image[rows, columns] = rest[hot].mean(axis=1)
-    return rows, columns
+    excess = image[rows, columns] - rest[hot].mean(axis=1)
+    image[rows, columns] -= excess
+    return HotPixels(rows, columns, excess)
+
+
+def restore_grain(image: Image, hot: HotPixels, box: tuple[slice, slice]) -> HotPixels | None:
+    """Put back single photons or particles of the beam's tails; returns the pixels still mended.
+
+    Hot pixels are spread evenly. None if those in the beam's box are not far denser than the rest.
+    """
+    inside, area = hot.within(box), image[box].size
+    count = np.count_nonzero(inside)
+    expected = (len(inside) - count + 1) * area / max(image.size - area, 0.05 * image.size)
+    if count < 20 + 3 * expected:
+        return None
+    grain = hot.excess < 4 * np.median(hot.excess[inside])
+    image[hot.rows[grain], hot.columns[grain]] += hot.excess[grain]
+    return HotPixels(hot.rows[~grain], hot.columns[~grain], hot.excess[~grain])
 
 
 def _reflect(index: NDArray[np.intp], length: int) -> NDArray[np.intp]:

@@ -7,7 +7,13 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.camera import BadFrame, Frame
-from beamhelm.loops.latent.frames.background import Image, box_mean, mend_hot_pixels, pixel_noise
+from beamhelm.loops.latent.frames.background import (
+    Image,
+    box_mean,
+    mend_hot_pixels,
+    pixel_noise,
+    restore_grain,
+)
 from beamhelm.loops.latent.frames.islands import Islands, find_islands
 from beamhelm.loops.latent.frames.raw import check_size, unsigned
 
@@ -58,6 +64,8 @@ def find_spot(
     noise = max(pixel_noise(image), least_noise)
     hot = mend_hot_pixels(image, noise)
     islands = find_islands(image, noise)
+    if islands and (mended := restore_grain(image, hot, islands.box)):
+        hot, islands = mended, find_islands(image, noise)
     if islands is None:
         return BadFrame("no beam", f"nothing stands clear of the noise, {noise:.3g} counts rms")
 
@@ -78,9 +86,8 @@ def find_spot(
     if not (x_rms and y_rms):
         return BadFrame("no beam", "the signal is too faint to have a size")
     raw = frame[islands.box] * islands.inside
-    mended = (hot[0] >= rows.start) & (hot[0] < rows.stop)
-    mended &= (hot[1] >= columns.start) & (hot[1] < columns.stop)
-    raw[hot[0][mended] - rows.start, hot[1][mended] - columns.start] = 0
+    inside = hot.within(islands.box)
+    raw[hot.rows[inside] - rows.start, hot.columns[inside] - columns.start] = 0
     return Spot(
         beam=beam,
         smooth=smooth,
@@ -91,7 +98,7 @@ def find_spot(
         pedestal=islands.pedestal,
         noise=noise,
         peak_to_noise=peak / noise,
-        hot_pixels=hot[0].size,
+        hot_pixels=hot.rows.size,
         flaw=_saturation(raw, bit_depth, islands.pedestal)
         or _clipping(profiles, islands.box, frame.shape, noise),
     )
