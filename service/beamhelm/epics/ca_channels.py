@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from ctypes import byref, c_void_p
 from dataclasses import replace
@@ -22,6 +23,8 @@ class CaChannels:
         self.types = [libca.DOUBLE] * len(names)
         self.dropped: set[int] = set()
         """Channels that have disconnected since their reader last looked."""
+        self.failed_puts: deque[tuple[str, int]] = deque()
+        """Each one's channel and status, until they are taken."""
         self.revision = 0
         self._watched = {i for i, name in enumerate(names) if name in written}
         self._texts: dict[int, str] = {}
@@ -33,8 +36,8 @@ class CaChannels:
         self._connection = libca.OnConnection(self._on_connection)
         self._description = libca.OnEvent(self._on_description)
         self._access = libca.OnAccess(self._on_access)
-        self._exception = libca.OnException(self._on_exception)
-        self.ca.ca_add_exception_event(self._exception, None)
+        _OPEN.add(self)
+        self.ca.ca_add_exception_event(_on_any_exception, None)
         self.ids = [c_void_p() for _ in names]
         for i, name in enumerate(names):
             # Each priority has its own TCP connection, so no permit waits behind a frame.
@@ -82,7 +85,7 @@ class CaChannels:
     def close(self) -> None:
         for chid in self.ids:
             self.ca.ca_clear_channel(chid)
-        self.ca.ca_add_exception_event(None, None)
+        _OPEN.discard(self)
         self.ca.ca_flush_io()
 
     def _set(self, i: int, info: ChannelInfo | None) -> None:
@@ -134,8 +137,12 @@ class CaChannels:
         if info := self.infos[i]:
             self._set(i, replace(info, writable=bool(args.rights & 2)))
 
-    def _on_exception(self, args: libca.ExceptionArgs) -> None:
-        """Other exceptions repeat what a failed get, a failed put or a disconnect tells us."""
+    def on_exception(self, args: libca.ExceptionArgs) -> None:
+        """Other exceptions repeat what a failed get or a disconnect tells us."""
+        if args.op == libca.PUT and args.chid:
+            i = self.ca.ca_puser(c_void_p(args.chid))
+            if i < len(self.ids) and self.ids[i].value == args.chid:
+                self.failed_puts.append((self.names[i], args.status))
         found = re.search(
             r'Channel: "(.+)", Connecting to: (.+), Ignored: (.+)', libca.text(args.context or b"")
         )
@@ -152,3 +159,13 @@ class CaChannels:
 
         self._one_server[pair] = same_server(name, *pair)
         self.revision += 1
+
+
+_OPEN: set[CaChannels] = set()
+
+
+@libca.OnException  # type: ignore[untyped-decorator]
+def _on_any_exception(args: libca.ExceptionArgs) -> None:
+    """A process has one context, and that has one handler."""
+    for channels in _OPEN.copy():
+        channels.on_exception(args)

@@ -1,4 +1,4 @@
-"""Batched Channel Access: one sync group of gets into a NumPy array, and one callback per put.
+"""Batched Channel Access: one sync group of gets into a NumPy array.
 
 Gets, unlike monitors, tell a quiet PV from a dead one. Unlike plain gets, a sync group writes
 nothing into our buffer after its deadline.
@@ -8,20 +8,20 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from ctypes import byref, c_double, c_long, c_size_t, c_uint, c_ulong, c_void_p
+from ctypes import byref, c_long, c_uint, c_ulong, c_void_p
 from itertools import starmap
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
 from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo, Waveform
 from beamhelm.epics import libca
 from beamhelm.epics.ca_channels import CaChannels
 from beamhelm.epics.ca_frames import CaFrames, waveform_of
-from beamhelm.epics.client import Answers, Channels, Puts
+from beamhelm.epics.ca_puts import CaPuts
+from beamhelm.epics.client import Answers, Channels
 from beamhelm.epics.text import text_value
 
-_DOUBLE, _TIME_DOUBLE, _ONE = c_long(libca.DOUBLE), c_long(libca.TIME + libca.DOUBLE), c_ulong(1)
+_TIME_DOUBLE, _ONE = c_long(libca.TIME + libca.DOUBLE), c_ulong(1)
 
 
 class ChannelAccess:
@@ -31,7 +31,6 @@ class ChannelAccess:
         self._channels = CaChannels(names, set(channels.written), channels.frames)
         self._frames = CaFrames(self._channels, channels.frames)
         self._ca = self._channels.ca
-        self._index = {name: i for i, name in enumerate(names)}
         self._arrays = range(len(channels.scalars), len(read))
         self._buffer = np.zeros(len(channels.scalars), libca.TIME_DOUBLE)
         self._group = c_uint()
@@ -43,10 +42,9 @@ class ChannelAccess:
         self._asked: set[int] = set()
         self._answers: dict[int, Waveform] = {}
         self._arrived = threading.Condition()
-        self.puts = Puts()
+        self.puts = CaPuts(self._channels, channels.written)
         self._probe_done = libca.OnEvent(self._on_probe)
         self._array_done = libca.OnEvent(self._on_array)
-        self._put_done = libca.OnEvent(self._on_put)
         self._probed: dict[int, str] = {}
 
     def describe(self) -> Mapping[str, ChannelInfo]:
@@ -157,35 +155,7 @@ class ChannelAccess:
             self._awaited.discard(i)
             self._arrived.notify()
 
-    def put(self, values: Mapping[str, float | Floats]) -> None:
-        self.puts.pending.update(values)
-        put, ids, done = self._ca.ca_array_put_callback, self._channels.ids, self._put_done
-        for name, value in values.items():
-            i = self._index[name]
-            if isinstance(value, float):
-                status = put(_DOUBLE, _ONE, ids[i], byref(c_double(value)), done, c_size_t(i))
-            else:
-                data = np.ascontiguousarray(value, dtype=float)
-                status = put(
-                    _DOUBLE,
-                    c_ulong(data.size),
-                    ids[i],
-                    c_void_p(data.ctypes.data),
-                    done,
-                    c_size_t(i),
-                )
-            if status != libca.NORMAL:
-                self.puts.finish(name, self._message(status))
-        self._ca.ca_flush_io()
-
-    def _on_put(self, args: libca.EventArgs) -> None:
-        status = args.status
-        failure = "" if status == libca.NORMAL else self._message(status)
-        self.puts.finish(self._channels.names[args.user], failure)
-
-    def _message(self, status: int) -> str:
-        return libca.text(self._ca.ca_message(c_long(status)))
-
     def close(self) -> None:
+        self.puts.close()
         self._ca.ca_sg_delete(self._group)
         self._channels.close()

@@ -33,7 +33,18 @@ class Answers:
     """The array, or NO_ANSWER or DISCONNECTED."""
 
 
-class Client(Protocol):
+class Puts(Protocol):
+    def put(self, values: Mapping[str, float | Floats]) -> None:
+        """Skips a PV whose last put is pending: a second put to a busy record stalls its IOC."""
+
+    def take(self) -> tuple[list[str], list[tuple[str, str]]]:
+        """What is pending, and what has failed since the last call, with the cause.
+
+        A put that fails meanwhile is in at least one of the two.
+        """
+
+
+class EpicsClient(Protocol):
     """No call waits for a channel to connect, or for a put to complete."""
 
     def request(self) -> None:
@@ -42,31 +53,10 @@ class Client(Protocol):
     def collect(self, deadline_s: float) -> Answers:
         """Wait for the answers until the monotonic clock reaches the deadline."""
 
-    def put(self, values: Mapping[str, float | Floats]) -> None: ...
-
     @property
-    def puts(self) -> "Puts": ...
+    def puts(self) -> Puts: ...
 
     def describe(self) -> Mapping[str, ChannelInfo]:
         """The same object until something in it changes."""
 
     def close(self) -> None: ...
-
-
-class Puts:
-    """Puts in flight. A client's threads finish them; each operation here is atomic."""
-
-    def __init__(self) -> None:
-        self.pending: set[str] = set()
-        self._failed: list[tuple[str, str]] = []
-
-    def finish(self, name: str, failure: str = "") -> None:
-        if failure:
-            self._failed.append((name, failure))
-        self.pending.discard(name)
-
-    def take(self) -> tuple[list[str], list[tuple[str, str]]]:
-        """What is pending, and what has failed since the last call. In this order, a put that
-        fails meanwhile is in at least one of the two."""
-        pending = list(self.pending.copy())
-        return pending, [self._failed.pop(0) for _ in range(len(self._failed))]

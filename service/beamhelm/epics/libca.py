@@ -18,7 +18,9 @@ from epics import ca
 NORMAL = 1
 DOUBLE_CHANNEL = 200
 """ECA_DBLCHNL: a second server answered a search."""
-CONNECTION_UP = 6
+IO_DONE = 339
+PUT, CONNECTION_UP = 1, 6
+"""The operations that a callback may be told of."""
 STRING, SHORT, FLOAT, ENUM, CHAR, LONG, DOUBLE = range(7)
 TIME, CTRL = 14, 28
 """Added to a field type, these give its DBR_TIME and DBR_CTRL types."""

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.snapshot import TOO_SHORT, ChannelInfo, Snapshot, Waveform
 from beamhelm.core.tick import Approved
 from beamhelm.core.wiring import Wiring, split_element
-from beamhelm.epics.client import Channels, Client
+from beamhelm.epics.client import Answers, Channels, EpicsClient
 
 PVA = "pva://"
 DECISION_S = 1.0
@@ -24,7 +26,7 @@ def _prefix(name: str) -> str:
 
 def _connect(
     scalars: list[str], arrays: list[str], written: list[str], frames: Mapping[str, bool]
-) -> dict[str, Client]:
+) -> dict[str, EpicsClient]:
     """A client for each protocol in use, by its prefix."""
 
     def share(prefix: str) -> Channels:
@@ -34,7 +36,7 @@ def _connect(
         cameras = {name: frames[prefix + name] for name in own(frames)}
         return Channels(own(scalars), own(arrays), own(written), cameras)
 
-    clients: dict[str, Client] = {}
+    clients: dict[str, EpicsClient] = {}
     if any(vars(share(PVA)).values()):
         from beamhelm.epics.pv_access import PvAccess
 
@@ -51,21 +53,37 @@ def _unique(names: Iterable[str]) -> list[str]:
     return sorted(dict.fromkeys(names), key=lambda name: not name.startswith(PVA))
 
 
+def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+class _Elements(NamedTuple):
+    """The signals that are elements of one waveform."""
+
+    rows: NDArray[np.intp]
+    indices: NDArray[np.intp]
+    last_index: int
+
+    @classmethod
+    def of(cls, pairs: list[tuple[int, int]]) -> "_Elements":
+        rows, indices = np.array(pairs).T.copy()
+        return cls(rows, indices, int(indices.max()))
+
+
 class EpicsMachine:
     def __init__(self, wiring: Wiring, timeout_s: float) -> None:
         self._wiring, self._timeout_s = wiring, timeout_s
-        self._addresses = [split_element(signal.pv) for signal in wiring.signals]
-        scalars = _unique(channel for channel, index in self._addresses if index is None)
+        addresses = [split_element(signal.pv) for signal in wiring.signals]
+        self._setpoints = addresses[wiring.setpoint_rows]
+        scalars = _unique(channel for channel, index in addresses if index is None)
+        slots = {name: slot for slot, name in enumerate(scalars)}
+        pairs = [(row, slots[name]) for row, (name, at) in enumerate(addresses) if at is None]
+        self._rows, self._slots = np.array(pairs, int).reshape(-1, 2).T.copy()
         elements: dict[str, list[tuple[int, int]]] = {}
-        for row, (channel, index) in enumerate(self._addresses):
+        for row, (channel, index) in enumerate(addresses):
             if index is not None:
                 elements.setdefault(channel, []).append((row, index))
-        self._elements = {channel: np.array(pairs).T for channel, pairs in elements.items()}
-        slots = {name: slot for slot, name in enumerate(scalars)}
-        self._rows = np.array(
-            [r for r, (_, index) in enumerate(self._addresses) if index is None], int
-        )
-        self._slots = np.array([slots[self._addresses[row][0]] for row in self._rows], int)
+        self._elements = {name: _Elements.of(pairs) for name, pairs in elements.items()}
         self._scales = np.array([signal.scale for signal in wiring.signals])
         written = _unique([*(a.channel for a in wiring.actuators), *wiring.outputs.values()])
         frames = {wiring.waveforms[name]: every for name, every in wiring.cameras.items()}
@@ -90,60 +108,68 @@ class EpicsMachine:
         deadline_s = time.monotonic() + self._timeout_s
         answers = {prefix: client.collect(deadline_s) for prefix, client in self._clients.items()}
         self._arrays = {p + name: one for p, a in answers.items() for name, one in a.arrays.items()}
-        count = len(self._scales)
-        values, stamps_s = np.full((2, count), np.nan)
-        severities = np.empty(count, np.int8)
-        rows, slots, parts = self._rows, self._slots, answers.values()
-        values[rows] = np.concatenate([part.values for part in parts])[slots]
-        severities[rows] = np.concatenate([part.severities for part in parts])[slots]
-        stamps_s[rows] = np.concatenate([part.stamps_s for part in parts])[slots]
-        for channel, (rows, indices) in self._elements.items():
-            if isinstance(array := self._arrays[channel], int):
-                severities[rows] = array
-                continue
-            there = indices < array.data.size
-            severities[rows] = np.where(there, array.severity, TOO_SHORT)
-            values[rows[there]] = array.data.ravel()[indices[there]]
-            stamps_s[rows[there]] = array.stamp_s
+        values, severities, stamps_s = self._gather(list(answers.values()))
         waveforms = {
             name: waveform
             for name, pv in self._wiring.waveforms.items()
             if isinstance(waveform := self._arrays[pv], Waveform)
         }
         self._read_s = time_s
-        values *= self._scales
         return Snapshot(
             time_s, wall_s, values, severities, stamps_s, waveforms, tuple(pending), failed
         )
 
+    def _gather(self, answers: list[Answers]) -> tuple[Floats, NDArray[np.int8], Floats]:
+        """Each signal's value in SI, its severity and its timestamp."""
+        count = len(self._scales)
+        values, severities, stamps_s = np.empty(count), np.empty(count, np.int8), np.empty(count)
+        rows, slots = self._rows, self._slots
+        values[rows] = _joined([part.values for part in answers])[slots]
+        severities[rows] = _joined([part.severities for part in answers])[slots]
+        stamps_s[rows] = _joined([part.stamps_s for part in answers])[slots]
+        for channel, (rows, indices, last_index) in self._elements.items():
+            if isinstance(array := self._arrays[channel], int):
+                values[rows], severities[rows], stamps_s[rows] = np.nan, array, np.nan
+                continue
+            if last_index >= array.data.size:
+                values[rows], severities[rows], stamps_s[rows] = np.nan, TOO_SHORT, np.nan
+                there = indices < array.data.size
+                rows, indices = rows[there], indices[there]
+            values[rows] = array.data.take(indices)
+            severities[rows], stamps_s[rows] = array.severity, array.stamp_s
+        values *= self._scales
+        return values, severities, stamps_s
+
     def write(self, approved: Approved) -> None:
         if (age_s := time.monotonic() - self._read_s) > DECISION_S:
             raise RefusedError(f"the readings were {age_s:.1f} s old by the time of the write")
-        puts: dict[str, float | Floats] = {}
-        if approved.setpoints is not None:
-            own = approved.setpoints / self._scales[self._wiring.setpoint_rows]
-            # A record that holds whole numbers would truncate.
-            values = np.where(self._whole_numbers, own.round(), own).tolist()
-            arrays: dict[str, Floats] = {}
-            for i in approved.moved:
-                channel, index = self._addresses[i]
-                if index is None:
-                    puts[channel] = values[i]
-                    continue
-                # A put replaces the whole waveform, so the other elements go back as read.
-                if channel not in arrays and isinstance(read := self._arrays[channel], Waveform):
-                    arrays[channel] = read.data.astype(float)
-                arrays[channel][index] = values[i]
-            puts |= arrays
+        puts = self._setpoint_puts(approved)
         for key, output in approved.outputs.items():
             puts[self._wiring.outputs[key]] = float(output[0]) if output.size == 1 else output
-        for prefix, client in self._clients.items():
-            mine = {n.removeprefix(prefix): v for n, v in puts.items() if _prefix(n) == prefix}
-            # A second put to a busy record stalls its whole IOC. The guard waits for setpoints;
-            # an estimate is simply skipped.
-            for name in client.puts.pending.copy():
-                mine.pop(name, None)
-            client.put(mine)
+        if PVA in self._clients:
+            names = [name for name in puts if name.startswith(PVA)]
+            self._clients[PVA].puts.put({n.removeprefix(PVA): puts.pop(n) for n in names})
+        if puts:
+            self._clients[""].puts.put(puts)
+
+    def _setpoint_puts(self, approved: Approved) -> dict[str, float | Floats]:
+        if approved.setpoints is None:
+            return {}
+        own = approved.setpoints / self._scales[self._wiring.setpoint_rows]
+        # A record that holds whole numbers would truncate.
+        values = np.rint(own, out=own, where=self._whole_numbers).tolist()
+        scalars: dict[str, float | Floats] = {}
+        arrays: dict[str, Floats] = {}
+        for i in approved.moved:
+            channel, index = self._setpoints[i]
+            if index is None:
+                scalars[channel] = values[i]
+                continue
+            # A put replaces the whole waveform, so the other elements go back as read.
+            if channel not in arrays and isinstance(read := self._arrays[channel], Waveform):
+                arrays[channel] = read.data.astype(float)
+            arrays[channel][index] = values[i]
+        return scalars | arrays
 
     def describe(self) -> Mapping[str, ChannelInfo]:
         sources = [client.describe() for client in self._clients.values()]
@@ -154,8 +180,7 @@ class EpicsMachine:
                 for prefix, infos in zip(self._clients, sources, strict=True)
                 for name, info in infos.items()
             }
-            setpoints = self._addresses[self._wiring.setpoint_rows]
-            infos = (self._described.get(channel, ChannelInfo()) for channel, _ in setpoints)
+            infos = (self._described.get(channel, ChannelInfo()) for channel, _ in self._setpoints)
             self._whole_numbers[:] = [info.integer for info in infos]
         return self._described
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from p4p.client.raw import Cancelled, Context
 
-from beamhelm.core.arrays import Floats
 from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo, Waveform
-from beamhelm.epics.client import Answers, Channels, Puts
+from beamhelm.epics.client import Answers, Channels
 from beamhelm.epics.frames import MOST_QUEUED, FrameInbox
+from beamhelm.epics.pva_puts import PvaPuts
 from beamhelm.epics.text import decode, text_value
 
 
@@ -36,9 +36,8 @@ class PvAccess:
         self._awaited: set[str] = set()
         self._answers: dict[str, Waveform] = {}
         self._gets: dict[str, Any] = {}
-        self._puts: dict[str, Any] = {}
         self._lock = threading.Condition()
-        self.puts = Puts()
+        self.puts = PvaPuts(self._context)
         self._news: set[str] = set()
         self._monitors = {
             name: self._context.monitor(
@@ -68,9 +67,7 @@ class PvAccess:
                     connected.discard(name)
                     self._asked.discard(name)
                     self._gets.pop(name, None)
-                    if name in self.puts.pending:
-                        self._puts.pop(name).close()
-                        self.puts.finish(name, "the server disconnected")
+                    self.puts.disconnect(name)
                     self._describe(name, None)
                     if name in self._channels.frames:
                         self._inbox.disconnect(name)
@@ -142,29 +139,11 @@ class PvAccess:
                 else:
                     del self._infos[name]
 
-    def put(self, values: Mapping[str, float | Floats]) -> None:
-        self.puts.pending.update(values)
-        for name, value in values.items():
-            self._puts[name] = self._context.put(
-                name,
-                partial(self._on_put, name),
-                builder=partial(_assign, value),
-                request="field(value)record[block=true]",
-                get=False,
-            )
-
-    def _on_put(self, name: str, result: object) -> None:
-        if not isinstance(result, Cancelled):
-            self.puts.finish(name, repr(result) if isinstance(result, Exception) else "")
-
     def close(self) -> None:
-        for operation in (*self._monitors.values(), *self._gets.values(), *self._puts.values()):
+        for operation in (*self._monitors.values(), *self._gets.values()):
             operation.close()
+        self.puts.close()
         self._context.close()
-
-
-def _assign(value: float | Floats, structure: Any) -> None:
-    structure["value"] = value
 
 
 def _field(value: Any, name: str, default: Any = None) -> Any:
