@@ -40,14 +40,58 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'beamhelm_paused{loop="a"}', values: 1 1 1 0 1x10}
+      - {series: 'beamhelm_alarm{loop="a", cause="paused"}', values: 0 0 1}
+      - {series: 'beamhelm_alarm{loop="b", cause="crashed"}', values: 1 1 1}
     alert_rule_test:
-      - {alertname: BeamhelmLoopPaused, eval_time: 8m}
+      - {alertname: BeamhelmLoopPaused, eval_time: 1m}
       - alertname: BeamhelmLoopPaused
-        eval_time: 9m
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {loop: a, cause: paused, severity: warning}
+            exp_annotations: {summary: "Loop a is closed, but has been kept from writing for too long."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'beamhelm_alarm{loop="a", cause="crashed"}', values: 0 0 1}
+      - {series: 'beamhelm_alarm{loop="b", cause="paused"}', values: 1 1 1}
+    alert_rule_test:
+      - {alertname: BeamhelmCrashedWhileClosed, eval_time: 1m}
+      - alertname: BeamhelmCrashedWhileClosed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {loop: a, cause: crashed, severity: critical}
+            exp_annotations: {summary: "The service died with loop a closed, so its feedback has ended."}
+
+  # Loop b has no beam, and loop c a small orbit.
+  - interval: 1m
+    input_series:
+      - {series: 'beamhelm_orbit_rms_meters{loop="a", plane="x"}', values: 0.0002 0.00001 0.0002x10}
+      - {series: 'beamhelm_orbit_rms_meters{loop="b", plane="x"}', values: 0.0002x10}
+      - {series: 'beamhelm_orbit_rms_meters{loop="c", plane="x"}', values: 0.00005x10}
+      - {series: 'beamhelm_failing_conditions{loop="a", kind="permit"}', values: 0x10}
+      - {series: 'beamhelm_failing_conditions{loop="b", kind="permit"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: BeamhelmOrbitLarge, eval_time: 2m}
+      - alertname: BeamhelmOrbitLarge
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {loop: a, plane: x, severity: warning}
+            exp_annotations: {summary: "The orbit of loop a is far from its target in x."}
+
+  # Loop b lacks only what its table disables.
+  - interval: 1m
+    input_series:
+      - {series: 'beamhelm_masked_devices{loop="a"}', values: 3x10}
+      - {series: 'beamhelm_disabled_devices{loop="a"}', values: 1x10}
+      - {series: 'beamhelm_masked_devices{loop="b"}', values: 1x10}
+      - {series: 'beamhelm_disabled_devices{loop="b"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: BeamhelmDevicesMasked, eval_time: 4m}
+      - alertname: BeamhelmDevicesMasked
+        eval_time: 5m
         exp_alerts:
           - exp_labels: {loop: a, severity: warning}
-            exp_annotations: {summary: "Loop a is closed, but has been kept from writing for 5 minutes."}
+            exp_annotations: {summary: "Loop a leaves out 2 of its devices."}
 
   - interval: 1m
     input_series:

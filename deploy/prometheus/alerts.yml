@@ -21,12 +21,17 @@ groups:
         annotations:
           summary: Loop {{ $labels.loop }} has tripped. The dashboard gives the reason.
 
+      - alert: BeamhelmCrashedWhileClosed
+        expr: beamhelm_alarm{cause="crashed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The service died with loop {{ $labels.loop }} closed, so its feedback has ended.
+
       - alert: BeamhelmLoopPaused
-        expr: beamhelm_paused == 1
-        for: 5m
+        expr: beamhelm_alarm{cause="paused"} == 1
         labels: {severity: warning}
         annotations:
-          summary: Loop {{ $labels.loop }} is closed, but has been kept from writing for 5 minutes.
+          summary: Loop {{ $labels.loop }} is closed, but has been kept from writing for too long.
 
       - alert: BeamhelmMissingDeadlines
         expr: rate(beamhelm_missed_deadlines_total[2m]) * beamhelm_period_seconds > 0.01
@@ -48,6 +53,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Loop {{ $labels.loop }} lacks {{ $value }} of its PVs.
+
+      # Set this a few times above the rms that your ring has when all is well.
+      - alert: BeamhelmOrbitLarge
+        expr: beamhelm_orbit_rms_meters > 100e-6 unless on (instance, loop) beamhelm_failing_conditions > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The orbit of loop {{ $labels.loop }} is far from its target in {{ $labels.plane }}.
+
+      - alert: BeamhelmDevicesMasked
+        expr: beamhelm_masked_devices - beamhelm_disabled_devices > 0 unless on (instance, loop) beamhelm_failing_conditions{kind="permit"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Loop {{ $labels.loop }} leaves out {{ $value }} of its devices.
 
       - alert: BeamhelmActuatorNearLimit
         expr: beamhelm_actuator_range_used_ratio > 0.9
