@@ -87,6 +87,9 @@ class Readings:
     """True after a start, a hold, a trip or a procedure: learn nothing across the gap."""
     settings: Mapping[str, float | str] = field(default_factory=dict)
     """The values in force of `Parts.settings`. It is the same object until one of them changes."""
+    verified: bool = False
+    """Since arming, a visible step in every plane has been answered as the matrix predicts, and
+    no step is in doubt."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,23 @@ A PV is written `NAME`, `pva://NAME` for pvAccess, or `NAME[3]` for one element 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from beamhelm.core.config.guard import Condition
+
+ROW_GROUPS = ("setpoints", "conditions", "readbacks", "sensors", "helpers")
+"""The order of a snapshot's numbers, in a recording too. Setpoints and conditions come first, so
+that a slow IOC answers them before the read's deadline."""
+
+
+def group_rows(groups: Mapping[str, Sized]) -> dict[str, slice]:
+    """Where each of these groups lies in a snapshot."""
+    rows, start = {}, 0
+    for name in ROW_GROUPS:
+        rows[name] = slice(start, start := start + len(groups.get(name, ())))
+    return {name: rows[name] for name in groups}
 
 
 def split_element(pv: str) -> tuple[str, int | None]:
@@ -60,6 +72,10 @@ class Sensor(Signal):
     optional: bool = False
     """The PV may not exist, and its absence is no fault."""
     enabled: bool = True
+    switches: tuple[Condition, ...] = ()
+    """Its enable and status PVs. It is masked while one fails or cannot be read."""
+    heartbeat_pv: str = ""
+    """For a sensor that posts only on change: this updates whenever its value is current."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +89,10 @@ class Actuator(Signal):
     tolerance: float | None = None
     """How far a settled readback may stand from its setpoint; overrides the guard's default."""
     enabled: bool = True
+    switches: tuple[Condition, ...] = ()
+    """Its enable and status PVs. It is masked while one fails or cannot be read."""
+    offset_pv: str = ""
+    """What a feed-forward adds to the setpoint, and so to the readback, in the same unit."""
 
 
 @dataclass(frozen=True)
@@ -88,11 +108,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Wiring:
-    """Every PV of one loop.
-
-    A snapshot holds its numbers in the order of `signals`. Setpoints and conditions come first,
-    so that a slow IOC answers them before the read's deadline.
-    """
+    """Every PV of one loop. A snapshot holds its numbers in the order of `signals`."""
 
     sensors: tuple[Sensor, ...] = ()
     actuators: tuple[Actuator, ...] = ()
@@ -109,11 +125,31 @@ class Wiring:
     terms: Terms = Terms()
 
     @cached_property
+    def groups(self) -> Mapping[str, tuple[Signal, ...]]:
+        """By the names in `ROW_GROUPS`. Helpers are switches, heartbeats and offsets."""
+        actuators = self.actuators
+        devices: tuple[Sensor | Actuator, ...] = (*actuators, *self.sensors)
+        helpers = {c.pv: Signal(f"{d.name} switch", c.pv) for d in devices for c in d.switches}
+        helpers |= {pv: Signal("heartbeat", pv) for s in self.sensors if (pv := s.heartbeat_pv)}
+        helpers |= {
+            pv: Signal(f"{a.name} offset", pv, a.unit, a.scale)
+            for a in actuators
+            if (pv := a.offset_pv)
+        }
+        return {
+            "setpoints": actuators,
+            "conditions": tuple(Signal(c.pv, c.pv) for c in (*self.permits, *self.holds)),
+            # A supply without a readback stands in with its setpoint, to keep the arrays aligned.
+            "readbacks": tuple(
+                Signal(a.name, a.readback_pv or a.pv, a.unit, a.scale) for a in actuators
+            ),
+            "sensors": self.sensors,
+            "helpers": tuple(helpers.values()),
+        }
+
+    @cached_property
     def signals(self) -> tuple[Signal, ...]:
-        conditions = [Signal(c.pv, c.pv) for c in (*self.permits, *self.holds)]
-        # A supply without a readback stands in with its setpoint, which keeps the arrays aligned.
-        readbacks = [Signal(a.name, a.readback_pv or a.pv, a.unit, a.scale) for a in self.actuators]
-        return (*self.actuators, *conditions, *readbacks, *self.sensors)
+        return tuple(signal for name in ROW_GROUPS for signal in self.groups[name])
 
     @cached_property
     def channels(self) -> tuple[str, ...]:
@@ -123,25 +159,30 @@ class Wiring:
         return tuple(dict.fromkeys([*read, *self.outputs.values()]))
 
     @cached_property
+    def rows(self) -> Mapping[str, slice]:
+        return group_rows(self.groups)
+
+    @cached_property
     def setpoint_rows(self) -> slice:
-        return slice(0, len(self.actuators))
+        return self.rows["setpoints"]
 
     @cached_property
-    def permit_rows(self) -> slice:
-        return _after(self.setpoint_rows, len(self.permits))
-
-    @cached_property
-    def hold_rows(self) -> slice:
-        return _after(self.permit_rows, len(self.holds))
+    def condition_rows(self) -> slice:
+        """The permits, then the holds."""
+        return self.rows["conditions"]
 
     @cached_property
     def readback_rows(self) -> slice:
-        return _after(self.hold_rows, len(self.actuators))
+        return self.rows["readbacks"]
 
     @cached_property
     def sensor_rows(self) -> slice:
-        return _after(self.readback_rows, len(self.sensors))
+        return self.rows["sensors"]
 
+    def helper_row(self, pv: str) -> int:
+        return self._helper_rows[pv]
 
-def _after(rows: slice, count: int) -> slice:
-    return slice(rows.stop, rows.stop + count)
+    @cached_property
+    def _helper_rows(self) -> dict[str, int]:
+        first = self.rows["helpers"].start
+        return {signal.pv: row for row, signal in enumerate(self.groups["helpers"], first)}

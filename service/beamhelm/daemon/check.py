@@ -75,7 +75,10 @@ def _slow_frames(wiring: Wiring, snapshot: Snapshot, period_s: float) -> Iterato
 def _watch(loop: Cycle) -> dict[str, float]:
     """Each PV's update rate. Sensors that have not updated yet get until they would be stale."""
     wiring, guard = loop.parts.wiring, loop.guard
-    longest_s = max((s.max_age_s or guard.config.max_age_s for s in wiring.sensors), default=0.0)
+    sensors = guard.sensors
+    # Those that may post only on change show it by a short rest.
+    waits_s = np.where(sensors.may_rest, sensors.on_change.rest_s + 0.3, sensors.max_age_s)
+    longest_s = waits_s[sensors.live].max(initial=0.0)
     pvs = [*(signal.pv for signal in wiring.signals), *wiring.waveforms.values()]
     history, began_s = [], time.monotonic()
     while (elapsed_s := time.monotonic() - began_s) < (

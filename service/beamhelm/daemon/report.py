@@ -149,7 +149,7 @@ class Report:
         )
         exclusions = loop.exclusions(self._proposal.rejected)
         stamps_s = snapshot.stamps_s[wiring.sensor_rows][guard.sensors.good]
-        values = _listed(snapshot.values[wiring.permit_rows.start : wiring.hold_rows.stop])
+        values = _listed(snapshot.values[wiring.condition_rows])
         conditions = zip(
             guard.conditions.conditions, values, guard.conditions.failures, strict=True
         )

@@ -114,7 +114,9 @@ def _move_caused(loop: "Loop", trial: Overrides, parts: Parts) -> Floats:
 def join(loop: "Loop", trial: Overrides, joining: Mask) -> None:
     """Actuators that join a closed loop pass the arming checks, and count travel from here."""
     # The arming checks leave readbacks alone while a step of the others is under way.
-    if strays := loop.guard.supplies.straying(loop.require_snapshot(), joining):
+    if strays := loop.guard.supplies.readbacks.straying(
+        loop.require_snapshot(), joining & ~loop.guard.roster.out
+    ):
         actuators = loop.parts.wiring.actuators
         raise RefusedError(some(f"{actuators[i].name} {how}" for i, how in strays.items()))
     kept = loop.overrides.save()

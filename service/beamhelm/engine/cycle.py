@@ -144,7 +144,7 @@ class Cycle:
             tick.timings_s.update(
                 record=recorded_s - began_s, write=time.perf_counter() - recorded_s
             )
-            self.guard.sent(tick.snapshot, approved)
+            self.guard.sent(tick.snapshot, approved, task)
         return None
 
     def _decide(self, tick: Tick, readings: Readings, task: Task) -> Approved | Stop:

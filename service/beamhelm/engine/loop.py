@@ -83,7 +83,8 @@ class Loop(Cycle):
     def starting(self) -> bool:
         """Whether PVs may still be connecting, and timestamps have yet to prove themselves."""
         now_s = self.last.snapshot.time_s if self.last else 0.0
-        return now_s - self.guard.conditions.first_s < self.guard.config.max_age_s
+        on_change, since_s = self.guard.sensors.on_change, self.guard.conditions.first_s
+        return now_s - since_s < on_change.rest_s or on_change.undecided
 
     def refusal(self, reason: str) -> RefusedError:
         return NotYetError(reason) if self.starting else RefusedError(reason)
@@ -103,6 +104,8 @@ class Loop(Cycle):
     def check_arming(self, task: Task, during_hold: bool = False) -> None:
         """Everything that must hold before writing starts."""
         snapshot, guard = self.require_snapshot(), self.guard
+        if guard.silence.lasts_within_limit(snapshot.time_s):
+            raise NotYetError(guard.silence.unanswered)
         found = findings(self.parts, guard, snapshot, task)
         if failures := [str(finding) for finding in found if finding.level == "failure"]:
             raise self.refusal(some(failures))
@@ -157,6 +160,8 @@ class Loop(Cycle):
         found: dict[str, tuple[Exclusion, str]] = {}
         found |= {name: ("controller", why) for name, why in rejected.items()}
         found |= {name: ("signal", why) for name, why in self.guard.sensors.masked.items()}
+        actuators, switched = self.parts.wiring.actuators, self.guard.roster.why()
+        found |= {actuators[i].name: ("signal", why) for i, why in switched.items()}
         found |= {name: (who, _MASKED[who]) for name, who in self.overrides.excluded.items()}
         return found
 
@@ -164,7 +169,9 @@ class Loop(Cycle):
         """Those that stand as long as their cause does."""
         guard, found = self.guard, list(self._proposed_warnings)
         if self.task.writes and self.task.travel:
-            found += guard.limits.warnings(guard.supplies.expected, self.overrides.actuators_on)
+            found += guard.limits.warnings(guard.supplies.expected, guard.actuators_on)
+        if question := guard.hand_over.question:
+            found.append(question)
         if not self.procedure and (unreturned := self.restore_points.unreturned()):
             found.append(unreturned)
         return found

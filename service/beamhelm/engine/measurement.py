@@ -1,5 +1,6 @@
 """Measures the response matrix."""
 
+import math
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +12,9 @@ from beamhelm.core.proposal import Proposal
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.status import Outcome
 from beamhelm.core.text import some
-from beamhelm.engine.guard.supplies import SAME_SETPOINT
+from beamhelm.engine.guard.rounding import SAME_SETPOINT
 from beamhelm.engine.modes import Task
-from beamhelm.engine.procedures import Procedure, steps_left
+from beamhelm.engine.procedures import Procedure, has_arrived, steps_left
 from beamhelm.solvers.device_gains import describe_gains
 from beamhelm.store.response import write_response
 
@@ -28,8 +29,10 @@ class ResponseMeasurement(Procedure):
     task = Task(response=False)
     checkpointed = (
         *("start", "kicks", "columns", "average", "done", "shots", "upper", "upper_setpoint"),
-        "response",
+        *("response", "left"),
     )
+    left = math.inf
+    """How far the present goal was at the last reading, in `max_step`."""
 
     def __init__(self, start: Floats, kicks: Floats, on: Mask, sensors: int, average: int) -> None:
         self.start, self.kicks, self.average = start, kicks, average
@@ -49,16 +52,20 @@ class ResponseMeasurement(Procedure):
     def propose(self, readings: Readings) -> Proposal:
         if readings.resumed:
             # The readings may have moved during a hold, so this actuator starts over.
-            self.upper, self.shots = None, self.shots[:0]
-        if self.done < len(self.columns) and steps_left(readings, self._goal()) <= SAME_SETPOINT:
+            self.upper, self.shots, self.left = None, self.shots[:0], math.inf
+        if self.done < len(self.columns) and self._is_at_goal(readings):
             self._sample(readings)
         if self.done == len(self.columns):
             return Proposal(progress=1.0)
         goal = np.clip(self._goal(), readings.low, readings.high)
-        moving = steps_left(readings, goal) > SAME_SETPOINT
+        moving, self.left = not self._is_at_goal(readings), steps_left(readings, goal)
         return Proposal(
             goal if moving else None, actor="measure", progress=self.done / len(self.columns)
         )
+
+    def _is_at_goal(self, readings: Readings) -> bool:
+        left = steps_left(readings, self._goal())
+        return left <= SAME_SETPOINT or has_arrived(left, self.left)
 
     def _goal(self) -> Floats:
         goal, column = self.start.copy(), self.columns[self.done]
@@ -71,7 +78,7 @@ class ResponseMeasurement(Procedure):
             return
         column = self.columns[self.done]
         mean, setpoint = self.shots.mean(axis=0), float(readings.setpoints[column])
-        self.shots = self.shots[:0]
+        self.shots, self.left = self.shots[:0], math.inf
         if self.upper is None:
             self.upper, self.upper_setpoint = mean, setpoint
             return

@@ -7,7 +7,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.snapshot import INVALID, NO_ALARM, ChannelInfo, Snapshot, Waveform
 from beamhelm.core.tick import Approved
-from beamhelm.core.wiring import Wiring
+from beamhelm.core.wiring import ROW_GROUPS, Wiring
 
 Sensed = tuple[Floats, Mapping[str, Waveform]]
 """The sensors in SI, NaN where one is invalid, and the waveforms."""
@@ -27,13 +27,21 @@ class MemoryMachine:
         self.setpoints = np.zeros(len(wiring.actuators))
         self.conditions = np.ones(len(wiring.permits) + len(wiring.holds))
         """What the permits, then the holds, read. `sense` may change them."""
+        self.helpers = np.ones(len(wiring.groups["helpers"]))
         self.outputs: dict[str, Floats] = {}
         self._channels = dict.fromkeys(wiring.channels, ChannelInfo())
 
     def read(self) -> Snapshot:
         self.time_s += self._period_s
         sensors, waveforms = self._sense(self.setpoints, self.time_s)
-        values = np.concatenate([self.setpoints, self.conditions, self.setpoints, sensors])
+        groups = {
+            "setpoints": self.setpoints,
+            "conditions": self.conditions,
+            "readbacks": self.setpoints,
+            "sensors": sensors,
+            "helpers": self.helpers,
+        }
+        values = np.concatenate([groups[name] for name in ROW_GROUPS])
         severities = np.where(np.isnan(values), INVALID, NO_ALARM).astype(np.int8)
         stamps_s = np.full(len(values), self.time_s)
         return Snapshot(self.time_s, self.time_s, values, severities, stamps_s, waveforms)

@@ -25,6 +25,11 @@ class Task:
     response: bool = True
     """The sensors must answer each step as the matrix predicts."""
 
+    @property
+    def is_procedure(self) -> bool:
+        """It writes, but not as a closed loop."""
+        return self.writes and not self.soft_start
+
 
 TASKS: Mapping[Mode, Task] = {
     "off": Task(proposes=False, writes=False, unparks=False),

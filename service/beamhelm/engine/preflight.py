@@ -12,7 +12,8 @@ from beamhelm.core.units import egu_matches
 from beamhelm.core.wiring import Signal, split_element
 from beamhelm.engine.guard.guard import Guard
 from beamhelm.engine.guard.limits import ioc_limits
-from beamhelm.engine.guard.supplies import SAME_SETPOINT
+from beamhelm.engine.guard.on_change import LONGEST_REST_S
+from beamhelm.engine.guard.rounding import MAX_ROUNDING, SAME_SETPOINT
 from beamhelm.engine.modes import Task
 
 Level = Literal["note", "warning", "failure"]
@@ -36,6 +37,7 @@ def findings(parts: Parts, guard: Guard, snapshot: Snapshot, task: Task) -> list
         *_conditions(guard, task),
         *(_setpoints(guard, snapshot) if guard.moves(task) else ()),
         *(_readbacks(guard, snapshot) if guard.moves(task) else ()),
+        *_helpers(guard),
         *(_sensors(guard, snapshot) if task.sensors else ()),
         *_arrays(parts, guard, snapshot),
         *(Finding("warning", Signal("caution:", "caution:"), text) for text in parts.cautions),
@@ -73,6 +75,8 @@ def _conditions(guard: Guard, task: Task) -> Iterator[Finding]:
             continue
         signal = Signal("permit" if permit else "hold", condition.pv)
         yield from _description(guard, signal, decisive=True)
+        if permit and condition.hands_over:
+            yield Finding("failure", signal, "has hands_over, which only a hold can have")
         info = guard.channels.get(signal.channel)
         known = [state.casefold() for state in info.states] if info else []
         unknown = [s for s in condition.allowed if isinstance(s, str) and s.casefold() not in known]
@@ -86,7 +90,7 @@ def _conditions(guard: Guard, task: Task) -> Iterator[Finding]:
 
 
 def _setpoints(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
-    rows, on = guard.wiring.setpoint_rows, guard.overrides.actuators_on
+    rows, on = guard.wiring.setpoint_rows, guard.actuators_on
     values, severities = snapshot.values[rows], snapshot.severities[rows]
     outside = guard.limits.outside(values, on)
     for i in np.flatnonzero(on):
@@ -101,8 +105,8 @@ def _setpoints(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
         info = guard.channels.get(actuator.channel)
         if info and not info.writable:
             yield Finding("failure", actuator, "gives no write access")
-        if info and info.integer and abs(actuator.scale) > SAME_SETPOINT * actuator.max_step:
-            yield Finding("failure", actuator, "holds whole numbers, and would truncate our steps")
+        if info and info.integer and abs(actuator.scale) > 2 * MAX_ROUNDING * actuator.max_step:
+            yield Finding("failure", actuator, "holds whole numbers, too coarse for its max_step")
         low, high = ioc_limits(actuator, guard.channels)
         if max(low - actuator.low, actuator.high - high) > SAME_SETPOINT * actuator.max_step:
             limits = f"{actuator.show(low)} to {actuator.show(high)}"
@@ -112,10 +116,12 @@ def _setpoints(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _readbacks(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
-    wiring, on = guard.wiring, guard.overrides.actuators_on
+    wiring, on = guard.wiring, guard.actuators_on
     readbacks = wiring.signals[wiring.readback_rows]
     # A step of our own that is still under way is the guard's to see through.
-    strays = guard.supplies.straying(snapshot, on) if guard.supplies.sent_s is None else {}
+    strays = (
+        guard.supplies.readbacks.straying(snapshot, on) if guard.supplies.sent_s is None else {}
+    )
     for i in np.flatnonzero(on).tolist():
         if not wiring.actuators[i].readback_pv:
             yield Finding("note", wiring.actuators[i], "has no readback; set guard.settle_s")
@@ -125,12 +131,25 @@ def _readbacks(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("failure", readbacks[i], strays[i])
 
 
+def _helpers(guard: Guard) -> Iterator[Finding]:
+    wiring = guard.wiring
+    for signal in wiring.groups["helpers"]:
+        yield from _description(guard, signal, decisive=False)
+    for i, why in guard.roster.why().items():
+        if guard.overrides.actuators_on[i]:
+            yield Finding("warning", wiring.actuators[i], why)
+
+
 def _sensors(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
     for sensor, on in zip(guard.wiring.sensors, guard.overrides.sensors_on, strict=True):
         if on:
             yield from _description(guard, sensor, decisive=False)
         if why := guard.sensors.masked.get(sensor.name):
             yield Finding("warning", sensor, why)
+    if doubt := guard.sensors.unvouched():
+        # With a long `max_age_s`, the site has said that this is how they behave.
+        foreseen = (guard.sensors.max_age_s > LONGEST_REST_S).all()
+        yield Finding("note" if foreseen else "warning", Signal("sensors:", "sensors:"), doubt)
     steered = guard.wiring.actuators and not guard.wiring.parked
     if steered and (short := guard.sensors.shortage(guard.overrides.sensors_on)):
         yield Finding("failure", Signal("sensors:", "sensors:"), short)

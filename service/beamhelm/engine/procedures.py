@@ -11,7 +11,7 @@ from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.status import Outcome
-from beamhelm.engine.guard.supplies import SAME_SETPOINT
+from beamhelm.engine.guard.rounding import MAX_ROUNDING
 from beamhelm.engine.modes import Task
 
 if TYPE_CHECKING:
@@ -49,6 +49,11 @@ def steps_left(readings: Readings, goal: Floats) -> float:
     return float(np.abs((reachable - readings.setpoints) / readings.max_step).max())
 
 
+def has_arrived(left: float, left_before: float) -> bool:
+    """A record that rounds never gets there exactly, but one put from close by is worth making."""
+    return left < 1e-6 or max(left, left_before) <= MAX_ROUNDING
+
+
 class Ramp(Procedure):
     """Goes to given setpoints in a straight line, as fast as the guard allows. NaN stays put."""
 
@@ -64,8 +69,7 @@ class Ramp(Procedure):
         goal = np.where(np.isnan(self.goal), readings.setpoints, self.goal)
         left = steps_left(readings, goal)
         self.first = max(self.first, left)
-        # Within the IOC's rounding, one exact put is still worth making.
-        if left < 1e-6 or max(left, self.last) <= SAME_SETPOINT:
+        if has_arrived(left, self.last):
             return Proposal(progress=1.0)
         self.last = left
         return Proposal(

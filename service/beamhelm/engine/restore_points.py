@@ -9,7 +9,6 @@ from beamhelm.core.protocols import State
 from beamhelm.core.text import some
 from beamhelm.core.tick import Tick
 from beamhelm.engine.guard.guard import Guard
-from beamhelm.engine.guard.supplies import SAME_SETPOINT
 
 PROBATION_S = 60.0
 """Setpoints count as good once the loop has run on from them this long without a doubt."""
@@ -53,8 +52,8 @@ class RestorePoints:
 
     def away_from(self, goal: Floats) -> list[int]:
         """The actuators that are not known to be at these setpoints."""
-        guard = self._guard
-        there = np.abs(goal - guard.supplies.expected) <= SAME_SETPOINT * guard.limits.max_step
+        supplies = self._guard.supplies
+        there = np.abs(goal - supplies.expected) <= supplies.rounding.allowed
         return [int(i) for i in np.flatnonzero(np.isfinite(goal) & ~there)]
 
     def observe(self, tick: Tick, in_procedure: bool) -> None:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 def _mode(loop: "Loop", command: commands.SetMode, origin: str) -> str:
     if command.mode != "closed":
         message = _open(loop)
+    elif loop.guard.hand_over.question:
+        return _go_on(loop, command)
     elif loop.mode == "closed":
         return "the loop is already closed"
     else:
@@ -37,6 +39,19 @@ def _mode(loop: "Loop", command: commands.SetMode, origin: str) -> str:
     if command.why:
         loop.reason += f": {command.why}"
     return f"now {command.mode}; {message}" if message else f"now {command.mode}"
+
+
+def _go_on(loop: "Loop", command: commands.SetMode) -> str:
+    """After a hand-over. Unlike arming, this renews no travel and replaces no saved setpoints."""
+    guard = loop.guard
+    loop.check_arming(TASKS["closed"], during_hold=True)
+    readings, message = guard.readings(loop.require_snapshot()), "the loop will go on from there"
+    if moves.is_foreseeable(loop.parts):
+        whole = moves.whole_move(loop.parts, readings)
+        message = moves.describe(guard, moves.size_of(whole, readings), whole.rejected)
+    moves.confirm(command, message, doubt=f"others moved {guard.hand_over.difference}")
+    guard.hand_over.accept(guard.supplies.expected)
+    return f"going on from the present setpoints; {message}"
 
 
 def _close(loop: "Loop", command: commands.SetMode) -> str:
@@ -54,6 +69,10 @@ def _close(loop: "Loop", command: commands.SetMode) -> str:
             message = moves.describe(guard, move, whole.rejected)
             doubt = _doubt_of_the_target(loop) if moves.is_large(guard, move) else ""
             moves.confirm(command, message, large=bool(doubt), doubt=doubt)
+        if unvouched := guard.sensors.unvouched():
+            # A soft start finds out whether they answer while the move is still tiny.
+            moves.confirm(command, message, doubt="" if guard.config.soft_start else unvouched)
+            message += f"; {unvouched}"
     else:
         moves.confirm(command, "the loop will start writing")
     loop.save_setpoints()
@@ -85,7 +104,7 @@ def _open(loop: "Loop") -> str:
     # Before its first step, a policy knows only the centre of an earlier run.
     stepped = loop.mode == "closed" and loop.writes > loop.writes_when_closed
     if stepped and loop.parts.rest and (rest := loop.parts.rest()) is not None:
-        rest = np.where(loop.overrides.actuators_on, rest, np.nan)
+        rest = np.where(loop.guard.actuators_on, rest, np.nan)
         loop.restore_points.keep("way_back", rest, loop.wall_s)
         loop.begin(ReturnRamp(rest), Outcome(ok=True, message="back at the dither's centre"))
         return "returning to the dither's centre; stop again to stay here"
@@ -119,7 +138,8 @@ def _step(loop: "Loop", command: commands.Step, origin: str) -> str:
     move, rejected = _next_step(loop)
     message = f"making one step: {moves.describe(loop.guard, move, rejected)}"
     # A single step has no soft start to find a wrong unit while the move is still tiny.
-    moves.confirm(command, message, moves.is_large(loop.guard, move), some(loop.parts.cautions))
+    doubt = some(filter(None, [*loop.parts.cautions, loop.guard.sensors.unvouched()]))
+    moves.confirm(command, message, moves.is_large(loop.guard, move), doubt)
     if "armed" not in loop.restore_points.points:
         loop.save_setpoints()
     loop.start(SingleStep(), Outcome(ok=True, message="the step is made"))
@@ -162,7 +182,7 @@ def _next_step(loop: "Loop") -> tuple[Floats, Mapping[str, str]]:
 
 
 def _restore(loop: "Loop", command: commands.Restore, origin: str) -> str:
-    guard, points, on = loop.guard, loop.restore_points, loop.overrides.actuators_on
+    guard, points, on = loop.guard, loop.restore_points, loop.guard.actuators_on
     loop.check_arming(RestoreRamp.task)
     if not (point := points.points.get(command.to)):
         lacking = "been armed" if command.to == "armed" else "run closed for long enough"
@@ -196,7 +216,7 @@ def _restore(loop: "Loop", command: commands.Restore, origin: str) -> str:
 def _measure(loop: "Loop", command: commands.MeasureResponse, origin: str) -> str:
     guard, wiring = loop.guard, loop.parts.wiring
     loop.check_arming(ResponseMeasurement.task)
-    on = loop.overrides.actuators_on
+    on = loop.guard.actuators_on
     if command.actuators:
         named = by_name(dict.fromkeys(command.actuators), wiring.actuators, wiring.terms.actuator)
         on = on & [actuator.name in named for actuator in wiring.actuators]
@@ -204,7 +224,7 @@ def _measure(loop: "Loop", command: commands.MeasureResponse, origin: str) -> st
         raise RefusedError(f"every {wiring.terms.actuator} that is named is masked")
     kicks = command.kick_fraction * guard.limits.max_step
     message = f"measuring {np.count_nonzero(on)} actuators; {moves.largest(guard, kicks * on)}"
-    moves.confirm(command, message)
+    moves.confirm(command, message, doubt=guard.sensors.unvouched())
     loop.save_setpoints()
     start = np.nan_to_num(guard.supplies.expected)
     done = f"the response is measured; every {wiring.terms.actuator} is back"

@@ -6,14 +6,16 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
+from beamhelm.core.config.guard import Condition
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.units import is_frequency, parse_unit, unit_ratio
-from beamhelm.core.wiring import Actuator, Sensor, Signal, Terms, Wiring, split_element
+from beamhelm.core.wiring import Actuator, Sensor, Terms, Wiring, split_element
 from beamhelm.store.table import Row, Table, column_key, read_table, write_table
 
 COLUMNS = ("name", "kind", "plane", "pv", "readback_pv", "unit", "min", "max", "max_step")
 OPTIONAL = ("golden", "weight", "enabled", "calibration", "tolerance", "max_age_s", "element")
 FEEDBACK_COLUMNS = ("target", "resolution")
+HELPERS = ("enable_pv", "enable_value", "status_pv", "status_value", "heartbeat_pv", "offset_pv")
 MAX_KICK_RAD = 0.05
 """No corrector is this strong, so a calibration that says so is in the wrong unit."""
 
@@ -22,6 +24,7 @@ _UNITS = {
     "corrector": ("rad", "rad, mrad or urad"),
     "rf": ("Hz", "Hz, kHz or MHz"),
 }
+_PV = re.compile(r"[!-~]{1,200}")
 _PLANES = {"x": "x", "h": "x", "horizontal": "x", "y": "y", "v": "y", "vertical": "y"}
 
 
@@ -78,12 +81,17 @@ def read_knobs(path: Path) -> tuple[Actuator, ...]:
 def _read(path: Path, required: Sequence[str], more: Sequence[str] = ()) -> Table:
     table = read_table(path, required)
     absent = {column_key(c): c for c in (*COLUMNS, *OPTIONAL, *more) if table.place(c) is None}
+    absent_helpers = {column_key(c): c for c in HELPERS if table.place(c) is None}
     for heading in table.headings:
         # Sites add columns of their own, but a misspelt `enabled` must not pass for one.
         key = column_key(heading)
         meant = get_close_matches(key, absent, 1, 0.8) or [k for k in absent if key.startswith(k)]
-        if meant and key not in map(column_key, COLUMNS):
+        if meant and key not in map(column_key, (*COLUMNS, *HELPERS)):
             raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {absent[meant[0]]}?")
+        # A site's own `status` or `offset` is further from these than a slip of the pen.
+        if meant := get_close_matches(key, absent_helpers, 1, 0.87):
+            column = absent_helpers[meant[0]]
+            raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {column}?")
     _check_identities(table)
     return table
 
@@ -98,7 +106,7 @@ def _check_identities(table: Table) -> None:
         if (first := names.setdefault(name.casefold(), row.line)) != row.line:
             raise row.error(f"the name {name} is already used in row {first}")
         for pv in (row.text("pv"), *filter(None, [row.text("readback_pv")])):
-            if not re.fullmatch(r"[!-~]{1,200}", pv):
+            if not _PV.fullmatch(pv):
                 raise row.error(f"{pv!r:.60} is not a PV name" if pv else "pv is missing")
             channel, index = split_element(pv.removeprefix("pva://"))
             key = (channel.removesuffix(".VAL"), index or 0)
@@ -162,7 +170,29 @@ def _sensor(row: Row, scale: float, plane: str, golden: float | None) -> Sensor:
         golden=None if golden is None else golden * scale,
         weight=1.0 if weight is None else weight,
         enabled=row.flag("enabled", True),
+        switches=_switches(row),
+        heartbeat_pv=_helper_pv(row, "heartbeat_pv"),
     )
+
+
+def _helper_pv(row: Row, column: str) -> str:
+    """Several rows may name the same one."""
+    if (pv := row.text(column)) and not _PV.fullmatch(pv):
+        raise row.error(f"{column} {pv!r:.60} is not a PV name")
+    return pv
+
+
+def _switches(row: Row) -> tuple[Condition, ...]:
+    switches = []
+    for name, default in (("enable", "1"), ("status", "")):
+        pv, text = _helper_pv(row, f"{name}_pv"), row.text(f"{name}_value") or default
+        if not pv:
+            continue
+        if not (values := [value.strip() for value in text.split("|") if value.strip()]):
+            raise row.error(f"{name}_value is missing; give what {pv} reads when all is well")
+        equals = tuple(float(v) if re.fullmatch(r"[+-]?\d+(\.\d*)?", v) else v for v in values)
+        switches.append(Condition(pv=pv, equals=equals))
+    return tuple(switches)
 
 
 def _actuator(row: Row, scale: float, plane: str) -> Actuator:
@@ -179,26 +209,34 @@ def _actuator(row: Row, scale: float, plane: str) -> Actuator:
         readback_pv=row.text("readback_pv"),
         tolerance=_positive(row, "tolerance", scale),
         enabled=row.flag("enabled", True),
+        switches=_switches(row),
+        offset_pv=_helper_pv(row, "offset_pv"),
     )
 
 
 def write_devices(path: Path, wiring: Wiring) -> None:
     """A new table, with the optional columns that some row needs."""
     rows = [*map(_sensor_cells, wiring.sensors), *map(_actuator_cells, wiring.actuators)]
-    header = [*COLUMNS, *(c for c in OPTIONAL if any(row.get(c) is not None for row in rows))]
+    needed = (c for c in (*OPTIONAL, *HELPERS) if any(row.get(c) is not None for row in rows))
+    header = [*COLUMNS, *needed]
     write_table(path, header, ([row.get(column) for column in header] for row in rows))
 
 
-def _cells(device: Signal, enabled: bool) -> dict[str, object]:
-    return {
+def _cells(device: Sensor | Actuator) -> dict[str, object]:
+    switches: dict[str, object] = {}
+    for name, switch in zip(("enable", "status"), device.switches, strict=False):
+        values = (value if isinstance(value, str) else f"{value:.15g}" for value in switch.allowed)
+        switches |= {f"{name}_pv": switch.pv, f"{name}_value": "|".join(values)}
+    return switches | {
         **{column: getattr(device, column) for column in ("name", "plane", "pv", "unit")},
         "element": device.element or None,
-        "enabled": None if enabled else "false",
+        "enabled": None if device.enabled else "false",
     }
 
 
 def _sensor_cells(bpm: Sensor) -> dict[str, object]:
-    return _cells(bpm, bpm.enabled) | {
+    return _cells(bpm) | {
+        "heartbeat_pv": bpm.heartbeat_pv or None,
         "kind": "bpm",
         "golden": None if bpm.golden is None else bpm.golden / bpm.scale,
         "weight": None if bpm.weight == 1 else bpm.weight,
@@ -210,7 +248,8 @@ def _sensor_cells(bpm: Sensor) -> dict[str, object]:
 def _actuator_cells(one: Actuator) -> dict[str, object]:
     kind = "knob" if not one.plane else "rf" if is_frequency(one.unit) else "corrector"
     calibrated = kind == "corrector" and not unit_ratio(one.unit, "rad")
-    return _cells(one, one.enabled) | {
+    return _cells(one) | {
+        "offset_pv": one.offset_pv or None,
         "kind": kind,
         "readback_pv": one.readback_pv,
         "min": one.low / one.scale,

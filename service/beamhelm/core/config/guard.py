@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from beamhelm.core.config.model import PvName, Strict
 
@@ -20,6 +20,8 @@ class Condition(Strict):
     max_age_s: PositiveFloat | None = None
     """Fail if the timestamp stands still this long. Unset, the guard's applies to a permit that
     has updated without a rest since it connected; any other PV may stay unchanged for ever."""
+    hands_over: bool = False
+    """For a hold: while it pauses the loop, others may move the actuators."""
 
     @model_validator(mode="after")
     def _has_a_rule(self) -> Self:
@@ -50,6 +52,10 @@ class GuardConfig(Strict):
 
     read_timeout_s: PositiveFloat | None = None
     """How long an IOC has to answer a read. Unset, one period, from 0.1 to 0.5 s."""
+    max_silence_s: PositiveFloat = 3.0
+    """A late reply pauses the loop. It trips if replies stay away for this long."""
+    max_pauses: NonNegativeInt = 9
+    """It also trips on more such pauses than this within a minute."""
     max_age_s: PositiveFloat = 3.0
     """A sensor whose timestamp stands still this long is masked."""
     mask_severity: Literal["major", "invalid"] = "major"
@@ -75,4 +81,4 @@ class GuardConfig(Strict):
     large_move: PositiveFloat = 0.1
     """A move beyond this fraction of an actuator's range needs confirming."""
     soft_start: bool = True
-    """Grow the steps from tiny after arming, until the orbit has answered as the matrix says."""
+    """Grow the steps from tiny after arming, until the sensors answer as the matrix says."""

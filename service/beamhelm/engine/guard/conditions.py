@@ -6,34 +6,38 @@ from collections.abc import Mapping
 from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import Condition, GuardConfig
-from beamhelm.core.snapshot import INVALID, ChannelInfo, Snapshot, cause
+from beamhelm.core.snapshot import INVALID, NO_ANSWER, ChannelInfo, Snapshot, cause
 from beamhelm.core.wiring import Wiring, split_element
 from beamhelm.engine.guard.stop import Stop
 
 STEADY_UPDATES = 20
-"""A permit that updates this often before its first rest is a measurement, and must go on."""
+"""A PV that updates this often before its first rest is a measurement, and must go on."""
 RESTS = -1
+NO_INFO = ChannelInfo()
 
 
-def failure(condition: Condition, value: float, states: tuple[str, ...]) -> str:
-    """How a readable value breaks the condition; empty if it does not."""
-    shown = states[int(value)] if value in range(len(states)) else f"{value:g}"
-    allowed = [one.casefold() if isinstance(one, str) else one for one in condition.allowed]
+def is_readable(value: float, severity: int, info: ChannelInfo) -> bool:
+    is_text = math.isnan(value) and info.text is not None
+    return severity < INVALID and (is_text or math.isfinite(value))
+
+
+def failure(condition: Condition, value: float, severity: int, info: ChannelInfo) -> str:
+    """How a reading breaks the condition; empty if it does not. A text meets no bound."""
+    if not is_readable(value, severity, info):
+        return cause(severity)
+    label = info.text if math.isnan(value) else None
+    if info.states and value in range(len(info.states)):
+        label = info.states[int(value)]
+    allowed = condition.allowed
+    names = (one.strip().casefold() for one in allowed if isinstance(one, str))
     if (
-        (condition.min is not None and value < condition.min)
-        or (condition.max is not None and value > condition.max)
-        or (allowed and value not in allowed and shown.casefold() not in allowed)
+        (condition.min is None or value >= condition.min)
+        and (condition.max is None or value <= condition.max)
+        and (not allowed or value in allowed or (label or f"{value:g}").casefold() in names)
     ):
-        return f"reads {shown} and must be {condition.rule}"
-    return ""
-
-
-def text_failure(condition: Condition, text: str) -> str:
-    """How a text that is no number breaks the condition. It meets no bound."""
-    allowed = [one.strip().casefold() for one in condition.allowed if isinstance(one, str)]
-    if text.casefold() in allowed and condition.min is None and condition.max is None:
         return ""
-    return f"reads {text!r:.60} and must be {condition.rule}"
+    shown = f"{label!r:.60}" if math.isnan(value) else label or f"{value:g}"
+    return f"reads {shown} and must be {condition.rule}"
 
 
 class Conditions(Checkpointed):
@@ -42,35 +46,42 @@ class Conditions(Checkpointed):
     def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
         self.conditions = (*wiring.permits, *wiring.holds)
         self.failures = [""] * len(self.conditions)
+        self._late = [False] * len(self.conditions)
         self._channels = [split_element(condition.pv)[0] for condition in self.conditions]
         self._permits = len(wiring.permits)
-        self._rows = slice(wiring.permit_rows.start, wiring.hold_rows.stop)
+        self._rows = wiring.condition_rows
         self._config = config
         self.held_s = -math.inf
         self.first_s = math.inf
         self.updates = [0] * len(self.conditions)
         self.updated_s = [math.inf] * len(self.conditions)
-        """When each last updated, or else connected."""
+        """When each last updated, or else began to answer."""
+        self.handing_over = self.hand_late = self.hand_unreadable = False
+        """Of the holds that hand over: one validly reads its failing value; one has not answered;
+        one cannot be believed."""
 
     def observe(
         self, snapshot: Snapshot, advanced_s: Floats, channels: Mapping[str, ChannelInfo]
     ) -> None:
         rows, now_s = self._rows, snapshot.time_s
         self.first_s = min(self.first_s, now_s)
+        self.handing_over = self.hand_late = self.hand_unreadable = False
         columns = (snapshot.values[rows], snapshot.severities[rows], advanced_s[rows])
-        readings = zip(*(column.tolist() for column in columns), strict=True)
-        for i, (value, severity, updated_s) in enumerate(readings):
-            info = channels.get(self._channels[i], ChannelInfo())
-            if severity < INVALID and math.isnan(value) and info.text is not None:
-                stale = self._staleness(i, updated_s == now_s, now_s, measures=False)
-                self.failures[i] = text_failure(self.conditions[i], info.text) or stale
-            elif severity >= INVALID or not math.isfinite(value):
-                self.failures[i] = cause(severity)
-                self.updates[i], self.updated_s[i] = 0, math.inf
+        readings = zip(self.conditions, *(column.tolist() for column in columns), strict=True)
+        for i, (condition, value, severity, updated_s) in enumerate(readings):
+            info = channels.get(self._channels[i], NO_INFO)
+            failed, late = failure(condition, value, severity, info), severity == NO_ANSWER
+            stale, readable = "", is_readable(value, severity, info)
+            if readable:
+                measures = not (info.states or math.isnan(value))
+                stale = self._staleness(i, updated_s == now_s, now_s, measures)
             else:
-                states = info.states
-                stale = self._staleness(i, updated_s == now_s, now_s, measures=not states)
-                self.failures[i] = failure(self.conditions[i], value, states) or stale
+                self.updates[i], self.updated_s[i] = self.updates[i] if late else 0, math.inf
+            self.failures[i], self._late[i] = failed or stale, late
+            if condition.hands_over:
+                self.handing_over |= bool(failed) and readable and not stale
+                self.hand_late |= late
+                self.hand_unreadable |= bool(stale) or not (readable or late)
         if any(self.failures[self._permits :]):
             self.held_s = now_s
 
@@ -84,10 +95,11 @@ class Conditions(Checkpointed):
         stale = age_s > max_age_s and (own_s or steady)
         return f"has not updated for {max_age_s:g} s" if stale else ""
 
-    def permit_stop(self) -> Stop | None:
-        for condition, failed in zip(self.conditions[: self._permits], self.failures, strict=False):
-            if failed:
-                return Stop("tripped", f"permit {condition.pv} {failed}")
+    def permit_stop(self, late: bool | None = None) -> Stop | None:
+        """For any permit that fails; or only for those whose reply is, or is not, `late`."""
+        for i in range(self._permits):
+            if self.failures[i] and late in (None, self._late[i]):
+                return Stop("tripped", f"permit {self.conditions[i].pv} {self.failures[i]}")
         return None
 
     def hold_stop(self, now_s: float) -> Stop | None:

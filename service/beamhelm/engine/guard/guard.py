@@ -1,29 +1,33 @@
 """The guard: turns a snapshot into readings, and a proposal into an approved step."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
-from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
-from beamhelm.core.proposal import Estimate, Proposal, instrument_of
-from beamhelm.core.protocols import State
-from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot, Waveform
+from beamhelm.core.proposal import Proposal
+from beamhelm.core.protocols import State, Stateful
+from beamhelm.core.snapshot import NO_ANSWER, ChannelInfo, Readings, Snapshot, Waveform, cause
 from beamhelm.core.text import some
 from beamhelm.core.tick import Approved
 from beamhelm.core.wiring import Wiring
 from beamhelm.engine.guard.conditions import Conditions
 from beamhelm.engine.guard.freshness import Freshness
+from beamhelm.engine.guard.hand_over import Custody, HandOver
 from beamhelm.engine.guard.limits import Limits
+from beamhelm.engine.guard.outputs import writable_outputs
 from beamhelm.engine.guard.response_check import ResponseCheck
-from beamhelm.engine.guard.sensors import Sensors, sensor_resolutions
+from beamhelm.engine.guard.sensors import Sensors
 from beamhelm.engine.guard.settling import Settling
+from beamhelm.engine.guard.silence import Silence
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.supplies import Supplies
+from beamhelm.engine.guard.switches import Roster
 from beamhelm.engine.modes import Task
 from beamhelm.engine.overrides import Overrides
+
+IDLE = Stop("idle", "")
 
 
 class Guard:
@@ -33,19 +37,31 @@ class Guard:
         self.wiring, self.config, self.overrides = wiring, config, overrides
         self.response = response
         """With a matrix, the sensors' answer to each step is checked."""
-        resolutions = sensor_resolutions(wiring, response)
-        finest = float(resolutions.min(initial=np.inf))
-        self.sensor_scales: Floats = finest / resolutions
-        """Each turns a sensor's error into the unit of the most finely resolved sensor."""
         self.channels: Mapping[str, ChannelInfo] = {}
         self.freshness = Freshness(len(wiring.signals))
         self.conditions = Conditions(wiring, config)
-        self.sensors = Sensors(wiring, config)
+        self.silence = Silence(config)
+        self.sensors = Sensors(wiring, config, response)
         self.supplies = Supplies(wiring, config)
+        self.roster = Roster(wiring, config.resume_delay_s)
+        self.hand_over = HandOver(wiring, config)
         self.settling = Settling(wiring, config)
-        self.limits = Limits(wiring, config)
+        self.limits = Limits(wiring, config, self.supplies.rounding)
+        finest = float(self.sensors.resolutions.min(initial=np.inf))
+        self.sensor_scales: Floats = finest / self.sensors.resolutions
+        """Each turns a sensor's error into the unit of the most finely resolved sensor."""
         self.response_check = ResponseCheck(self.sensors.planes.values(), finest, wiring.terms)
-        self._predicted: Floats | None = None
+        self._switched = any(actuator.switches for actuator in wiring.actuators)
+        self._heartbeats = any(sensor.heartbeat_pv for sensor in wiring.sensors)
+
+    @property
+    def actuators_on(self) -> Mask:
+        """Those that neither an operator nor their own switches have masked."""
+        return self._in_use(self.overrides)
+
+    def _in_use(self, overrides: Overrides) -> Mask:
+        on = overrides.actuators_on
+        return on & ~self.roster.out if self._switched else on
 
     def describe(self, channels: Mapping[str, ChannelInfo]) -> None:
         self.channels = channels
@@ -55,6 +71,8 @@ class Guard:
         """Start from the setpoints that the machine has now."""
         self.renew()
         self.distrust(task)
+        self.hand_over.accept(self.supplies.expected)
+        self.silence.pauses_s = []
 
     def distrust(self, task: Task) -> None:
         self.response_check.restart(soft=task.soft_start and self.config.soft_start)
@@ -70,24 +88,108 @@ class Guard:
     def inspect(self, snapshot: Snapshot, task: Task) -> Readings | Stop:
         """Every check sees every snapshot, so that what is shown is current in any mode."""
         waveforms = self.freshness.observe(snapshot)
-        advanced_s, overrides = self.freshness.advanced_s, self.overrides
+        advanced_s, sensors = self.freshness.advanced_s, self.sensors
         self.conditions.observe(snapshot, advanced_s, self.channels)
-        self.sensors.observe(snapshot, advanced_s, overrides.sensors_on)
-        moves, on = self.moves(task), overrides.actuators_on
-        supplies = self.supplies.observe(snapshot, on) if self.wiring.actuators else None
-        stop = self._most_serious(snapshot, task, supplies if moves else None)
+        writing = task.writes and self.supplies.has_sent
+        sensors.observe(snapshot, advanced_s, self.channels, self.overrides.sensors_on, writing)
+        stop = self._most_serious(snapshot, task)
         if stop or not task.proposes:
             self.settling.interrupt(gap=stop is None or stop.verdict != "waiting")
-            return stop or Stop("idle", "")
-        usable = self.sensors.good & overrides.sensors_on
-        if moves:
-            awaited = usable & self.sensors.live & task.sensors
-            fresh = self.settling.gate(snapshot, advanced_s, awaited, waveforms)
-            if isinstance(fresh, Stop):
-                return fresh
-            waveforms = fresh
+            return stop or IDLE
+        if self.moves(task) and (stop := self._await_readings(snapshot, task)):
+            return stop
         resumed, self.settling.resumed = self.settling.resumed, False
-        return self.readings(snapshot, overrides, waveforms, task.writes, resumed)
+        return self.readings(snapshot, self.overrides, waveforms, task.writes, resumed)
+
+    def _most_serious(self, snapshot: Snapshot, task: Task) -> Stop | None:
+        now_s, sensors_on, moves = snapshot.time_s, self.overrides.sensors_on, self.moves(task)
+        switched = self._follow_switches(snapshot, task) if self._switched else None
+        # BPMs may drop out during an injection, so a hold comes before their count.
+        hold = self.conditions.hold_stop(now_s)
+        needs_sensors = task.sensors and moves and not hold
+        unanswered = self._unanswered(snapshot, task, needs_sensors)
+        silence = self.silence.observe(now_s, unanswered, task.writes)
+        supplies = self._watch_supplies(snapshot, task) if self.wiring.actuators else None
+        if task.permits and (permit := self.conditions.permit_stop(late=False)):
+            return permit
+        stops = (supplies, switched, silence, hold) if moves else (silence, hold)
+        for stop in stops:
+            if stop and stop.verdict == "tripped":
+                return stop
+        if pause := silence or hold:
+            return pause
+        if needs_sensors and (shortage := self.sensors.shortage(sensors_on)):
+            return Stop("held" if self.silence.recovering(now_s) else "tripped", shortage)
+        if question := self.hand_over.question:
+            return Stop("held", question)
+        return (switched or supplies) if moves else None
+
+    def _unanswered(self, snapshot: Snapshot, task: Task, needs_sensors: bool) -> str:
+        """What the task cannot do without, and has had no reply from."""
+        late, wiring = snapshot.severities == NO_ANSWER, self.wiring
+        if not np.count_nonzero(late):
+            return ""
+        if task.permits and (permit := self.conditions.permit_stop(late=True)):
+            return permit.reason
+        for noun, rows in (("setpoint", wiring.setpoint_rows), ("readback", wiring.readback_rows)):
+            silent = np.flatnonzero(late[rows] & self.actuators_on) if self.moves(task) else ()
+            if names := some(f"{wiring.signals[rows][i].label} {cause(NO_ANSWER)}" for i in silent):
+                return f"{noun} {names}"
+        on = self.overrides.sensors_on
+        return self.sensors.late_shortage(snapshot, on) if needs_sensors else ""
+
+    def _watch_supplies(self, snapshot: Snapshot, task: Task) -> Stop | None:
+        supplies, hand_over, on = self.supplies, self.hand_over, self.actuators_on
+        theirs = hand_over.observe(snapshot.time_s, self.conditions, supplies.expected)
+        # A procedure's goal and its way back would undo what the others did.
+        stop = supplies.observe(
+            snapshot, on, bool(self.silence.unanswered), theirs and not task.is_procedure
+        )
+        if hand_over.custody == Custody.RETURNING:
+            hand_over.take_back(supplies.expected, on)
+            self.distrust(task)
+        if not task.soft_start:
+            hand_over.accept(supplies.expected)
+        return stop
+
+    def _follow_switches(self, snapshot: Snapshot, task: Task) -> Stop | None:
+        roster, wanted, noun = self.roster, self.overrides.actuators_on, self.wiring.terms.actuator
+        leaving = roster.observe(snapshot, self.channels) & wanted
+        returning = roster.returning(snapshot.time_s, task.writes)
+        if np.count_nonzero(returning):
+            if task.writes:
+                returning[self._unfit(snapshot, returning & wanted)] = False
+            roster.out = roster.out & ~returning
+            self.supplies.adopt(snapshot, returning)
+            # Travel is not renewed, or a switch that flickers would lift its bound.
+            self.renew(returning & np.isnan(self.limits.origin))
+            if task.writes and np.count_nonzero(returning & wanted):
+                self.distrust(task)
+        if np.count_nonzero(leaving):
+            self.settling.resumed = True
+            if task.is_procedure:
+                actuators, why = self.wiring.actuators, roster.why()
+                names = some(f"{actuators[i].name} {why[int(i)]}" for i in np.flatnonzero(leaving))
+                return Stop("tripped", names)
+        if not np.count_nonzero(self.actuators_on):
+            return Stop("held", f"every {noun} is masked, or out by its enable or status PV")
+        return None
+
+    def _unfit(self, snapshot: Snapshot, which: Mask) -> list[int]:
+        """Those that would trip the loop as soon as they joined it."""
+        setpoints = snapshot.values[self.wiring.setpoint_rows]
+        return [
+            *np.flatnonzero(which & ~self.supplies.readable(snapshot)).tolist(),
+            *self.supplies.readbacks.straying(snapshot, which),
+            *self.limits.outside(setpoints, which),
+        ]
+
+    def _await_readings(self, snapshot: Snapshot, task: Task) -> Stop | None:
+        sensors = self.sensors
+        awaited = sensors.good & self.overrides.sensors_on & sensors.live & task.sensors
+        if sensors.on_change.active and task.sensors:
+            return self.settling.gate_on_change(snapshot.time_s, sensors.on_change, awaited)
+        return self.settling.gate(snapshot, sensors.current_s, awaited, self.actuators_on)
 
     def readings(
         self,
@@ -99,9 +201,10 @@ class Guard:
     ) -> Readings:
         """The snapshot that was last inspected, as a policy sees it under these overrides."""
         overrides = overrides or self.overrides
-        on, usable = overrides.actuators_on, self.sensors.good & overrides.sensors_on
+        on, usable = self._in_use(overrides), self.sensors.good & overrides.sensors_on
         # A masked actuator that cannot be read is pinned, so its number reaches no supply.
-        setpoints = np.nan_to_num(self.supplies.expected)
+        expected = self.supplies.expected
+        setpoints = np.where(np.isnan(expected), 0.0, expected)
         return Readings(
             time_s=snapshot.time_s,
             sensors=self.sensors.values,
@@ -116,98 +219,85 @@ class Guard:
             writing=writing,
             resumed=resumed,
             settings=overrides.settings,
+            verified=writing and self.response_check.verified(usable),
         )
 
-    def _most_serious(self, snapshot: Snapshot, task: Task, supplies: Stop | None) -> Stop | None:
-        if task.permits and (permit := self.conditions.permit_stop()):
-            return permit
-        if supplies and supplies.verdict == "tripped":
-            return supplies
-        # BPMs may drop out during an injection, so a hold comes before their count.
-        if hold := self.conditions.hold_stop(snapshot.time_s):
-            self.sensors.enough_s = snapshot.time_s
-            return hold
-        if task.sensors and self.moves(task):
-            return self.sensors.stop(snapshot, self.overrides.sensors_on) or supplies
-        return supplies
-
     def approve(self, readings: Readings, proposal: Proposal, task: Task) -> Approved | Stop:
-        response = self.response
-        self._predicted = None
-        outputs = self._outputs(proposal.estimate)
+        outputs = writable_outputs(self.wiring.outputs, proposal.estimate)
         if isinstance(outputs, Stop):
             return outputs
         wanted = proposal.setpoints
         if wanted is not None and (malformed := self._malformed(wanted)):
             return malformed
-        if response is not None and task.sensors and (stop := self._judge(readings, proposal)):
+        checked = self.response is not None and task.sensors and task.response
+        if not checked:
+            self.response_check.before = None
+        elif stop := self._judge(readings, proposal):
             return stop
         if wanted is None:
-            return Approved(None, outputs=outputs) if outputs else Stop("idle", "")
+            return Approved(None, outputs=outputs) if outputs else IDLE
         asked = wanted - readings.setpoints
-        on = self.overrides.actuators_on
+        on = self.actuators_on
         fitted = self.limits.fit(readings.time_s, readings.setpoints, asked, on, task.travel)
         if isinstance(fitted, Stop):
             return fitted
         step, scale = fitted
-        if response is not None and proposal.predicted is not None:
+        if not (moved := tuple(step.nonzero()[0].tolist())):
+            return IDLE
+        if checked:
             scale *= self.response_check.fraction if task.soft_start else 1.0
-            dropped = np.flatnonzero(step != asked)
-            change = proposal.predicted - readings.sensors - response[:, dropped] @ asked[dropped]
-            self._predicted = scale * change
-        if not (moved := tuple(np.flatnonzero(step).tolist())):
-            return Stop("idle", "")
+            on_purpose = proposal.progress is not None or len(moved) < np.count_nonzero(asked)
+            self.response_check.expect(proposal.predicted, bool(on_purpose))
         return Approved(readings.setpoints + scale * step, moved, outputs, scale)
 
     def _judge(self, readings: Readings, proposal: Proposal) -> Stop | None:
-        rejected = self.overrides.sensors_named(proposal.rejected)
-        if proposal.rejected and (
-            shortage := self.sensors.shortage(self.overrides.sensors_on, rejected)
-        ):
-            return Stop("tripped", shortage)
-        return self.response_check.judge(readings, (readings.weights > 0) & ~rejected)
+        assert self.response is not None
+        check, sensors, weights = self.response_check, self.sensors, readings.weights
+        if proposal.rejected:
+            rejected = self.overrides.sensors_named(proposal.rejected)
+            if shortage := sensors.shortage(self.overrides.sensors_on, rejected):
+                return Stop("tripped", shortage)
+            weights = weights * ~rejected
+        predicted, unposted = None, False
+        if check.stepped:
+            predicted = self.response @ self.supplies.last_step(self.actuators_on)
+            if sensors.on_change.active or self._heartbeats:
+                posted_s = self.freshness.advanced_s[self.wiring.sensor_rows]
+                unposted = bool(np.count_nonzero((weights > 0) & (posted_s <= check.before_s)))
+        return check.judge(readings, weights, predicted, unposted)
 
-    def sent(self, snapshot: Snapshot, approved: Approved) -> None:
-        if approved.setpoints is not None:
-            on = self.overrides.actuators_on
-            self.supplies.sent(snapshot, np.where(on, approved.setpoints, self.supplies.expected))
-            self.settling.sent(snapshot)
-            self.response_check.predicted = self._predicted
-            # A move that came with no prediction must not be taken for noise.
-            if self._predicted is None:
-                self.response_check.before = None
+    def sent(self, snapshot: Snapshot, approved: Approved, task: Task) -> None:
+        if approved.setpoints is None:
+            return
+        on, supplies, sensors = self.actuators_on, self.supplies, self.sensors
+        setpoints = np.where(on, approved.setpoints, supplies.expected)
+        supplies.sent(snapshot.time_s, setpoints, by_controller=not task.is_procedure)
+        self.settling.sent(snapshot)
+        self.response_check.stepped = True
+        if sensors.on_change.active and self.response is not None:
+            usable = sensors.good & self.overrides.sensors_on & sensors.may_rest
+            sensors.on_change.sent(snapshot.time_s, self.response @ supplies.last_step(on), usable)
 
     def _malformed(self, wanted: Floats) -> Stop | None:
-        if np.isfinite(wanted).all():
+        finite = np.isfinite(wanted)
+        if np.count_nonzero(finite) == len(wanted):
             return None
-        names = some(self.wiring.actuators[i].name for i in np.flatnonzero(~np.isfinite(wanted)))
+        names = some(self.wiring.actuators[i].name for i in np.flatnonzero(~finite))
         return Stop("tripped", f"the controller proposed a value that is not finite for {names}")
-
-    def _outputs(self, estimate: Estimate | None) -> dict[str, Floats] | Stop:
-        if estimate is None:
-            return {}
-        outputs = {}
-        for key in self.wiring.outputs:
-            # The machine's PVs cannot carry our alarm, so they get only the size of the misfit.
-            withheld = estimate.stale or (bool(estimate.alarm) and key != "residual")
-            if instrument := estimate.instruments.get(instrument_of(key)):
-                withheld = bool(instrument.problem)
-            if key in estimate.quantities and not withheld:
-                outputs[key] = np.atleast_1d(
-                    np.asarray(estimate.quantities[key].value, dtype=float)
-                )
-                if not math.isfinite(outputs[key].sum()):
-                    return Stop("tripped", f"the estimate's {key} is not finite")
-        return outputs
 
     def save(self) -> State:
         return {name: check.save() for name, check in self._checks().items()}
 
     def load(self, state: State) -> None:
+        """A check that an older recording lacks starts afresh."""
         for name, check in self._checks().items():
-            check.load(state[name])
+            check.load(state.get(name, {}))
 
-    def _checks(self) -> dict[str, Checkpointed]:
+    def _checks(self) -> dict[str, Stateful]:
         """By their names in a recording."""
-        names = ("freshness", "conditions", "sensors", "supplies", "settling", "limits")
-        return {name: getattr(self, name) for name in names} | {"effect": self.response_check}
+        names = ("freshness", "conditions", "silence", "supplies", "settling", "limits")
+        return {name: getattr(self, name) for name in (*names, "roster", "hand_over")} | {
+            "effect": self.response_check,
+            "on_change": self.sensors.on_change,
+            "rounding": self.supplies.rounding,
+        }

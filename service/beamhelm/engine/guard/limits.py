@@ -11,8 +11,8 @@ from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.snapshot import ChannelInfo
 from beamhelm.core.text import some
 from beamhelm.core.wiring import Actuator, Wiring
+from beamhelm.engine.guard.rounding import SAME_SETPOINT, Rounding
 from beamhelm.engine.guard.stop import Stop
-from beamhelm.engine.guard.supplies import SAME_SETPOINT
 
 SLICES = 10
 """The sliding window keeps each actuator's extremes over this many slices, and the present one."""
@@ -31,9 +31,9 @@ def ioc_limits(actuator: Actuator, channels: Mapping[str, ChannelInfo]) -> tuple
 class Limits(Checkpointed):
     checkpointed = ("origin", "lowest", "highest", "slice")
 
-    def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
+    def __init__(self, wiring: Wiring, config: GuardConfig, rounding: Rounding) -> None:
         actuators = self._actuators = wiring.actuators
-        self._config = config
+        self._config, self._rounding = config, rounding
         self.max_step: Floats = np.array([actuator.max_step for actuator in actuators])
         self.span: Floats = np.array([actuator.high - actuator.low for actuator in actuators])
         self._window = self._travel(config.window_travel, 0.25, steps=5)
@@ -57,9 +57,10 @@ class Limits(Checkpointed):
         self.high = np.array([min(a.high, high) for a, _, high in bounds])
 
     def outside(self, setpoints: Floats, enabled: Mask) -> dict[int, str]:
-        beyond = np.maximum(self.low - setpoints, setpoints - self.high) > self._slack
+        """A put at a limit may have been rounded to just beyond it."""
+        beyond = np.maximum(self.low - setpoints, setpoints - self.high) > self._rounding.allowed
         found = {}
-        for i in np.flatnonzero(enabled & (beyond | (self.low >= self.high))):
+        for i in (enabled & (beyond | (self.low >= self.high))).nonzero()[0]:
             show = self._actuators[i].show
             limits = f"{show(self.low[i])} to {show(self.high[i])}"
             found[int(i)] = f"is at {show(setpoints[i])}, outside its limits of {limits}"
@@ -82,14 +83,14 @@ class Limits(Checkpointed):
             room = np.minimum(room, self._window_room(now_s, setpoints, step))
         size = np.abs(step)
         over = free & (size > room)
-        scale = float((room[over] / size[over]).min(initial=1.0))
+        scale = float((room[over] / size[over]).min()) if np.count_nonzero(over) else 1.0
         if scale < 1 and (scale * size <= self._margin).all():
             names = some(self._actuators[i].name for i in np.flatnonzero(over))
             return Stop(
                 "waiting", f"no travel is left in this {self._config.window_s:g} s window: {names}"
             )
         spent = free & (np.abs(setpoints + scale * step - self.origin) > self._total)
-        if travel and spent.any():
+        if travel and np.count_nonzero(spent):
             names = some(self._actuators[i].label for i in np.flatnonzero(spent))
             return Stop("tripped", f"the total travel since arming is used up: {names}")
         return step, scale
@@ -104,8 +105,7 @@ class Limits(Checkpointed):
         np.minimum(self.lowest[row], setpoints, out=self.lowest[row])
         np.maximum(self.highest[row], setpoints, out=self.highest[row])
         used = np.where(step > 0, setpoints - self.lowest.min(0), self.highest.max(0) - setpoints)
-        room: Floats = self._window - used - self._margin
-        return room.clip(min=0)
+        return np.maximum(self._window - used - self._margin, 0.0)
 
     def warnings(self, setpoints: Floats, enabled: Mask) -> list[str]:
         """For actuators near the end of their travel."""

@@ -1,170 +1,306 @@
-"""Holds the machine to what the policy predicted of each step.
+"""Holds the machine to what the matrix predicts of each step.
 
-A wrong sign or unit in the matrix can double the orbit in one full step, so the first steps after
-arming are tiny and grow. A step that looks wrong may only have met a disturbance, so the next
-tick takes no step and measures how much the orbit moves by itself.
+A wrong sign or unit in the matrix can double the error in one full step, so the first steps after
+arming are tiny and grow. A step that looks wrong may only have met a disturbance. So no further
+step is taken for as long as that one took, and it counts as a fault only if the readings stay
+still meanwhile. Steps that are lost in the noise are added up, and judged in the same way.
 """
 
 import math
-import statistics
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Mask, rms
-from beamhelm.core.checkpointed import Checkpointed
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed, State, decode, encode
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Terms
+from beamhelm.engine.guard.step_response import DRIFT_DECAY, TOO_WEAK, Noise, StepResponse
 from beamhelm.engine.guard.stop import Stop
+from beamhelm.engine.guard.suspicion import Suspicion
 
-FIRST_FRACTION = 1 / 512
+FIRST_FRACTION, DOUBTFUL_FRACTION = 1 / 512, 1 / 4
 GROWTH = 8
-TOO_STRONG, TOO_WEAK = 8.0, 0.1
-"""The measured change over the predicted one."""
-HARMFUL_STEPS, IDLE_STEPS, FORGET_AFTER = 3, 5, 5
-WATCHING = Stop("waiting", "watching how the orbit moves without a step")
+LONGEST_SUM = 300
+"""In readings. Over a longer time, steps mostly cancel the machine's slow drift."""
+DEADBAND = 10
+"""In resolutions: the change that a sensor which has not posted may be hiding."""
 
 
-class StepResponse(NamedTuple):
-    """How some BPMs answered a step; each is an rms."""
+class Phase(StrEnum):
+    STEPPING = "stepping"
+    WATCHING = "watching"
+    """No step is taken, to see how much the readings move by themselves."""
 
-    expected_m: float
-    along_m: float
-    """The part of the change that lies along the prediction."""
-    change_m: float
-    before_m: float
-    after_m: float
-    worse_m: float
 
-    @classmethod
-    def of(cls, error: Floats, change: Floats, predicted: Floats) -> "StepResponse":
-        expected_m, before_m, after_m = rms(predicted), rms(error), rms(error + change)
-        along_m = float(change @ predicted) / len(change) / expected_m if expected_m else 0.0
-        # A policy may give up orbit on purpose, as when a limit closes in.
-        worse_m = after_m - max(before_m, rms(error + predicted))
-        return cls(expected_m, along_m, rms(change), before_m, after_m, worse_m)
+class Start(StrEnum):
+    SOFT = "soft"
+    """The steps are still growing after arming, and a mere hint of a fault counts."""
+    OVER = "over"
 
-    def wrong(self, noise_m: float) -> str:
-        if self.along_m < -noise_m:
-            return "it moves the wrong way; check the matrix's sign and the correctors' polarity"
-        if self.along_m > TOO_STRONG * self.expected_m + noise_m:
-            times = self.along_m / self.expected_m
-            return f"it moves {times:.0f} times too far; check the matrix's unit"
-        return ""
 
-    def harm(self, noise_m: float) -> str:
-        if self.worse_m > noise_m:
-            return self.wrong(0.0) or "check that the matrix fits the present optics"
-        return self.wrong(noise_m)
+class _Trial(NamedTuple):
+    """A step, and the readings on either side of it."""
+
+    before: Floats
+    readings: Readings
+    weights: Floats
+    predicted: Floats
+    duration_s: float
+    floor: float
+    """The smallest change that can be judged, however quiet the sensors."""
 
 
 class ResponseCheck(Checkpointed):
     checkpointed = (
-        *("before", "predicted", "jitters_m", "drift_m", "fraction", "watch"),
-        *("harmful", "idle", "calm", "first_error_m", "unproven", "doubt"),
+        *("phase", "start", "fraction", "verified_planes", "watch_s", "watched"),
+        *("before", "before_s", "stepped", "promised", "on_purpose"),
+        *("origin", "origin_s", "summed", "sum_count", "sum_suspect"),
     )
 
     def __init__(self, planes: Iterable[Mask], resolution: float, terms: Terms) -> None:
         self._resolution, self._terms = resolution, terms
         self._planes = list(planes)
+        self._watching = Stop("waiting", f"watching {terms.readings} without a step")
+        self.noise = Noise()
         self.before: Floats | None = None
-        self.predicted: Floats | None = None
-        """The change that the step sent since `before` should make."""
-        self.jitters_m: list[float] = []
-        """Recent rms changes from one reading to the next that no step explains."""
-        self.drift_m = 0.0
+        """The last readings, NaN where they were not trusted."""
+        self.before_s = math.inf
+        self.stepped = False
+        """A step has been sent since then."""
+        self.promised: Floats | None = None
+        """The readings that the policy predicted for that step, if it did."""
+        self.on_purpose = False
+        """That step need not lessen the error: a procedure made it, or part of it was left out."""
+        self.origin: Floats | None = None
+        """The readings when the present watch, or the present sum of small steps, began."""
+        self.origin_s = 0.0
+        self.summed: Floats | float = 0.0
+        """The change that the steps since `origin` should have made."""
+        self.sum_count = 0
         self.restart(soft=False)
 
     def restart(self, soft: bool) -> None:
+        self.start = Start.SOFT if soft else Start.OVER
         self.fraction = FIRST_FRACTION if soft else 1.0
         """How much of a step may be taken."""
-        self.unproven = soft
-        self.doubt = ""
+        self.verified_planes = [False] * len(self._planes)
+        self.suspicion = Suspicion()
+        self.sum_suspect = False
+        self._watch(0.0)
+        if self.noise.jitters or not soft:
+            self.phase = Phase.STEPPING
+
+    @property
+    def doubt(self) -> str:
         """What was amiss with the last step that was judged."""
-        self.watch = soft and not self.jitters_m
-        self.idle = self.calm = 0
-        self.harmful = self.first_error_m = 0.0
+        return self.suspicion.doubt
 
-    def judge(self, readings: Readings, trusted: Mask) -> Stop | None:
-        """Compare these readings with the last; a stop means no step this tick."""
-        before, predicted = self.before, self.predicted
-        self.before, self.predicted = np.where(trusted, readings.sensors, np.nan), None
+    def verified(self, used: Mask) -> bool:
+        """Whether every plane in use has answered a step as the matrix predicts."""
+        if self.start == Start.SOFT or self.suspicion.stands:
+            return False
+        pairs = zip(self._planes, self.verified_planes, strict=True)
+        return not any(np.count_nonzero(plane & used) for plane, known in pairs if not known)
+
+    def expect(self, promised: Floats | None, on_purpose: bool) -> None:
+        """What the policy says of the step that is about to be sent."""
+        self.promised, self.on_purpose = promised, on_purpose
+
+    def judge(
+        self, readings: Readings, weights: Floats, predicted: Floats | None, unposted: bool
+    ) -> Stop | None:
+        """Compares these readings with the last; a stop means no step this tick.
+
+        `predicted` is the change due to the step between them. `unposted` says that sensors which
+        post only on change have not all posted since.
+        """
+        before, duration_s = self.before, max(readings.time_s - self.before_s, 0.0)
+        self.before = np.where(weights > 0, readings.sensors, np.nan)
+        self.before_s, self.stepped = readings.time_s, False
+        floor = self._resolution * (DEADBAND if unposted else 1)
+        stop = None
+        if before is None or readings.resumed or self.sum_count >= LONGEST_SUM:
+            self._set_origin()
         if before is not None and not readings.resumed:
-            change = self.before - before
-            used = np.isfinite(change if predicted is None else change + predicted)
-            if used.any() and predicted is None:
-                self._watched(rms(change[used]))
-            elif used.any() and predicted is not None:
-                vectors = np.array([before - readings.target, change, predicted])
-                vectors *= readings.weights / rms(readings.weights[used])
-                if stop := self._stepped(vectors, used):
-                    return stop
-        return WATCHING if self.watch else None
+            self.sum_count += self.phase == Phase.STEPPING
+            vectors = self._vectors(before, readings.target, predicted, weights)
+            if vectors is not None and predicted is not None:
+                trial = _Trial(before, readings, weights, predicted, duration_s, floor)
+                self._judge_step(vectors, trial)
+            elif vectors is not None:
+                stop = self._judge_rest(StepResponse.of(vectors).change, readings, weights)
+        return stop or (self._watching if self.phase == Phase.WATCHING else None)
 
-    def _watched(self, moved_m: float) -> None:
-        self.jitters_m = [*self.jitters_m[-8:], moved_m]
-        if self.watch:
-            self.drift_m, self.watch = moved_m, False
+    def _vectors(
+        self, before: Floats | None, target: Floats, predicted: Floats | None, weights: Floats
+    ) -> Floats | None:
+        """What `StepResponse.of` takes, for the change from `before` to the latest readings."""
+        if before is None or self.before is None:
+            return None
+        change = self.before - before
+        predicted = np.zeros(len(change)) if predicted is None else predicted
+        vectors: Floats = np.array([before - target, change, predicted])
+        if np.count_nonzero(missing := np.isnan(change)):
+            vectors[:, missing] = 0.0
+            weights = np.where(missing, 0.0, weights)
+        total = math.sqrt(weights @ weights)
+        return vectors * (weights / total) if total else None
 
-    def _stepped(self, vectors: Floats, used: Mask) -> Stop | None:
-        """`vectors` are the error before the step, the change, and the predicted change."""
-        jitter_m = statistics.median(self.jitters_m or [0.0])
-        noise_m = max(2 * jitter_m, 2 * self.drift_m, self._resolution)
-        self.drift_m *= 0.95
-        self.doubt = ""
-        error, change, predicted = vectors[:, used]
-        whole, planes = StepResponse.of(error, change, predicted), []
+    def _by_plane(self, vectors: Floats) -> dict[int, StepResponse]:
+        used = vectors.any(axis=0)
+        return {
+            i: StepResponse.of(vectors[:, rows] * math.sqrt(np.count_nonzero(used) / count))
+            for i, plane in enumerate(self._planes)
+            if (count := np.count_nonzero(rows := plane & used))
+        }
+
+    def _set_origin(self) -> None:
+        self.origin, self.origin_s = self.before, self.before_s
+        self.summed, self.sum_count = 0.0, 0
+
+    def _watch(self, duration_s: float) -> None:
+        self.phase, self.watch_s, self.watched = Phase.WATCHING, duration_s, 0.0
+        self._set_origin()
+
+    def _judge_rest(self, change: float, readings: Readings, weights: Floats) -> Stop | None:
+        """Two readings with no step between them."""
+        jitter = self.noise.jitter
+        self.noise.add_jitter(change)
+        if self.phase == Phase.STEPPING:
+            return None
+        vectors = self._vectors(self.origin, readings.target, None, weights)
+        moved = change if vectors is None else StepResponse.of(vectors).change
+        self.watched, watched_s = max(self.watched, moved), readings.time_s - self.origin_s
+        explained = self.watched > 1.5 * jitter and self.suspicion.withdraw(2 * self.watched)
+        # Readings come at a steady pace, but not exactly so.
+        if not explained and watched_s < 0.75 * self.watch_s:
+            return None
+        self.noise.drift, self.noise.drift_s = self.watched, watched_s or math.inf
+        self.phase = Phase.STEPPING
+        self._set_origin()
+        return self.suspicion.confirm()
+
+    def _judge_step(self, vectors: Floats, trial: _Trial) -> None:
+        duration_s, soft = trial.duration_s, self.start == Start.SOFT
+        noise = max(self.noise.level(duration_s), trial.floor)
+        self.noise.drift *= DRIFT_DECAY
+        self.suspicion.doubt = ""
+        whole = StepResponse.of(vectors)
         # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
-        if self.unproven or whole.change_m > noise_m / 2:
-            planes = [
-                StepResponse.of(*vectors[:, rows]) for p in self._planes if (rows := p & used).any()
-            ]
-        # Sextupoles couple the planes, so one alone counts only if it follows its own step.
-        own = [plane for plane in planes if abs(plane.along_m) > 0.7 * plane.change_m]
-        for answer, advice in (*((p, p.wrong(noise_m)) for p in own), (whole, whole.harm(noise_m))):
-            if advice:
-                return self._harm(advice, answer)
-        if whole.expected_m > noise_m and whole.along_m < TOO_WEAK * whole.expected_m:
-            return self._no_effect()
-        if self.unproven and any(answer.wrong(noise_m / 4) for answer in (whole, *planes)):
-            # What is only a hint now must not have doubled the orbit by the time it is certain.
-            self.harmful = max(self.harmful, min(self.harmful + 0.5, 1.0))
-            self._grow(2)
-        elif whole.expected_m > noise_m:
-            self.harmful = self.idle = 0
-            self._grow(math.inf if all(plane.along_m > noise_m for plane in planes) else GROWTH)
-        else:
-            self.jitters_m = [*self.jitters_m[-8:], rms(change - predicted)]
-            self.calm += 1
-            if self.calm >= FORGET_AFTER:
-                self.harmful = self.idle = 0
+        planes = self._by_plane(vectors) if soft or whole.change > noise / 2 else {}
+        if harm := self._harm(whole, planes.values(), noise, trial):
+            self._suspect_harm(*harm, noise)
+            self._watch(duration_s)
+            self.fraction = min(self.fraction, DOUBTFUL_FRACTION)
+        elif whole.predicted > noise and whole.along < TOO_WEAK * whole.predicted:
+            self._set_origin()
+            if self.suspicion.add_no_effect(whole, self._terms):
+                self._watch(duration_s)
             self._grow(GROWTH)
-        return None
+        elif soft and any(one.wrongness > noise / 4 for one in (whole, *planes.values())):
+            # What is only a hint now must not have doubled the error by the time it is certain.
+            self.suspicion.add_hint()
+            self._set_origin()
+            self._grow(2)
+        elif whole.predicted > noise:
+            self._accept(planes, noise)
+            self._grow(math.inf if all(one.along > noise for one in planes.values()) else GROWTH)
+        else:
+            self.noise.add_jitter(whole.misfit)
+            self._grow(GROWTH)
+            self._judge_sum(trial)
+
+    def _judge_sum(self, trial: _Trial) -> None:
+        """Adds a step that was lost in the noise, and judges the sum once that is not."""
+        readings, weights = trial.readings, trial.weights
+        summed = self.summed = self.summed + trial.predicted
+        duration_s = readings.time_s - self.origin_s
+        noise = max(self.noise.level(duration_s), trial.floor)
+        if not self.sum_suspect:
+            self.suspicion.add_calm()
+        weighted = summed * weights
+        if weighted @ weighted <= noise**2 * (weights @ weights):
+            return
+        if (vectors := self._vectors(self.origin, readings.target, summed, weights)) is None:
+            self._set_origin()
+            return
+        whole, planes = StepResponse.of(vectors), self._by_plane(vectors)
+        harm = self._harm(whole, planes.values(), noise, trial)
+        weak = whole.along < TOO_WEAK * whole.predicted
+        # Steps that cancel a drift show no effect either, but they leave no error to push against.
+        suspect = bool(harm or weak) and abs(whole.error_along) > noise
+        # A jump spoils one sum, and is no reason to stop correcting it.
+        repeated, self.sum_suspect = suspect and self.sum_suspect, suspect
+        self._set_origin()
+        if repeated and harm:
+            self._suspect_harm(*harm, noise)
+            self._watch(duration_s)
+        elif repeated and self.suspicion.add_no_effect(whole, self._terms):
+            self._watch(duration_s)
+        elif not (harm or weak):
+            self._accept(planes, noise)
+
+    def _harm(
+        self, whole: StepResponse, planes: Iterable[StepResponse], noise: float, trial: _Trial
+    ) -> tuple[StepResponse, float] | None:
+        """The answer that is harmful, if one is, and the size of the change that makes it so."""
+        for plane in planes:
+            # Sextupoles couple the planes, so one alone counts only if it follows its own step.
+            if abs(plane.along) > 0.7 * plane.change and plane.wrongness > noise:
+                return plane, plane.wrongness
+        worse = whole.error_after - whole.error_before
+        if worse > noise and self._may_worsen(trial):
+            worse = min(worse, whole.error_after - whole.error_predicted)
+        size = max(worse, whole.wrongness)
+        return (whole, size) if size > noise else None
+
+    def _may_worsen(self, trial: _Trial) -> bool:
+        """A policy may give up some error on purpose, if it says so."""
+        if self.on_purpose or self.promised is None:
+            return self.on_purpose
+        used = (trial.weights > 0) & np.isfinite(trial.before)
+        errors = (np.array([trial.before, self.promised]) - trial.readings.target)[:, used]
+        before, promised = np.hypot.reduce(errors * trial.weights[used], axis=1, initial=0.0)
+        return bool(before <= promised < math.inf)
+
+    def _suspect_harm(self, answer: StepResponse, size: float, noise: float) -> None:
+        self.suspicion.add_harm(answer, size, noise, self.start == Start.SOFT, self._terms)
+
+    def _accept(self, planes: dict[int, StepResponse], noise: float) -> None:
+        self.suspicion, self.sum_suspect = Suspicion(), False
+        self._set_origin()
+        self.verified_planes = [
+            known or (i in planes and planes[i].agrees(noise))
+            for i, known in enumerate(self.verified_planes)
+        ]
 
     def _grow(self, factor: float) -> None:
         self.fraction = min(1.0, self.fraction * factor)
-        self.unproven = self.unproven and self.fraction < 1
+        if self.fraction == 1:
+            self.start = Start.OVER
 
-    def _harm(self, advice: str, answer: StepResponse) -> Stop | None:
-        if self.harmful < 1:
-            self.first_error_m = answer.before_m
-        # A change that does not look like our step was more likely a disturbance.
-        self.harmful += 1 if abs(answer.along_m) > answer.change_m / 2 else 0.5
-        self.calm, self.watch = 0, True
-        self.fraction = min(self.fraction, 0.25)
-        self.doubt = f"our steps make {self._terms.readings} worse: {advice}"
-        urgent = self.unproven or answer.after_m > 1.3 * self.first_error_m
-        trip_at = HARMFUL_STEPS - 1 if urgent else HARMFUL_STEPS
-        return Stop("tripped", self.doubt) if self.harmful >= trip_at else None
+    def save(self) -> State:
+        return super().save() | self.noise.save() | self.suspicion.save()
 
-    def _no_effect(self) -> Stop | None:
-        self.idle += 1
-        # A steady drift that the loop just cancels looks the same, until a step is left out.
-        self.calm, self.watch = 0, self.idle == 2
-        self._grow(GROWTH)
-        self.doubt = (
-            f"our steps have no effect on {self._terms.readings}: "
-            "check the matrix's unit and the supplies"
-        )
-        return Stop("tripped", self.doubt) if self.idle >= IDLE_STEPS else None
+    def load(self, state: State) -> None:
+        if "unproven" in state:
+            state = _from_version_1(state)
+        for part in (super(), self.noise, self.suspicion):
+            part.load(state)
+
+
+def _from_version_1(state: State) -> State:
+    old = {key: decode(kept) for key, kept in state.items()}
+    new = {
+        "phase": Phase.WATCHING if old["watch"] else Phase.STEPPING,
+        "start": Start.SOFT if old["unproven"] else Start.OVER,
+        "stepped": old["predicted"] is not None,
+        "on_purpose": True,
+        "jitters": old["jitters_m"],
+        "drift": old["drift_m"],
+        "first_error": old["first_error_m"],
+    }
+    return state | {key: encode(value) for key, value in new.items()}

@@ -1,61 +1,107 @@
-"""Masks the sensors that cannot be believed, and stops the loop when too few are left."""
+"""Masks the sensors that cannot be believed, and says when too few are left."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
-from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.config.guard import GuardConfig
-from beamhelm.core.snapshot import INVALID, MAJOR, NO_ANSWER, Snapshot, cause
+from beamhelm.core.snapshot import INVALID, MAJOR, NO_ANSWER, ChannelInfo, Snapshot, cause
 from beamhelm.core.text import some
 from beamhelm.core.wiring import Wiring
-from beamhelm.engine.guard.stop import Stop
+from beamhelm.engine.guard.on_change import OnChange
+from beamhelm.engine.guard.switches import Switches
 
 UNPROVEN = "has not been seen to update"
 REJECTED = "is rejected by the controller"
+HUGE = 1e100
+"""A larger reading counts as infinite, since sums of its square would be."""
 
 
-class Sensors(Checkpointed):
-    checkpointed = ("enough_s",)
-
-    def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
+class Sensors:
+    def __init__(self, wiring: Wiring, config: GuardConfig, response: Floats | None) -> None:
         sensors = self._sensors = wiring.sensors
         self._rows, self._config = wiring.sensor_rows, config
         self._noun = wiring.terms.sensor
         self._severity = MAJOR if config.mask_severity == "major" else INVALID
         self.live = np.array([sensor.live for sensor in sensors], dtype=bool)
         self._needed = np.array([not sensor.optional for sensor in sensors], dtype=bool)
-        self._max_age_s = np.where(
-            self.live, [sensor.max_age_s or config.max_age_s for sensor in sensors], np.inf
-        )
+        ages_s = [sensor.max_age_s or config.max_age_s for sensor in sensors]
+        self.max_age_s = np.where(self.live, ages_s, np.inf)
+        self._beating = np.array([bool(sensor.heartbeat_pv) for sensor in sensors], bool)
+        self._heartbeat_rows = [
+            wiring.helper_row(s.heartbeat_pv) for s in sensors if s.heartbeat_pv
+        ]
         planes = np.array([sensor.plane for sensor in sensors])
         self.planes = {str(plane): planes == plane for plane in np.unique(planes)}
+        self.resolutions = _resolutions(wiring, response)
+        self.switches = Switches(wiring, sensors)
+        self.on_change = OnChange(config, self.resolutions, max(ages_s, default=0.0))
+        # Only a matrix tells which steps are visible. A heartbeat vouches by itself.
+        self.may_rest = self.live & ~self._beating & (response is not None)
         self.values = np.full(len(sensors), np.nan)
         self.good = np.zeros(len(sensors), dtype=bool)
+        self.current_s = np.full(len(sensors), -np.inf)
+        """When each last posted, or its heartbeat did."""
         self.masked: dict[str, str] = {}
-        self.enough_s = -math.inf
 
-    def observe(self, snapshot: Snapshot, advanced_s: Floats, enabled: Mask) -> None:
+    def observe(
+        self,
+        snapshot: Snapshot,
+        advanced_s: Floats,
+        channels: Mapping[str, ChannelInfo],
+        enabled: Mask,
+        writing: bool,
+    ) -> None:
         values, severities = snapshot.values[self._rows], snapshot.severities[self._rows]
-        ages_s = snapshot.time_s - advanced_s[self._rows]
-        readable = (severities < self._severity) & np.isfinite(values)
-        self.good = readable & (ages_s <= self._max_age_s)
+        now_s, on_change = snapshot.time_s, self.on_change
+        readable = (severities < self._severity) & (np.abs(values) < HUGE)
+        self.current_s = advanced_s[self._rows]
+        if rows := self._heartbeat_rows:
+            self.current_s, beating = self.current_s.copy(), self._beating
+            beats_s = np.where(snapshot.severities[rows] < INVALID, advanced_s[rows], -np.inf)
+            self.current_s[beating] = np.maximum(self.current_s[beating], beats_s)
+        self.switches.observe(snapshot, channels)
+        usable = readable & ~self.switches.off if self.switches.why else readable
+        fresh = now_s - self.current_s <= self.max_age_s
+        if on_change.active or not writing:
+            on_change.observe(now_s, self.current_s, usable & enabled & self.may_rest, writing)
+        if on_change.active:
+            fresh = np.where(self.may_rest, ~on_change.mute, fresh)
+        self.good = usable & fresh
         self.values = np.where(self.good, values, np.nan)
         self.masked = {}
-        for i in np.flatnonzero(enabled & self._needed & ~self.good):
-            if not readable[i]:
-                why = cause(severities[i] if severities[i] >= self._severity else 0)
-            elif math.isinf(ages_s[i]):
-                why = UNPROVEN
-            else:
-                why = f"has not updated for {self._max_age_s[i]:g} s"
-            self.masked[self._sensors[i].name] = why
+        for i in (enabled & ~self.good).nonzero()[0].tolist():
+            if self._needed[i]:
+                self.masked[self._sensors[i].name] = self._why(i, severities[i], readable[i])
+
+    def _why(self, i: int, severity: int, readable: bool) -> str:
+        if i in self.switches.why:
+            return self.switches.why[i]
+        if not readable:
+            return cause(severity if severity >= self._severity else 0)
+        if self.on_change.active and self.may_rest[i]:
+            return "did not answer a step that should have moved it"
+        pv = self._sensors[i].heartbeat_pv
+        subject = f"has a heartbeat, {pv}, that " if pv else ""
+        if math.isinf(self.current_s[i]):
+            return subject + UNPROVEN
+        return f"{subject}has not updated for {self.max_age_s[i]:g} s"
+
+    def unvouched(self) -> str:
+        """Why the readings may be of any age; empty once a step has been answered."""
+        if not self.on_change.active or math.isfinite(self.on_change.answered_s):
+            return ""
+        return (
+            f"the {self._noun}s are not updating; they are taken to post only on change, "
+            "and must answer each visible step"
+        )
 
     def shortage(self, enabled: Mask, rejected: Mask | bool = False) -> str:
         """Which plane has lost too many sensors, and why; empty if none has."""
         unused = enabled & (~self.good | rejected)
-        if not unused.any():
+        if not np.count_nonzero(unused):
             return ""
         for plane, members in self.planes.items():
             lost = [self._sensors[i] for i in np.flatnonzero(members & unused)]
@@ -66,18 +112,13 @@ class Sensors(Checkpointed):
                 return f"too few {which} remain, with {len(lost)} of {count} masked: {causes}"
         return ""
 
-    def stop(self, snapshot: Snapshot, enabled: Mask) -> Stop | None:
-        if not (shortage := self.shortage(enabled)):
-            self.enough_s = snapshot.time_s
-            return None
-        # Late replies stop the writes but are no fault, unless the silence lasts.
-        late = snapshot.severities[self._rows] == NO_ANSWER
-        brief = snapshot.time_s - self.enough_s <= self._config.max_age_s
-        lasting = not brief or self.shortage(enabled & ~late)
-        return Stop("tripped" if lasting else "refused", shortage)
+    def late_shortage(self, snapshot: Snapshot, enabled: Mask) -> str:
+        """A shortage that only late replies cause."""
+        late = (snapshot.severities[self._rows] == NO_ANSWER) | self.switches.late
+        return "" if self.shortage(enabled & ~late) else self.shortage(enabled)
 
 
-def sensor_resolutions(wiring: Wiring, response: Floats | None) -> Floats:
+def _resolutions(wiring: Wiring, response: Floats | None) -> Floats:
     """Where a sensor states none: a thousandth of the rms effect of one `max_step`, taken over the
     sensors of its unit, which so keep their relative weight."""
     units = np.array([sensor.unit for sensor in wiring.sensors])

@@ -1,0 +1,58 @@
+"""Tells a setpoint record's rounding of our own put from a clamp, or from another client.
+
+A record that rounds to a DAC's step is never further off than that step, and never moves by less.
+So the allowance starts small, shrinks to the smallest move that the record has made, and ends for
+a record that keeps what it is given.
+"""
+
+import math
+
+import numpy as np
+
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.core.checkpointed import Checkpointed
+
+SAME_SETPOINT = 0.002
+"""Setpoints within this fraction of `max_step` are equal: records may hold single precision."""
+MAX_ROUNDING = 0.05
+"""Of `max_step`."""
+EXACT_PUTS = 3
+"""A record that has kept this many of a controller's puts in a row does not round."""
+
+
+class Rounding(Checkpointed):
+    checkpointed = ("allowed", "put", "put_s", "before", "kept", "exact_puts")
+
+    def __init__(self, max_step: Floats) -> None:
+        self._max_step, self._slack = max_step, SAME_SETPOINT * max_step
+        self.allowed: Floats = MAX_ROUNDING * max_step
+        """How far each record may stand from what it was given."""
+        self.put = self.before = self.kept = np.full(len(max_step), np.nan)
+        """The last put, NaN where there was none; the setpoints then; and those of them that were
+        the outcome of an earlier put."""
+        self.put_s = -math.inf
+        self.exact_puts = np.zeros(len(max_step), int)
+
+    def sent(self, now_s: float, before: Floats, after: Floats, by_controller: bool) -> None:
+        """Learns from what became of the last put. A procedure's goal may lie on the DAC's grid."""
+        moved = (after != before) & (self.allowed > self._slack)
+        if not np.count_nonzero(moved):
+            return
+        was_put = np.isfinite(self.put)
+        move = np.abs(before - self.kept)
+        allowed = np.where(was_put & (move > 0), np.fmin(self.allowed, 1.001 * move), self.allowed)
+        if by_controller:
+            exact = self._equal(before, self.put) & ~self._equal(before, self.before)
+            self.exact_puts = np.where(was_put, exact * (self.exact_puts + 1), self.exact_puts)
+        self.allowed = np.maximum(allowed * (self.exact_puts < EXACT_PUTS), self._slack)
+        self.kept = np.where(was_put, before, self.kept)
+        self.put, self.before, self.put_s = np.where(moved, after, np.nan), before, now_s
+
+    def explains(self, setpoints: Floats, expected: Floats) -> Mask:
+        """Where the first change since our put is that put, rounded."""
+        first = self._equal(expected, self.put) | (expected == self.before)
+        return first & (np.abs(setpoints - self.put) <= self.allowed)
+
+    def _equal(self, one: Floats, other: Floats) -> Mask:
+        """But for a conversion of units there and back."""
+        return np.abs(one - other) <= 1e-11 * self._max_step + 1e-15 * np.abs(one)

@@ -1,0 +1,96 @@
+"""How the sensors answered a step, and how much they move without one."""
+
+import math
+import statistics
+from typing import NamedTuple
+
+from beamhelm.core.arrays import Floats
+from beamhelm.core.checkpointed import Checkpointed
+
+TOO_STRONG, TOO_WEAK = 8.0, 0.1
+"""The measured change over the predicted one."""
+JITTERS_KEPT = 9
+DRIFT_DECAY = 0.95
+"""For each step, so that a disturbance which has ended stops hiding faults."""
+
+
+class StepResponse(NamedTuple):
+    """Each is a weighted rms over the sensors, in the unit of the most finely resolved one."""
+
+    predicted: float
+    change: float
+    along: float
+    """The part of the change that lies along the prediction; negative if against it."""
+    error_before: float
+    error_after: float
+    error_predicted: float
+    error_along: float
+    """The part of the remaining error that lies along the prediction."""
+
+    @classmethod
+    def of(cls, vectors: Floats) -> "StepResponse":
+        """The rows are the error before, the change and the prediction, scaled to give means."""
+        (ee, ec, ep), (_, cc, cp), (_, _, pp) = (vectors @ vectors.T).tolist()
+        predicted = math.sqrt(pp)
+        return cls(
+            predicted,
+            math.sqrt(cc),
+            cp / predicted if predicted else 0.0,
+            math.sqrt(ee),
+            math.sqrt(max(ee + 2 * ec + cc, 0.0)),
+            math.sqrt(max(ee + 2 * ep + pp, 0.0)),
+            (ep + cp) / predicted if predicted else 0.0,
+        )
+
+    @property
+    def misfit(self) -> float:
+        """The change less the prediction."""
+        square = self.change**2 - 2 * self.along * self.predicted + self.predicted**2
+        return math.sqrt(max(square, 0.0))
+
+    @property
+    def wrongness(self) -> float:
+        """How far the change goes the wrong way, or beyond any plausible size."""
+        return max(-self.along, self.along - TOO_STRONG * self.predicted)
+
+    def agrees(self, noise: float) -> bool:
+        """Whether a step that stands out of the noise did about what the matrix says."""
+        half = self.predicted / 2
+        close = abs(self.along - self.predicted) < half and self.misfit < half + noise / 2
+        return self.predicted > noise and close
+
+    def advice(self, actuator: str) -> str:
+        if self.along < 0:
+            return f"it moves the wrong way; check the matrix's sign and the {actuator}s' polarity"
+        if self.wrongness > 0:
+            times = self.along / self.predicted
+            return f"it moves {times:.0f} times too far; check the matrix's unit"
+        if self.error_predicted > self.error_before:
+            return "the controller steps away from the target; check its sign"
+        return "check that the matrix fits the present optics"
+
+
+class Noise(Checkpointed):
+    """What the readings do by themselves. A smaller change proves nothing about a step."""
+
+    checkpointed = ("jitters", "drift", "drift_s")
+
+    def __init__(self) -> None:
+        self.jitters: list[float] = []
+        """Recent changes from one reading to the next that no step explains."""
+        self.drift = 0.0
+        self.drift_s = math.inf
+        """The readings moved by `drift` in this time, when last they were watched."""
+
+    @property
+    def jitter(self) -> float:
+        return statistics.median(self.jitters or [0.0])
+
+    def add_jitter(self, change: float) -> None:
+        self.jitters = [*self.jitters[1 - JITTERS_KEPT :], change]
+
+    def level(self, duration_s: float) -> float:
+        """For a change that took this long. What drift exceeds the jitter may have gone on."""
+        jitter = self.jitter
+        steady = math.sqrt(max(self.drift**2 - jitter**2, 0.0)) * duration_s / self.drift_s
+        return 2 * max(jitter, self.drift, steady)

@@ -1,0 +1,88 @@
+"""Counts the steps that looked wrong, and says when they amount to a fault."""
+
+import math
+
+from beamhelm.core.checkpointed import Checkpointed
+from beamhelm.core.wiring import Terms
+from beamhelm.engine.guard.step_response import StepResponse
+from beamhelm.engine.guard.stop import Stop
+
+HARMFUL_STEPS, IDLE_STEPS, FORGET_AFTER = 3, 5, 5
+URGENT_GROWTH = 1.3
+"""Once the error has grown by this factor, one harmful step fewer is enough."""
+
+
+class Suspicion(Checkpointed):
+    """The latest charge stays open during the watch that follows it, which may withdraw it."""
+
+    checkpointed = (
+        *("harmful", "idle", "calm", "first_error", "doubt"),
+        *("open_size", "open_weight", "decisive"),
+    )
+
+    def __init__(self) -> None:
+        self.harmful = 0.0
+        self.idle = 0
+        """Steps that had no effect."""
+        self.calm = 0
+        """Steps since the last that looked wrong."""
+        self.first_error = 0.0
+        self.doubt = ""
+        self.open_size = math.inf
+        """The change behind the open charge. A drift as large would explain it."""
+        self.open_weight = 0.0
+        self.decisive = False
+        """The loop trips unless the open charge is withdrawn."""
+
+    @property
+    def stands(self) -> bool:
+        return self.harmful > 0 or self.idle > 0
+
+    def add_harm(
+        self, answer: StepResponse, size: float, noise: float, soft_start: bool, terms: Terms
+    ) -> None:
+        if self.harmful < 1:
+            self.first_error = answer.error_before
+        # A change in another direction, or far more than a reversal, is likelier a disturbance.
+        weight = 1.0 if abs(answer.along) > answer.change / 2 else 0.5
+        oversize = answer.change > 3 * answer.predicted + noise
+        overshoot = answer.along > 0 and answer.error_after > answer.error_before
+        if weight == 1 and oversize and not (soft_start or overshoot):
+            weight = 0.25
+        self.harmful += weight
+        urgent = soft_start or answer.error_after > URGENT_GROWTH * self.first_error
+        self.decisive = self.harmful >= HARMFUL_STEPS - urgent
+        self.calm, self.open_size, self.open_weight = 0, size, weight
+        self.doubt = f"our steps make {terms.readings} worse: {answer.advice(terms.actuator)}"
+
+    def add_no_effect(self, answer: StepResponse, terms: Terms) -> bool:
+        """Whether to watch now: a drift that the loop just cancels looks the same until then."""
+        self.idle += 1
+        self.decisive = self.idle >= IDLE_STEPS
+        self.calm, self.open_size, self.open_weight = 0, answer.predicted, 0.0
+        self.doubt = (
+            f"our steps have no effect on {terms.readings}: "
+            "check the matrix's unit and the supplies"
+        )
+        return self.decisive or self.idle == 2
+
+    def add_hint(self) -> None:
+        self.harmful = max(self.harmful, min(self.harmful + 0.5, 1.0))
+
+    def add_calm(self) -> None:
+        self.calm += 1
+        if self.calm >= FORGET_AFTER:
+            self.harmful = self.idle = 0
+
+    def withdraw(self, drift: float) -> bool:
+        """Drops the open charge if the readings could have moved that much by themselves."""
+        if drift < self.open_size:
+            return False
+        self.harmful -= self.open_weight
+        self.idle, self.doubt, self.decisive = 0, "", False
+        return True
+
+    def confirm(self) -> Stop | None:
+        """The watch is over."""
+        decisive, self.decisive, self.open_size = self.decisive, False, math.inf
+        return Stop("tripped", self.doubt) if decisive else None
