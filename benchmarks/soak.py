@@ -15,21 +15,9 @@ import numpy as np
 import psutil
 
 from beamhelm.store.flight.recording import Recording
-from rig.ioc import Ioc
-from rig.service import Service
-from rig.toy_ring import ToyRing
+from rig.site import GUARD, start_site
 from rig.waiting import until
 
-LOOP = """
-[loops.orbit]
-kind = "orbit"
-period_s = 0.1
-controller = "least-squares"
-devices = "devices.csv"
-response = "response.csv"
-permits = [{ pv = "SR:CURRENT", min = 5.0 }]
-holds = [{ pv = "SR:INJECTION", equals = "Idle" }]
-"""
 LIMIT_MRAD, MAX_STEP_MRAD, MOST_GROWTH_MB = 0.3, 0.05, 10
 # A field, its faulty and its healthy value. No write may follow the first two once they are seen.
 FAULTS = {
@@ -76,7 +64,7 @@ class Soak:
             self.set_field(fault)
         elif fault == "frozen IOC":
             ioc.freeze()
-            time.sleep(rng.uniform(0.05, 3))
+            time.sleep(rng.uniform(0.05, 5))
             ioc.thaw()
         elif fault == "restarted IOC":
             # Held, so that no put arrives between the last look at the logs and the restart.
@@ -130,10 +118,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with ExitStack() as stack:
-        folder, ring = Path(stack.enter_context(TemporaryDirectory())), ToyRing()
-        ring.write_tables(folder, limit_mrad=LIMIT_MRAD)
-        ioc = stack.enter_context(Ioc(folder, ring.database()))
-        service = stack.enter_context(Service(folder, LOOP, [ioc]))
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        defaults = dict.fromkeys(GUARD)
+        site = start_site(folder, stack, guard=defaults, limit_mrad=LIMIT_MRAD)
+        ring, ioc, service = site.ring, site.ioc, site.service
         soak, end_s = (
             Soak(ring, ioc, service, options.seed),
             time.monotonic() + 60 * options.minutes,

@@ -51,7 +51,9 @@ def test_a_written_table_reads_back(read, tmp_path):
     for one, other in zip(
         wiring.signals, read_devices(tmp_path / "again.csv").signals, strict=True
     ):
-        assert asdict(one) == pytest.approx(asdict(other))
+        fields, again = asdict(one), asdict(other)
+        assert fields.pop("switches", ()) == again.pop("switches", ())
+        assert fields == pytest.approx(again)
 
 
 @pytest.mark.parametrize(

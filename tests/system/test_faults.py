@@ -1,15 +1,21 @@
 """Faults of a real IOC, over the wire. Each test looks at what the IOC received."""
 
+import os
+from contextlib import ExitStack, contextmanager
+
 import numpy as np
 import pytest
 
 from beamhelm.store.flight.recording import Recording
 from rig.ioc import Ioc, record
 from rig.service import Service
+from rig.site import start_site
 from rig.toy_ring import ToyRing
 from rig.waiting import until
 
 both_protocols = pytest.mark.parametrize("pva", [False, True], ids=["ca", "pva"])
+# For the tests of which reads run to their deadline.
+SLOW_READS = {"read_timeout_s": 2}
 
 
 def corrected(status):
@@ -91,19 +97,38 @@ FAULTS = {
     "corrector is reversed": ("SR:COR003:Y:GAIN", -1, 1, "our steps make the orbit worse"),
     "limit closes in": ("SR:COR004:Y:SP.DRVH", -0.5, 1, "COR004Y (SR:COR004:Y:SP)"),
 }
-GROUPS = [list(FAULTS)[i::3] for i in range(3)]
 
 
-@pytest.mark.parametrize("names", GROUPS, ids=[", ".join(group) for group in GROUPS])
-def test_a_fault_trips_with_its_reason_and_the_loop_recovers_once_it_is_mended(site, names):
+@pytest.fixture(scope="module")
+def shared_site(tmp_path_factory):
+    """One IOC and service for all of `FAULTS`. A test that fails leaves the next a new pair."""
     extra = record("ao", "SR:OTHER", VAL=0.011, PINI="YES")
     extra += record("ao", "SR:COR004:X:SP", DOL="SR:OTHER")
     extra += record("ao", "SR:COR003:X:SP", HIGH=-9) + record("calc", "SR:COR002:X:RB", HIGH=-9)
-    s = closed(site(extra=extra, more="[loops.orbit.solver]\nlearn_matrix = false"))
-    for turn, name in enumerate(names):
-        field, faulty, healthy, reason = FAULTS[name]
+    more = "[loops.orbit.solver]\nlearn_matrix = false"
+    healthy = []
+
+    @contextmanager
+    def borrow():
+        if not healthy:
+            stack.close()
+            folder = tmp_path_factory.mktemp("faults")
+            healthy.append(closed(start_site(folder, stack, extra=extra, more=more)))
+        s = healthy.pop()
+        yield s
+        healthy.append(s)
+
+    with ExitStack() as stack:
+        yield borrow
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_trips_with_its_reason_and_the_loop_recovers_once_it_is_mended(shared_site, name):
+    field, faulty, healthy, reason = FAULTS[name]
+    with shared_site() as s:
         s.ioc.put(field, faulty)
-        shift(s, 0.03 * (-1) ** turn)
+        s.shift_mrad = -getattr(s, "shift_mrad", -0.03)
+        shift(s, s.shift_mrad)
         tripped(s, reason)
         s.ioc.put(field, healthy)
         for corrector in map(s.ring.pv, s.ring.correctors):
@@ -189,7 +214,7 @@ def test_a_nan_in_the_solver_never_reaches_a_supply(site, tmp_path):
     (info / "METADATA").write_text("Name: leaky\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[beamhelm.policies]\nleaky = leaky:make\n")
     s = site(controller="leaky", run=False)
-    s.service.environment["PYTHONPATH"] = str(tmp_path)
+    s.service.environment["PYTHONPATH"] = f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
     s.service.start().close_loop()
     tripped(s, "not finite for COR003X")
     received = np.array(list(s.ring.received(s.ioc).values()))
@@ -200,7 +225,7 @@ def test_a_nan_in_the_solver_never_reaches_a_supply(site, tmp_path):
 @both_protocols
 def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
     ring = ToyRing()
-    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva)
+    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva, guard=SLOW_READS)
     status = closed(s).service.status()
     assert status.masked == {"BPM001Y": "is not connected"}
     assert "SR:BPM001:Y" in status.reason
@@ -225,15 +250,24 @@ def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
 
 
 @both_protocols
-def test_a_frozen_ioc_is_caught_at_the_first_read_with_at_most_one_step_queued(site, pva):
-    s = closed(site(pva=pva, period_s=0.4, guard={"read_timeout_s": None}))
+def test_a_frozen_ioc_stops_the_writes_at_the_first_read_and_trips_if_it_lasts(site, pva):
+    s = closed(site(pva=pva, period_s=0.4))
+    s.ioc.freeze()
+    frozen = s.service.status()
+    paused = s.service.wait(lambda status: status.verdict == "held")
+    assert paused.mode == "closed"
+    assert "SR:CURRENT does not answer" in paused.reason
+    s.ioc.thaw()
+    # The status may be one tick behind; then one tick may be under way, and the next one pauses.
+    assert paused.writes <= frozen.writes + 1
+    shift(s)
+    s.service.wait(lambda status: status.writes > paused.writes + 4 and corrected(status))
+
     s.ioc.freeze()
     frozen = s.service.status()
     status = s.service.wait(lambda status: status.mode == "tripped")
-    assert "SR:CURRENT does not answer" in status.reason
-    # The status may be one tick behind; then one tick may be under way, and the next one trips.
+    assert "SR:CURRENT does not answer, for over 3 s" in status.reason
     assert status.writes <= frozen.writes + 1
-    assert status.last_trip.wall_s - frozen.wall_s < 2.5 * 0.4
     missed = s.service.ticks(2).missed_deadlines
     assert s.service.ticks(3).missed_deadlines == missed
     s.ioc.thaw()
@@ -259,7 +293,7 @@ def test_a_frozen_ioc_of_a_few_bpms_is_masked_and_not_polled(site, stack, tmp_pa
     ring = ToyRing()
     spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
     other = stack.enter_context(Ioc(tmp_path, spare))
-    s = site(ring, ring.database(without=["BPM001X"]), others=[other])
+    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=SLOW_READS)
     s.service.wait(lambda status: status.sensors and not status.masked)
     other.freeze()
     s.service.wait(lambda status: status.masked == {"BPM001X": "does not answer"})
@@ -274,7 +308,8 @@ def test_no_write_follows_a_read_that_took_long(site, stack, tmp_path):
     ring = ToyRing()
     spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
     other = stack.enter_context(Ioc(tmp_path, spare))
-    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard={"max_age_s": 9})
+    guard = SLOW_READS | {"max_age_s": 9}
+    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=guard)
     s.service.close_loop()
     s.service.wait(lambda status: status.writes > 5)
     other.freeze()

@@ -1,5 +1,7 @@
 """The guard must tell a faulty loop from a healthy one on a restless machine."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,21 +10,15 @@ from beamhelm.core.errors import UnconfirmedError
 from beamhelm.loops.orbit.commands import SetBump
 
 
-def run(site, ticks):
-    return [site.loop.tick() for _ in range(ticks)]
-
-
 def test_no_trip_in_ten_thousand_ticks_with_noise_drift_jumps_and_supply_lag(closed_loop):
     rng = np.random.default_rng(5)
     walk = np.cumsum(rng.normal(0, 1e-7, (10_010, 16)), axis=0)
     jumps = np.cumsum(rng.normal(0, 1e-5, (10_010, 16)) * (rng.random((10_010, 1)) < 0.002), axis=0)
     site = closed_loop(
         lambda time_s: (walk + jumps)[round(10 * time_s)],
-        share=0.6,
-        noise_rad=1e-7,
-        quantum_rad=2e-7,
+        habits={"share": 0.6, "readback_noise": 1e-7, "readback_step": 2e-7},
     )
-    ticks = run(site, 10_000)
+    ticks = site.run(10_000)
     assert site.loop.last_trip is None
     assert sum(tick.sent for tick in ticks) > 2000
     assert np.median(site.errors_m) < 5e-6
@@ -34,7 +30,7 @@ def test_a_machine_that_moves_by_itself_is_followed(closed_loop, shape, rad_per_
     direction = np.random.default_rng(2).normal(size=16).clip(-1, 1)
     path = {"ramp": lambda t: np.clip(t - 3, 0, 10), "sine": np.sin}[shape]
     site = closed_loop(lambda time_s: rad_per_s * path(time_s) * direction)
-    assert sum(tick.sent for tick in run(site, 300)) > 250
+    assert sum(tick.sent for tick in site.run(300)) > 250
     assert site.loop.last_trip is None
 
 
@@ -46,7 +42,7 @@ def test_a_wrong_matrix_trips_before_the_orbit_has_doubled(
     closed_loop, factor, kick_mrad, gain, seed
 ):
     site = closed_loop(factor=factor, kick_mrad=kick_mrad, gain=gain, seed=seed)
-    run(site, 40)
+    site.run(40)
     assert site.loop.mode == "tripped"
     assert "check the matrix's" in site.loop.reason
     assert max(site.errors_m) < 2 * site.errors_m[0]
@@ -55,14 +51,15 @@ def test_a_wrong_matrix_trips_before_the_orbit_has_doubled(
 @pytest.mark.parametrize("factor", [0.4, 3])
 def test_a_matrix_that_is_merely_inaccurate_converges(closed_loop, factor):
     site = closed_loop(factor=factor)
-    run(site, 60)
+    site.run(60)
     assert site.loop.mode == "closed"
     assert site.errors_m[-1] < 3e-6
 
 
 @pytest.mark.parametrize("quantum_rad", [1e-15, 1e-6])
 def test_steps_below_the_readback_tolerance_wait_for_a_slow_supply(closed_loop, quantum_rad):
-    site = closed_loop(share=0.1, kick_mrad=0.004, quantum_rad=quantum_rad, noise_m=1e-7)
+    habits = {"share": 0.1, "readback_step": quantum_rad}
+    site = closed_loop(habits=habits, kick_mrad=0.004, noise_m=1e-7)
     progress = []
     for _ in range(500):
         site.loop.tick()
@@ -77,7 +74,7 @@ def test_steps_below_the_readback_tolerance_wait_for_a_slow_supply(closed_loop, 
 
 
 def test_a_fast_machine_is_written_on_every_tick(closed_loop):
-    ticks = run(closed_loop(), 50)
+    ticks = closed_loop().run(50)
     assert all(tick.sent for tick in ticks[2:])
 
 
@@ -98,14 +95,14 @@ def test_the_window_slows_a_long_move_without_tripping(closed_loop):
 @pytest.mark.parametrize("y_factor", [-1, 1e-3])
 def test_one_wrong_plane_trips_before_that_plane_has_doubled(closed_loop, y_factor, y_share, seed):
     site = closed_loop(factor=np.repeat([1, y_factor], 8), y_share=y_share, seed=seed)
-    run(site, 60)
+    site.run(60)
     assert "check the matrix's" in site.loop.reason
     assert max(site.y_errors_m) < 2 * site.y_errors_m[0]
 
 
 def test_a_single_step_that_goes_wrong_says_so(closed_loop):
     site = closed_loop(factor=-1, command=Step())
-    assert sum(tick.sent for tick in run(site, 10)) == 1
+    assert sum(tick.sent for tick in site.run(10)) == 1
     assert not site.loop.outcome.ok
     assert "check the matrix's sign" in site.loop.outcome.message
     with pytest.raises(UnconfirmedError, match="unlike m/rad"):
@@ -117,3 +114,89 @@ def test_a_large_bump_needs_confirming_in_shadow_too(closed_loop):
     with pytest.raises(UnconfirmedError, match="large move"):
         site.loop.command(SetBump(name="ID", offsets_m={"BPM020X": 8e-3}))
     assert not site.loop.overrides.target.any()
+
+
+PREDICTIONS = {
+    "none": lambda proposal, _: replace(proposal, predicted=None),
+    "NaN": lambda proposal, readings: replace(proposal, predicted=np.nan * readings.sensors),
+}
+
+
+@pytest.mark.parametrize("prediction", PREDICTIONS)
+def test_a_policy_without_a_prediction_keeps_the_soft_start_and_the_trip(closed_loop, prediction):
+    healthy = closed_loop(edit=PREDICTIONS[prediction])
+    assert next(tick for tick in healthy.run(40) if tick.sent).approved.scale == 1 / 512
+    assert (healthy.loop.mode, healthy.errors_m[-1] < 3e-6) == ("closed", True)
+    site = closed_loop(edit=PREDICTIONS[prediction], factor=-1)
+    site.run(40)
+    assert "check the matrix's sign" in site.loop.reason
+    assert max(site.errors_m) < 2 * site.errors_m[0]
+
+
+@pytest.mark.parametrize("keeps_prediction", [False, True])
+def test_a_policy_that_steps_backwards_trips_though_the_matrix_is_right(
+    closed_loop, keeps_prediction
+):
+    def backwards(proposal, readings):
+        if proposal.setpoints is None:
+            return proposal
+        predicted = proposal.predicted if keeps_prediction else None
+        setpoints = 2 * readings.setpoints - proposal.setpoints
+        return replace(proposal, setpoints=setpoints, predicted=predicted)
+
+    site = closed_loop(edit=backwards)
+    site.run(40)
+    assert "the controller steps away from the target" in site.loop.reason
+    assert max(site.errors_m) < 2 * site.errors_m[0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("readback_ticks", [1, 10])
+@pytest.mark.parametrize("gain", [0.02, 0.1, 0.5])
+def test_a_corrector_that_reverses_trips_however_small_the_steps(
+    closed_loop, gain, readback_ticks, seed
+):
+    jolt = 1e-6 * np.eye(16)[3 + 8 * seed]
+    site = closed_loop(
+        lambda time_s: jolt * (time_s > 10),
+        gain=gain,
+        kick_mrad=0.0,
+        seed=seed,
+        habits={"readback_ticks": readback_ticks},
+        solver={"learn_matrix": False},
+    )
+    site.run(95)
+    site.polarity[3 + 8 * seed] = -1
+    while site.loop.mode == "closed" and site.loop.number < 6000:
+        site.run(10)
+    assert "our steps make the orbit worse" in site.loop.reason
+    assert max(site.errors_m) < 50e-6
+
+
+def test_small_steps_that_have_no_effect_trip(closed_loop):
+    site = closed_loop(gain=0.02, kick_mrad=0.002, solver={"learn_matrix": False})
+    site.polarity[:] = 0
+    site.run(400)
+    assert "no effect" in site.loop.reason
+    assert np.abs(site.machine.setpoints).max() < 1e-5
+
+
+@pytest.mark.parametrize("gain", [0.02, 0.1])
+@pytest.mark.parametrize("rad_per_s", [1e-8, 1e-7, 1e-6])
+def test_small_steps_that_lag_behind_a_drift_do_not_trip(closed_loop, gain, rad_per_s):
+    direction = np.random.default_rng(2).normal(size=16)
+    site = closed_loop(lambda time_s: rad_per_s * time_s * direction, gain=gain, kick_mrad=0.0)
+    assert sum(tick.sent for tick in site.run(700)) > 560
+    assert site.loop.last_trip is None
+
+
+def test_the_matrix_counts_as_verified_once_every_plane_has_answered(closed_loop):
+    def verified(site):
+        return [tick.readings.verified for tick in site.run(30) if tick.readings]
+
+    flags = verified(closed_loop())
+    assert flags[-1]
+    assert not flags[0]
+    assert not any(verified(closed_loop(y_share=0.0)))
+    assert not any(verified(closed_loop(factor=-1)))
+    assert not any(verified(closed_loop(command=SetMode(mode="shadow"))))

@@ -105,7 +105,8 @@ class Limits(Checkpointed):
         np.minimum(self.lowest[row], setpoints, out=self.lowest[row])
         np.maximum(self.highest[row], setpoints, out=self.highest[row])
         used = np.where(step > 0, setpoints - self.lowest.min(0), self.highest.max(0) - setpoints)
-        return np.maximum(self._window - used - self._margin, 0.0)
+        room: Floats = np.maximum(self._window - used - self._margin, 0.0)
+        return room
 
     def warnings(self, setpoints: Floats, enabled: Mask) -> list[str]:
         """For actuators near the end of their travel."""

@@ -288,8 +288,9 @@ class ResponseCheck(Checkpointed):
     def load(self, state: State) -> None:
         if "unproven" in state:
             state = _from_version_1(state)
-        for part in (super(), self.noise, self.suspicion):
-            part.load(state)
+        super().load(state)
+        self.noise.load(state)
+        self.suspicion.load(state)
 
 
 def _from_version_1(state: State) -> State:

@@ -55,4 +55,5 @@ class Rounding(Checkpointed):
 
     def _equal(self, one: Floats, other: Floats) -> Mask:
         """But for a conversion of units there and back."""
-        return np.abs(one - other) <= 1e-11 * self._max_step + 1e-15 * np.abs(one)
+        equal: Mask = np.abs(one - other) <= 1e-11 * self._max_step + 1e-15 * np.abs(one)
+        return equal

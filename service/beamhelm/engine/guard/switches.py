@@ -1,11 +1,11 @@
 """The control system's own masks: each device's enable and status PVs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from beamhelm.core.arrays import Mask
+from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.snapshot import NO_ANSWER, ChannelInfo, Snapshot
 from beamhelm.core.wiring import Actuator, Sensor, Wiring, split_element
@@ -15,13 +15,13 @@ from beamhelm.engine.guard.conditions import NO_INFO, failure
 class Switches:
     """Which of some devices are switched off, or cannot be known to be on."""
 
-    def __init__(self, wiring: Wiring, devices: tuple[Sensor, ...] | tuple[Actuator, ...]) -> None:
+    def __init__(self, wiring: Wiring, devices: Sequence[Sensor | Actuator]) -> None:
         self._switches = [(i, one) for i, device in enumerate(devices) for one in device.switches]
         self._rows = np.array([wiring.helper_row(one.pv) for _, one in self._switches], int)
         self._seen: object = None
         self.why: dict[int, str] = {}
-        self.off = np.zeros(len(devices), bool)
-        self.late = self.off
+        self.off: Mask = np.zeros(len(devices), bool)
+        self.late: Mask = self.off
         """Those that are off only because a reply is late."""
 
     def observe(self, snapshot: Snapshot, channels: Mapping[str, ChannelInfo]) -> None:
@@ -49,8 +49,8 @@ class Roster(Checkpointed):
     def __init__(self, wiring: Wiring, resume_delay_s: float) -> None:
         self._setpoint_rows, self._resume_delay_s = wiring.setpoint_rows, resume_delay_s
         self.switches = Switches(wiring, wiring.actuators)
-        self.out = np.zeros(len(wiring.actuators), bool)
-        self.off_s = np.full(len(wiring.actuators), -math.inf)
+        self.out: Mask = np.zeros(len(wiring.actuators), bool)
+        self.off_s: Floats = np.full(len(wiring.actuators), -math.inf)
 
     def observe(self, snapshot: Snapshot, channels: Mapping[str, ChannelInfo]) -> Mask:
         """Those that have just gone out."""
@@ -58,7 +58,8 @@ class Roster(Checkpointed):
         # Where the setpoint is late too, the whole loop pauses instead.
         silent = self.switches.late & (snapshot.severities[self._setpoint_rows] == NO_ANSWER)
         off = self.switches.off & ~silent
-        leaving, self.out = off & ~self.out, self.out | off
+        leaving: Mask = off & ~self.out
+        self.out = self.out | off
         self.off_s = np.where(self.switches.off, snapshot.time_s, self.off_s)
         return leaving
 
