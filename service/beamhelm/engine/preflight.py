@@ -75,8 +75,6 @@ def _conditions(guard: Guard, task: Task) -> Iterator[Finding]:
             continue
         signal = Signal("permit" if permit else "hold", condition.pv)
         yield from _description(guard, signal, decisive=True)
-        if permit and condition.hands_over:
-            yield Finding("failure", signal, "has hands_over, which only a hold can have")
         info = guard.channels.get(signal.channel)
         known = [state.casefold() for state in info.states] if info else []
         unknown = [s for s in condition.allowed if isinstance(s, str) and s.casefold() not in known]

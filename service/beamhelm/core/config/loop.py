@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from beamhelm.core.config.guard import Condition, GuardConfig
 from beamhelm.core.config.model import Strict
@@ -23,6 +23,13 @@ class LoopConfig(Strict):
     pause_alarm_s: Annotated[float, Field(gt=0)] = 60.0
     """A closed loop that is kept from writing for longer than this raises an alarm."""
     guard: GuardConfig = Field(default_factory=GuardConfig)
+
+    @field_validator("permits")
+    @classmethod
+    def _permits_keep_the_actuators(cls, permits: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        if any(permit.hands_over for permit in permits):
+            raise ValueError("only a hold can have hands_over")
+        return permits
 
     @property
     def read_timeout_s(self) -> float:

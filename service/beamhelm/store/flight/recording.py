@@ -10,6 +10,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.files import check_file
 from beamhelm.core.protocols import State
 from beamhelm.core.status import Event
+from beamhelm.core.wiring import group_rows
 from beamhelm.store.flight import layout
 from beamhelm.store.flight.record import Record
 from beamhelm.store.flight.segment import DAMAGE, END, Segment
@@ -34,10 +35,7 @@ class Stretch:
     @property
     def rows(self) -> dict[str, slice]:
         """Where `setpoints`, `conditions`, `readbacks` and `sensors` lie in a record's `values`."""
-        rows, start = {}, 0
-        for part, names in self.names.items():
-            rows[part], start = slice(start, start + len(names)), start + len(names)
-        return rows
+        return group_rows(self.names)
 
     @property
     def names(self) -> dict[str, list[str]]:
