@@ -17,7 +17,8 @@ from beamhelm.core.commands import Command, Console
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.kind import command_table, installed_kinds, loop_kind
 from beamhelm.core.pv import Pv
-from beamhelm.core.status import Layout, QuantityLayout
+from beamhelm.core.setting import Setting
+from beamhelm.core.status import Device, Layout, QuantityLayout
 from beamhelm.epics.catalog import HEARTBEAT, loop_pvs
 from beamhelm.web.access import MAX_BODY_BYTES
 from beamhelm.web.app import create_app
@@ -114,7 +115,24 @@ def own_pvs() -> Iterator[str]:
         "loop is not ticking, and of an estimate that is stale or that the model cannot vouch for."
     )
     yield from ("## Every loop", pv_table(common))
-    yield from ("## Orbit loops", pv_table(loop_pvs("orbit", Layout())[len(common) :]))
+    for kind, plane, note in (
+        ("orbit", "x", "Each PV of plane X has its twin for Y."),
+        ("feedback", "", "Where the table gives planes, each has its own modes."),
+    ):
+        magnet, rf = (Device(name="", plane=plane, unit=unit, scale=1) for unit in ("A", "Hz"))
+        own = loop_kind(kind).pvs(Layout(sensors=[magnet], actuators=[magnet, rf]))
+        yield f"## Loops of kind `{kind}`"
+        yield f"Waveforms are in the device table's order. {note}"
+        yield pv_table(pv for pv in own if pv.suffix != "RmsY-Mon")
+    yield "## Settings, masks and presets"
+    yield (
+        "Puts to these, and to any other `-SP` or `Bump-Cmd`, need `set_from_pvs`. KEY is each "
+        "setting, with a colon for its dot: `gain:x-SP`, `plane:y-Sel`. One that takes numbers has "
+        "the first PV, which is NaN while it has a word; one that takes words has the second."
+    )
+    setting = Setting(configured=0, description="The value in force.", words=("WORD",))
+    layout = Layout(sensors=[magnet], settings={"KEY": setting}, commands={"preset": {}})
+    yield pv_table(loop_pvs("", layout)[len(common) :])
     yield "## Loops with an estimate"
     yield "KEY is each published quantity, such as `latent`, `residual` or `IP:bunch_length`."
     yield pv_table(loop_pvs("", Layout(quantities={"KEY": example}))[len(common) :])

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import shutil
 import socket
@@ -19,26 +18,9 @@ from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.epics import hosting
 from beamhelm.epics.server import serve
 from rig.ioc import Ioc, record
+from rig.pv_client import pyepics
 from rig.stand_in import StandIn, estimate, serving_pvs
 from rig.waiting import until
-
-# libca reads the environment only once, so each server gets a client process of its own.
-PYEPICS = """
-import json, sys, warnings
-import epics
-def read(name):
-    pv = epics.get_pv(name, connect=True, timeout=20, auto_monitor=False)
-    text = "char" in pv.type or "enum" in pv.type
-    # After a caput, get_pv returns that call's monitored PV, whose cached value may lag.
-    reading = pv.get_with_metadata(as_string=text, use_monitor=False)
-    return pv.get_ctrlvars() | reading | {"writable": pv.write_access}
-def put(name, value):
-    return epics.caput(name, value, wait=True)
-for line in sys.stdin:
-    function, *arguments = json.loads(line)
-    answer = globals()[function](*arguments)
-    print("=", json.dumps(answer, default=lambda one: list(one)), flush=True)
-"""
 
 
 @pytest.fixture
@@ -47,18 +29,6 @@ def port(monkeypatch):
     for name, value in loopback_environment(port).items():
         monkeypatch.setenv(name, value)
     return port
-
-
-@contextlib.contextmanager
-def pyepics():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", PYEPICS], **pipes) as client:
-
-        def call(*arguments):
-            print(json.dumps(arguments), file=client.stdin, flush=True)
-            return json.loads(next(line[1:] for line in client.stdout if line.startswith("=")))
-
-        yield call
 
 
 def test_pvs_carry_units_alarms_and_the_measurements_time(port):
@@ -104,6 +74,16 @@ def test_a_pv_stops_a_loop_but_arms_one_only_where_the_site_allows(port, allowed
     arming = [SetMode(mode="closed"), Reset()] if allowed else []
     assert [command for _, command, _ in console.submitted] == [*arming, SetMode(mode="off")]
     assert console.submitted[-1][2].startswith("pv 127.0.0.1")
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_changes_have_a_switch_of_their_own(port, allowed):
+    console = StandIn()
+    switches = {"set_from_pvs": True} if allowed else {"arm_from_pvs": True}
+    with serving_pvs(console, **switches), pyepics() as call:
+        call("put", "BH:orbit:Mask-Cmd", "BPM1X")
+        assert ("set_from_pvs" in call("read", "BH:orbit:Reply-Sts")["value"]) != allowed
+    assert len(console.submitted) == allowed
 
 
 @pytest.mark.skipif(not shutil.which("caget"), reason="EPICS base's caget is not on the PATH")

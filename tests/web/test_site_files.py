@@ -10,10 +10,12 @@ import pytest
 from beamhelm.cli.site import screens
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.setting import Setting
 from beamhelm.core.status import Layout
 from beamhelm.core.wiring import Sensor, Wiring
 from beamhelm.epics import phoebus
 from beamhelm.epics.catalog import loop_pvs
+from rig.stand_in import StandIn
 from rig.toy_ring import ToyRing
 
 
@@ -38,6 +40,31 @@ def test_a_screen_offers_to_arm_only_where_a_pv_may():
     assert texts("loop.orbit.bob", "value") == ["shadow", "off"]
     assert "closed" in texts("loop.orbit.bob", "value", arm_from_pvs=True)
     assert texts("loop.orbit.bob", "confirm_message", arm_from_pvs=True) == ["Close orbit?"]
+
+
+def test_screens_name_served_pvs_and_offer_entries_only_where_puts_are_taken():
+    layout = StandIn().layouts["orbit"]
+    layout.settings = {"gain.x": Setting(configured=0.5, words=("auto",))}
+    layout.quantities = StandIn().layouts["latent"].quantities
+    pvs = loop_pvs("orbit", layout)
+
+    def widgets(**service):
+        loops = {"a": phoebus.LoopScreens(pvs, Wiring())}
+        files = phoebus.screens(ServiceConfig(**service), loops).values()
+        return {
+            name.text.removeprefix("ca://BH:a:"): widget
+            for xml in files
+            for widget in ElementTree.fromstring(xml).iter("widget")
+            for name in (*widget.iter("pv_name"), *widget.iter("y_pv"))
+        }
+
+    shown = widgets(set_from_pvs=True)
+    assert shown.keys() - {pv.suffix for pv in pvs} == {"ca://BH:Heartbeat"}
+    kinds = [shown[name].get("type") for name in ("OrbitX-Mon", "gain:x-SP", "gain:x-Sel")]
+    assert kinds == ["xyplot", "textentry", "combo"]
+    assert not {"textentry", "combo"} & {one.get("type") for one in widgets().values()}
+    # With a format for numbers, Phoebus shows an enum's index.
+    assert shown["IP:bunch_length:Label"].find("format") is None
 
 
 def test_an_edited_screen_is_not_overwritten_unasked(tmp_path):

@@ -46,7 +46,7 @@ def pvs(
         pv_name(site.service.prefix, name, pv.suffix)
         for name, loop in _loops(site).items()
         for pv in loop.pvs
-        if everything or not (pv.command or pv.length > LONGEST_ARCHIVED)
+        if everything or not (pv.command or (pv.quantity and pv.length > LONGEST_ARCHIVED))
     ]
     typer.echo("\n".join([site.service.prefix + HEARTBEAT, *names]))
 

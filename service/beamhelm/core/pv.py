@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from beamhelm.core.commands import Command
 from beamhelm.core.status import LoopStatus
@@ -36,9 +36,14 @@ class Pv:
     precision: int = 0
     length: int = 1
     states: tuple[str, ...] = ()
-    command: Callable[[str], Command | None] | None = None
-    """What a put of one of `states` asks of the loop."""
+    command: Callable[[Any, LoopStatus], Command | None] | None = None
+    """What a put asks of the loop; it may raise `RefusedError`. It is given one of `states`, the
+    text, or for a `double` the list of numbers and words that were put."""
     live: bool = True
     """INVALID while the loop is not ticking."""
     quantity: str = ""
     """The key of the estimate's quantity that it shows a part of."""
+    limits: tuple[float, float] | None = None
+    """For displays. The loop itself checks a put."""
+    plot: str = ""
+    """The title of the screens' plot in which a waveform is drawn."""

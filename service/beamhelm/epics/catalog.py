@@ -9,6 +9,7 @@ from beamhelm.core.kind import loop_kind
 from beamhelm.core.proposal import Label, instrument_of
 from beamhelm.core.pv import Pv, Sample, Severity
 from beamhelm.core.status import Layout, LoopStatus, Mode, QuantityLayout, Verdict
+from beamhelm.epics.controls import control_pvs
 
 HEARTBEAT = "Heartbeat"
 REPLY = "Reply-Sts"
@@ -69,7 +70,7 @@ def _quantity(key: str, field: str, status: LoopStatus) -> Sample | None:
     return Sample(value, _alarm(doubt, Severity.INVALID), None if field == "label" else stamp_s)
 
 
-def _mode_command(state: str) -> Command:
+def _mode_command(state: str, _: LoopStatus) -> Command:
     return SetMode.model_validate({"mode": state})
 
 
@@ -85,7 +86,7 @@ _EVERY_LOOP = (
        states=("off", "shadow", "closed"), command=_mode_command, live=False),
     Pv("Reset-Cmd", "enum", "Put 1 to clear a trip. Needs `arm_from_pvs`.",
        lambda _: Sample("idle"), states=("idle", "reset"),
-       command=lambda state: Reset() if state == "reset" else None, live=False),
+       command=lambda state, _: Reset() if state == "reset" else None, live=False),
     Pv(REPLY, "text", "The answer to the latest put. MINOR after a refusal."),
     Pv("Verdict-Sts", "enum", "What became of the latest tick.", lambda s: Sample(s.verdict),
        states=get_args(Verdict)),
@@ -136,7 +137,7 @@ def _quantity_pvs(key: str, layout: QuantityLayout) -> Iterator[Pv]:
 
 
 def loop_pvs(kind: str, layout: Layout) -> list[Pv]:
-    pvs = [*_EVERY_LOOP, *(loop_kind(kind).pvs(layout) if kind else ())]
+    pvs = [*_EVERY_LOOP, *(loop_kind(kind).pvs(layout) if kind else ()), *control_pvs(layout)]
     if layout.quantities:
         pvs += _ESTIMATE
     for key, quantity in layout.quantities.items():

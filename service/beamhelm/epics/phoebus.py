@@ -1,9 +1,9 @@
-"""Phoebus (Display Builder) screens: an index, and for each loop its status and its devices."""
+"""Phoebus screens: an index, and each loop's status, plots, settings and devices."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import cycle, groupby
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -12,7 +12,8 @@ from beamhelm.core.pv import Pv
 from beamhelm.core.wiring import Wiring, split_element
 from beamhelm.epics.catalog import HEARTBEAT, REPLY, pv_name
 
-MARGIN, ROW, LABEL, VALUE, WIDTH = 10, 26, 230, 150, 900
+MARGIN, ROW, LABEL, VALUE, WIDTH, CHART = 10, 26, 230, 150, 900, 250
+MODE_SWITCHES = ("Mode-Sel", "Reset-Cmd")
 ENGINEERING, STRING = 3, 6
 """Positions in Phoebus's list of number formats."""
 TRENDED = ("RmsX-Mon", "RmsY-Mon", "residual", "cost")
@@ -39,7 +40,7 @@ class _Screen:
     def widget(
         self, kind: str, width: int, height: int = ROW - 4, /, **properties: object
     ) -> Element:
-        version = "3.0.0" if kind == "action_button" else "2.0.0"
+        version = "3.0.0" if kind in ("action_button", "textentry") else "2.0.0"
         widget = SubElement(self._root, "widget", type=kind, version=version)
         place = {"x": self._x, "y": self._y, "width": width - 4, "height": height}
         _set(widget, name=f"{kind} {len(self._root)}", **place, **properties)
@@ -92,6 +93,8 @@ def screens(service: ServiceConfig, loops: Mapping[str, LoopScreens]) -> dict[st
     files = {"index.bob": _index(service, list(loops))}
     for name, loop in loops.items():
         files[f"loop.{name}.bob"] = _loop(service, name, loop.pvs)
+        files[f"plots.{name}.bob"] = _plots(service, name, loop.pvs)
+        files[f"settings.{name}.bob"] = _settings(service, name, loop.pvs)
         files[f"devices.{name}.bob"] = _devices(name, loop.wiring)
     return files
 
@@ -112,16 +115,18 @@ def _index(service: ServiceConfig, names: Sequence[str]) -> bytes:
 def _loop(service: ServiceConfig, name: str, pvs: Sequence[Pv]) -> bytes:
     screen = _Screen(f"Beamhelm: {name}")
     base = pv_name(service.prefix, name, "")
-    mode, reset = _address(f"{base}Mode-Sel"), _address(f"{base}Reset-Cmd")
+    mode, reset = (_address(base + suffix) for suffix in MODE_SWITCHES)
     screen.button("Stop (shadow)", "write_pv", pv_name=mode, value="shadow")
     screen.button("Off", "write_pv", pv_name=mode, value="off")
     if service.arm_from_pvs:
         screen.button("Close loop", "write_pv", f"Close {name}?", pv_name=mode, value="closed")
         screen.button("Reset", "write_pv", pv_name=reset, value="reset")
-    screen.button("Devices", "open_display", file=f"devices.{name}.bob", target="tab")
+    screen.next_row()
+    for page in ("plots", "settings", "devices"):
+        screen.button(page.capitalize(), "open_display", file=f"{page}.{name}.bob", target="tab")
     screen.next_row(ROW + MARGIN)
     for pv in pvs:
-        if not pv.command and not pv.quantity:
+        if not (pv.command or pv.quantity or pv.plot):
             label = "Last put" if pv.suffix == REPLY else pv.suffix.rpartition("-")[0]
             screen.widget("label", VALUE, text=label, tooltip=pv.description)
             width, more = (WIDTH - VALUE, {"format": STRING}) if pv.type == "text" else (VALUE, {})
@@ -133,17 +138,48 @@ def _loop(service: ServiceConfig, name: str, pvs: Sequence[Pv]) -> bytes:
 
 
 def _trend(screen: _Screen, base: str, pvs: Sequence[Pv]) -> None:
-    if not pvs:
-        return
-    chart = screen.widget("stripchart", WIDTH, 250, show_toolbar="false", show_legend="true")
+    if pvs:
+        _chart(screen, "stripchart", base, pvs)
+
+
+def _chart(screen: _Screen, kind: str, base: str, pvs: Sequence[Pv], **more: object) -> Element:
+    chart = screen.widget(kind, WIDTH, CHART, show_toolbar="false", show_legend="true", **more)
     axis = SubElement(SubElement(chart, "y_axes"), "y_axis")
-    _set(axis, title=pvs[0].unit or pvs[0].suffix, autoscale="true")
+    _set(axis, title=pvs[0].unit, autoscale="true")
     traces = SubElement(chart, "traces")
-    for index, (pv, (red, green, blue)) in enumerate(zip(pvs, TRACE_COLOURS, strict=False)):
+    for index, (pv, (red, green, blue)) in enumerate(zip(pvs, cycle(TRACE_COLOURS))):
         trace = SubElement(traces, "trace")
-        _set(trace, name=pv.suffix, y_pv=_address(base + pv.suffix), axis=0, point_type=index)
+        _set(trace, name=pv.suffix, y_pv=_address(base + pv.suffix), axis=0, point_type=index + 1)
         SubElement(SubElement(trace, "color"), "color", red=red, green=green, blue=blue)
-    screen.next_row(250 + MARGIN)
+    screen.next_row(CHART + MARGIN)
+    return chart
+
+
+def _plots(service: ServiceConfig, name: str, pvs: Sequence[Pv]) -> bytes:
+    screen, base = _Screen(f"Beamhelm: plots of {name}"), pv_name(service.prefix, name, "")
+    for title in dict.fromkeys(pv.plot for pv in pvs if pv.plot):
+        chart = _chart(screen, "xyplot", base, [pv for pv in pvs if pv.plot == title], title=title)
+        _set(SubElement(chart, "x_axis"), title="Index", autoscale="true")
+    return screen.xml()
+
+
+def _settings(service: ServiceConfig, name: str, pvs: Sequence[Pv]) -> bytes:
+    """Entry fields only where the service takes their puts."""
+    screen, base = _Screen(f"Beamhelm: settings of {name}"), pv_name(service.prefix, name, "")
+    for pv in pvs:
+        if not pv.command or pv.suffix in MODE_SWITCHES or pv.length > 1:
+            continue
+        if service.set_from_pvs or pv.read:
+            entry = "combo" if pv.type == "enum" else "textentry"
+            width, more = (WIDTH - LABEL, {"format": STRING}) if pv.type == "text" else (VALUE, {})
+            screen.widget("label", LABEL, text=pv.suffix.rpartition("-")[0], tooltip=pv.description)
+            kind = entry if service.set_from_pvs else "textupdate"
+            screen.widget(kind, width, pv_name=_address(base + pv.suffix), **more)
+            screen.next_row()
+    screen.widget("label", LABEL, text="Last put")
+    screen.widget("textupdate", WIDTH - LABEL, pv_name=_address(base + REPLY), format=STRING)
+    screen.next_row()
+    return screen.xml()
 
 
 def _quantities(screen: _Screen, base: str, pvs: Sequence[Pv]) -> None:

@@ -24,6 +24,8 @@ class ServiceConfig(Strict):
     """Host names that HTTP answers to, besides addresses, `localhost` and this host's own."""
     arm_from_pvs: bool = False
     """Let a put to the service's PVs close or reset a loop. They can always stop one."""
+    set_from_pvs: bool = False
+    """Let puts change settings, masks, bumps and the preset. What needs confirming is refused."""
     recording_mb: Annotated[float, Field(ge=1)] = 1000
     """The most disk that each loop's recording may use."""
     record_frames: Literal["summaries", "all"] = "summaries"

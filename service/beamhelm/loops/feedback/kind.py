@@ -1,10 +1,14 @@
 """The `feedback` kind of loop."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from beamhelm.core.commands import WITH_MATRIX
 from beamhelm.core.kind import LoopKind
+from beamhelm.core.pv import Pv
+from beamhelm.core.status import Layout
 from beamhelm.loops.feedback.config import FeedbackLoop
+from beamhelm.loops.feedback.pvs import feedback_pvs
 
 if TYPE_CHECKING:
     from beamhelm.core.protocols import Parts
@@ -18,3 +22,6 @@ class FeedbackKind(LoopKind):
         from beamhelm.loops.feedback.assembly import assemble
 
         return assemble(config)
+
+    def pvs(self, layout: Layout) -> Sequence[Pv]:
+        return feedback_pvs(layout)

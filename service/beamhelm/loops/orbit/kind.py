@@ -1,15 +1,15 @@
 """The `orbit` kind of loop."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from beamhelm.core.commands import WITH_MATRIX
 from beamhelm.core.kind import LoopKind
-from beamhelm.core.pv import Pv, Sample
-from beamhelm.core.status import Layout, LoopStatus
+from beamhelm.core.pv import Pv
+from beamhelm.core.status import Layout
 from beamhelm.loops.orbit.commands import LocateKick, ReduceKicks, SetBump, SetGolden, SetOffsets
 from beamhelm.loops.orbit.config import OrbitLoop
+from beamhelm.loops.orbit.pvs import orbit_pvs
 
 if TYPE_CHECKING:
     from beamhelm.core.protocols import Parts
@@ -29,19 +29,4 @@ class OrbitKind(LoopKind):
         return keys | {"solver": {"damping": 0.0} | keys["solver"]}
 
     def pvs(self, layout: Layout) -> Sequence[Pv]:
-        return [
-            Pv(
-                f"Rms{plane.upper()}-Mon",
-                "double",
-                f"The orbit's rms distance from its target in {plane}.",
-                partial(_rms, plane),
-                unit="um",
-                precision=2,
-            )
-            for plane in "xy"
-        ]
-
-
-def _rms(plane: str, status: LoopStatus) -> Sample | None:
-    rms_m = status.rms_m.get(plane)
-    return None if rms_m is None else Sample(1e6 * rms_m, stamp_s=status.stamp_s)
+        return list(orbit_pvs(layout))

@@ -1,0 +1,36 @@
+"""pyepics in a process of its own."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+# libca reads the environment only once, so each server gets a client process of its own.
+PYEPICS = """
+import json, sys, warnings
+import epics
+def read(name):
+    pv = epics.get_pv(name, connect=True, timeout=20, auto_monitor=False)
+    text = "char" in pv.type or "enum" in pv.type
+    # After a caput, get_pv returns that call's monitored PV, whose cached value may lag.
+    reading = pv.get_with_metadata(as_string=text, use_monitor=False)
+    return pv.get_ctrlvars() | reading | {"writable": pv.write_access}
+def put(name, value):
+    return epics.caput(name, value, wait=True)
+for line in sys.stdin:
+    function, *arguments = json.loads(line)
+    answer = globals()[function](*arguments)
+    print("=", json.dumps(answer, default=lambda one: list(one)), flush=True)
+"""
+
+
+@contextlib.contextmanager
+def pyepics(environment=None):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", PYEPICS], env=environment, **pipes) as client:
+
+        def call(*arguments):
+            print(json.dumps(arguments), file=client.stdin, flush=True)
+            return json.loads(next(line[1:] for line in client.stdout if line.startswith("=")))
+
+        yield call
