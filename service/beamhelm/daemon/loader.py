@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import cloudpickle
+
 from beamhelm.core.commands import Load, Move, Reply, Revert
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.errors import RefusedError
@@ -195,7 +197,7 @@ def _read_files(
         keep_response(copy, sources.parts.wiring, sources.parts.response)
     pickled = None
     with suppress(pickle.PicklingError, AttributeError, TypeError, ValueError):
-        pickled = pickle.dumps(sources, pickle.HIGHEST_PROTOCOL)
+        pickled = cloudpickle.dumps(sources)
     return pickled, matrix_sha256(configured)
 
 
