@@ -1,12 +1,12 @@
-"""Commands that read the flight recorder."""
+"""Commands that read the flight recorder and the history. They need no running service."""
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, Overwrite, app
+from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, LoopName, Overwrite, app
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.times import TIME_FORMS, parse_time, show_time
 
@@ -98,3 +98,34 @@ def export(
     with progress("Exporting", len(recording)) as advance:
         count = export(recording, out, advance)
     typer.echo(f"{count} ticks in {' and '.join(map(str, outputs(out)))}")
+
+
+@app.command()
+def history(
+    loop: LoopName,
+    since: Since = None,
+    until: Until = None,
+    search: Annotated[str, typer.Option(help="Only events that hold all of these words.")] = "",
+    kind: Annotated[
+        Literal["command", "trip", "warning", "info"] | None, typer.Option(help="Only these.")
+    ] = None,
+    last: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only so many.")] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """List a loop's commands, trips and warnings, oldest first, across restarts."""
+    from pydantic_core import to_json
+
+    from beamhelm.core.config.service import load_service
+    from beamhelm.store.history.events import find_events
+
+    folder = load_service(config).history_dir(loop)
+    if not folder.is_dir():
+        from beamhelm.core.config.file import load_config
+
+        load_config(config).loop(loop)
+    entries = find_events(folder, *_window(since, until), search, kind, limit=last)[::-1]
+    if as_json:
+        typer.echo(to_json(entries, indent=1))
+    else:
+        typer.echo("\n".join(map(str, entries)) or "no such event is on record")

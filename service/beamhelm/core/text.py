@@ -1,5 +1,6 @@
 """Wording that messages share."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -16,3 +17,8 @@ def some(items: Iterable[str], most: int = 3) -> str:
 def one_line(text: str) -> str:
     """A user's text, which must not forge a line of a log or of `status`."""
     return "".join(character if character.isprintable() else " " for character in text).strip()
+
+
+def without_numbers(message: str) -> str:
+    """What repeats of a message have in common. Digits inside a device's name stay."""
+    return re.sub(r"(?<![\w:])-?\d[\d.e+-]*", "", message)

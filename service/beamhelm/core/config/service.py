@@ -30,6 +30,11 @@ class ServiceConfig(Strict):
     """The most disk that each loop's recording may use."""
     record_frames: Literal["summaries", "all"] = "summaries"
     """`all` records every camera frame whole. Otherwise only those around alarms and trips are."""
+    history_mb: Annotated[float, Field(ge=5)] = 300
+    """The most disk that each loop's history of events and trends may use."""
+
+    def history_dir(self, loop: str) -> Path:
+        return self.state_dir / loop / "history"
 
     def recording_dir(self, loop: str) -> Path:
         return self.state_dir / loop / "recording"

@@ -1,0 +1,102 @@
+"""Writes the loops' histories from a thread of its own, so that a slow disk delays no Stop."""
+
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.status import Event, Layout, LoopStatus
+from beamhelm.daemon import logs
+from beamhelm.store.history.events import add_events
+
+if TYPE_CHECKING:
+    from beamhelm.store.history.published import Published
+    from beamhelm.store.history.trends import TrendWriter
+
+EVENTS_SHARE, TRENDS_SHARE = 0.1, 0.85
+"""Of `history_mb`. The rest is for SQLite's journal and the lists of names."""
+MOST_EVENTS, MOST_STATUSES = 10_000, 500
+"""So many wait while the disk is full or slow."""
+ROUND_S = 1.0
+CLOSE_S = 3.0
+
+
+class Historian:
+    """An `Observer`. `layout` gives a loop's, once it is known."""
+
+    def __init__(self, service: ServiceConfig, layout: Callable[[str], Layout | None]) -> None:
+        self._service, self._layout, self._budget = service, layout, 1e6 * service.history_mb
+        self._events: deque[tuple[str, Event]] = deque(maxlen=MOST_EVENTS)
+        self._statuses: deque[LoopStatus] = deque(maxlen=MOST_STATUSES)
+        self._unwritten: dict[str, deque[Event]] = {}
+        self._trends: dict[str, tuple[Published, TrendWriter]] = {}
+        self._newest_s: dict[str, float] = {}
+        self._repeats = logs.Repeats()
+        self._wake, self._closing = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def on_event(self, loop: str, event: Event) -> None:
+        self._events.append((loop, event))
+        self._wake.set()
+
+    def on_status(self, status: LoopStatus) -> None:
+        if status.alive and status.wall_s != self._newest_s.get(status.name, 0.0):
+            self._newest_s[status.name] = status.wall_s
+            self._statuses.append(status)
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._thread.join(CLOSE_S)
+
+    def _run(self) -> None:
+        closing = False
+        while not closing:
+            self._wake.wait(ROUND_S)
+            self._wake.clear()
+            closing = self._closing
+            self._write_events()
+            for _ in range(len(self._statuses)):
+                self._add_status(self._statuses.popleft())
+        for loop, (_, writer) in self._trends.items():
+            with self._reporting(loop):
+                writer.close()
+
+    def _write_events(self) -> None:
+        while self._events:
+            loop, event = self._events.popleft()
+            self._unwritten.setdefault(loop, deque(maxlen=MOST_EVENTS)).append(event)
+        for loop, events in list(self._unwritten.items()):
+            with self._reporting(loop):
+                add_events(self._service.history_dir(loop), events, EVENTS_SHARE * self._budget)
+                del self._unwritten[loop]
+
+    def _add_status(self, status: LoopStatus) -> None:
+        # NumPy loads here, and not on the service's way to its first answer.
+        from beamhelm.store.history.published import Published
+        from beamhelm.store.history.trends import TrendWriter
+
+        if status.name not in self._trends:
+            if (layout := self._layout(status.name)) is None:
+                return
+            folder = self._service.history_dir(status.name)
+            writer = TrendWriter(folder, TRENDS_SHARE * self._budget, status.period_s)
+            self._trends[status.name] = Published(layout), writer
+        published, writer = self._trends[status.name]
+        with self._reporting(status.name):
+            writer.add(status.wall_s, status.mode, published.series, published.numbers(status))
+
+    @contextmanager
+    def _reporting(self, loop: str) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, BeamhelmError) as error:
+            message = f"the history in {self._service.history_dir(loop)} cannot be written: {error}"
+            if self._repeats.is_news(message, time.monotonic()):
+                logs.configure().warning(message, loop=loop)

@@ -1,0 +1,1 @@
+"""What a loop has done over months: its events, and trends of the numbers that it publishes."""
