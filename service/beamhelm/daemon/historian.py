@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -44,6 +44,10 @@ class Historian:
     def on_event(self, loop: str, event: Event) -> None:
         self._events.append((loop, event))
         self._wake.set()
+
+    def note(self, loops: Iterable[str], message: str) -> None:
+        for loop in loops:
+            self.on_event(loop, Event(wall_s=time.time(), level="info", message=message))
 
     def on_status(self, status: LoopStatus) -> None:
         if status.alive and status.wall_s != self._newest_s.get(status.name, 0.0):

@@ -2,13 +2,14 @@
 
 import logging
 import os
-import re
 import sys
 import time
 from contextlib import suppress
 from typing import Any
 
 import structlog
+
+from beamhelm.core.text import without_numbers
 
 REPEAT_S = 60.0
 
@@ -48,7 +49,7 @@ class Repeats:
 
     def is_news(self, message: str, now_s: float) -> bool:
         self._seen_s = {key: at_s for key, at_s in self._seen_s.items() if now_s - at_s < REPEAT_S}
-        key = re.sub(r"(?<![\w:])-?\d[\d.e+-]*", "", message)
+        key = without_numbers(message)
         news = key not in self._seen_s and len(self._seen_s) < 30
         if news:
             self._seen_s[key] = now_s

@@ -11,7 +11,9 @@ from pathlib import Path
 from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.daemon import logs
+from beamhelm.daemon.historian import Historian
 from beamhelm.daemon.supervisor import Supervisor
+from beamhelm.store.history.events import STARTED, STOPPED
 from beamhelm.store.token import ensure_token
 
 
@@ -52,7 +54,9 @@ async def _run_loops(config: Config, token: str) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    supervisor = Supervisor(config)
+    historian = Historian(config.service, lambda loop: supervisor.layouts.get(loop))
+    historian.note(config.loops, STARTED)
+    supervisor = Supervisor(config, [historian])
     try:
         await _serve(supervisor, config, token, stop)
     except BeamhelmError:
@@ -61,6 +65,8 @@ async def _run_loops(config: Config, token: str) -> None:
             raise
     finally:
         await supervisor.stop()
+        historian.note(config.loops, STOPPED)
+        historian.close()
 
 
 async def _serve(supervisor: Supervisor, config: Config, token: str, stop: asyncio.Event) -> None:

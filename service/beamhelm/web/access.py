@@ -44,7 +44,10 @@ class HostCheck:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_rules(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_BROWSER_RULES]
+                # A response that brings a rule of its own keeps it.
+                own = {name for name, _ in message["headers"]}
+                rules = [rule for rule in _BROWSER_RULES if rule[0] not in own]
+                message["headers"] = [*message["headers"], *rules]
             await send(message)
 
         app = self._app

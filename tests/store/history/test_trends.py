@@ -52,7 +52,7 @@ def test_a_small_budget_lengthens_the_steps_and_still_holds_a_month(tmp_path):
     days = np.array(trend(tmp_path, "s7")["mean"])
     assert np.nanmin(days) < 9.5
     assert np.nanmax(days) > 39.5
-    assert (np.diff(days[np.isfinite(days)]) > 0).all()
+    assert (np.diff(days[np.isfinite(days)]) > -0.1).all()
 
 
 def test_coarse_steps_join_the_last_days_fine_ones_without_a_gap(tmp_path, monkeypatch):

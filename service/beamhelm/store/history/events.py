@@ -23,6 +23,7 @@ FOLD_S, FOLD_ROWS = 3600.0, 50
 """A repeat is counted on its earlier line if that is this recent."""
 YEAR_S = 366 * 86400.0
 MAX_CHARACTERS = 2000
+STARTED, STOPPED = "the service has started", "the service has stopped"
 
 EventKind = Literal["command", "trip", "warning", "info"]
 """A crash counts as a trip, and a refused command as a command."""
@@ -68,8 +69,8 @@ def _add(db: sqlite3.Connection, event: Event) -> None:
 
 
 def _repeated(db: sqlite3.Connection, kind: str, texts: list[str], wall_s: float) -> int | None:
-    """Nothing is folded across a command or a trip, so the order around those stays true."""
-    if kind == "trip":
+    """Nothing is folded across a command, a trip or a start, so their order stays true."""
+    if kind == "trip" or texts[0] in (STARTED, STOPPED):
         return None
     query = "SELECT id, last_s, kind, message, origin, by FROM events ORDER BY id DESC LIMIT ?"
     pattern = without_numbers(texts[0])
@@ -77,7 +78,7 @@ def _repeated(db: sqlite3.Connection, kind: str, texts: list[str], wall_s: float
         same = its_texts == texts if kind == "command" else without_numbers(its_texts[0]) == pattern
         if same and its_kind == kind and 0 <= wall_s - last_s <= FOLD_S:
             return int(key)
-        if "command" in (kind, its_kind) or its_kind == "trip":
+        if "command" in (kind, its_kind) or its_kind == "trip" or its_texts[0] == STARTED:
             break
     return None
 

@@ -26,7 +26,7 @@ SCHEMA = "CREATE TABLE layouts (id INTEGER PRIMARY KEY, series TEXT);" + "".join
     for table in TIERS
 )
 CELL = np.dtype([("mean", "<f8"), ("below", "<f4"), ("above", "<f4")])
-"""The extremes are kept as distances from the mean: single precision would round an RF frequency."""
+"""The extremes are distances from the mean, since single precision would round an RF frequency."""
 
 
 def _row_bytes(count: int) -> int:
@@ -73,7 +73,8 @@ class TrendWriter:
 
     def add(self, wall_s: float, mode: str, series: Sequence[Series], numbers: Floats) -> None:
         """`series` may have grown since the last call, at its end."""
-        self._series, ended = series, {}
+        self._series = series
+        ended: dict[str, _Step] = {}
         for table, (shortest_s, span_s) in TIERS.items():
             step = self._steps.get(table)
             if not (step and step.start_s <= wall_s < step.end_s):
