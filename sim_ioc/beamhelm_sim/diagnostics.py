@@ -4,6 +4,7 @@ Where the configuration gives a calibration as a number, the instrument is built
 names a PV, the simulator chooses the value and serves it.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 
 from beamhelm.core.camera import Calibration
 from beamhelm.loops.latent.config import Camera, Diagnostic, NumberOrPv, ScaledPv, Spectrum, Switch
+from beamhelm.loops.latent.tcav import degrees_per_m
 from beamhelm.physics.camera import Screen
 from beamhelm.physics.instruments import Span
 from beamhelm_sim.linac_plant import View
 from beamhelm_sim.records import Analog, Cell, Database, Image, Integer, Record
 
 OVEREXPOSURE = 3.0
+CHARGE_C = 1.6e-9
 
 
 class Station:
@@ -68,15 +71,52 @@ def _is_on(switch: tuple[Cell, float] | None) -> bool:
     return switch is None or switch[0].value == switch[1]
 
 
+class SimulatedPhase:
+    """A TCAV's phase. It starts at a zero crossing, in the middle of its limits."""
+
+    def __init__(self, database: Database, config: Camera) -> None:
+        assert config.phase
+        phase, self._degrees_per_m = config.phase, degrees_per_m(config)
+        self._crossing_deg = (phase.min + phase.max) / 2
+        self._sign = -1 if phase.raising == "delays" else 1
+        self._setpoint = database.cell(phase.pv, "deg", writable=True)
+        self._setpoint.post(self._crossing_deg, self._setpoint.record.stamp_s)
+        self._readback = database.cell(phase.readback_pv, "deg") if phase.readback_pv else None
+
+    @property
+    def turned(self) -> bool:
+        """Nearer to the other zero crossing."""
+        return math.cos(self._offset_rad) < 0
+
+    @property
+    def shift_m(self) -> float:
+        sine_deg = math.degrees(math.sin(self._offset_rad)) * (-1 if self.turned else 1)
+        return self._sign * sine_deg / self._degrees_per_m
+
+    @property
+    def _offset_rad(self) -> float:
+        return math.radians(self._setpoint.value - self._crossing_deg)
+
+    def show(self, stamp_s: float) -> None:
+        if self._readback:
+            self._readback.post(self._setpoint.value, stamp_s)
+
+
 class TcavCamera(Station):
     def __init__(self, database: Database, config: Camera, place: int, span: Span) -> None:
         super().__init__(database, config)
         self._place = place
+        self._per_streak = 1.0 if config.um_per_deg is None else 1e6 / degrees_per_m(config)
+        """The configured calibration's units in one of `streak`."""
         self._tcav_on = self._switch(config.tcav_on)
         self._screen = self._build(config, span.screen)
-        self._streak = self._cell(config.streak)
+        self._streak = self._cell(config.streak or config.um_per_deg)
+        self._settle(config.charge_c, CHARGE_C)
+        self._phase = SimulatedPhase(database, config) if config.phase else None
         pixels = np.zeros(self._screen.shape, np.int16).ravel()
-        self._image: Record = database.add(f"{config.prefix}ArrayData", Image(pixels))
+        self._image: Record = database.add(
+            config.image or f"{config.prefix}ArrayData", Image(pixels)
+        )
 
     def _build(self, config: Camera, usual: Screen) -> Screen:
         along, geometry = "xy".index(config.streak_axis), usual.calibration
@@ -92,9 +132,10 @@ class TcavCamera(Station):
         # The usual calibration fills the usual frame; these scale it to fill this one.
         zoom = [size[i] * binning[i] * pixel_m / (full[i] * geometry.pixel_m) for i in (0, 1)]
         middle_px = origin[1 - along] + size[1 - along] * binning[1 - along] / 2
+        streak = geometry.streak * zoom[along] * self._per_streak
         calibration = Calibration(
             pixel_m=pixel_m,
-            streak=self._settle(config.streak, geometry.streak * zoom[along]),
+            streak=self._settle(config.streak or config.um_per_deg, streak) / self._per_streak,
             dispersion_m=self._settle(config.dispersion_m, geometry.dispersion_m * zoom[1 - along]),
             energy_ev=self._settle(config.energy_ev, geometry.energy_ev),
             reference_px=self._settle(config.reference_px, middle_px),
@@ -111,14 +152,18 @@ class TcavCamera(Station):
         screen = self._screen
         if saturated:
             screen = replace(screen, peak=OVEREXPOSURE)
-        if other_crossing:
+        if self._phase:
+            screen = replace(screen, shift_m=self._phase.shift_m)
+        if other_crossing != bool(self._phase and self._phase.turned):
             mirrored = replace(screen.calibration, streak=-screen.calibration.streak)
             screen = replace(screen, calibration=mirrored)
         return View(screen, self._place, lit and self.in_use, _is_on(self._tcav_on))
 
     def show(self, view: View, counts: NDArray[Any], stamp_s: float) -> None:
         if self._streak and isinstance(view.instrument, Screen):
-            self._streak.post(view.instrument.calibration.streak, stamp_s)
+            self._streak.post(view.instrument.calibration.streak * self._per_streak, stamp_s)
+        if self._phase:
+            self._phase.show(stamp_s)
         self._image.post(counts.view(np.int16).ravel(), stamp_s)
 
 

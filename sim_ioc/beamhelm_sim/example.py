@@ -30,6 +30,7 @@ origin_px = ["SIM:CAM{n}:cam1:MinX_RBV", "SIM:CAM{n}:cam1:MinY_RBV"]
 binning = ["SIM:CAM{n}:cam1:BinX_RBV", "SIM:CAM{n}:cam1:BinY_RBV"]
 flip = ["SIM:CAM{n}:cam1:ReverseX_RBV", "SIM:CAM{n}:cam1:ReverseY_RBV"]
 blur_px = [0.8, 0.8]
+charge_c = "SIM:LI:TRUE:{place}:charge"  # on a real machine, a toroid
 """
 
 _SEEK = """\

@@ -159,6 +159,7 @@ class LoopRuntime:
                     self._alarms.crash = None
                 if self.loop.mode == "closed":
                     self._loader.clear_warning()
+                self._state_file.hand_over_files()
                 self._recorder.checkpoint()
                 self._changes = self.loop.overrides.differences()
                 self._state_file.write()

@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.protocols import KeptFiles
 from beamhelm.core.text import some
 from beamhelm.daemon.alarms import Alarms
 from beamhelm.daemon.loader import Loader
@@ -51,6 +53,8 @@ class StateFile:
             write_atomically(copy, self._path.read_bytes())
             loop.note("warning", f"{'; '.join(reasons)}; the earlier values are in {copy}")
         self._read_learned()
+        self._kept: KeptFiles | None = None
+        self.hand_over_files()
 
     def maintain(self) -> None:
         """Saves what has changed by itself, and tries again after a failure."""
@@ -86,6 +90,23 @@ class StateFile:
             self._written, self.problem = state, ""
             self._loader.remove_unused_copies()
 
+    def hand_over_files(self) -> None:
+        """Gives a policy that has just started, or was just loaded, the loop's kept files."""
+        if (kept := self._loop.parts.kept) and kept is not self._kept:
+            self._write_files()
+            self._kept = kept
+            try:
+                kept.read(self._path.parent)
+            except BeamhelmError as error:
+                self._loop.note("warning", str(error))
+
+    def _write_files(self) -> None:
+        try:
+            if self._kept:
+                self._kept.write(self._path.parent)
+        except OSError as error:
+            self._loop.note("warning", f"cannot write {error.filename}: {error.strerror}")
+
     def _read_learned(self) -> None:
         parts = self._loop.parts
         if not (parts.learned and self._learned_path.exists()):
@@ -101,6 +122,7 @@ class StateFile:
 
     def write_learned(self) -> None:
         parts, self._learned_s = self._loop.parts, time.monotonic()
+        self._write_files()
         if not parts.learned:
             return
         kept = LearnedState(model_hash=parts.model_hash, pvs=self._pvs, state=parts.learned.save())

@@ -24,6 +24,8 @@ class Screen:
     """The stored frame's rows and columns."""
     jitter_m: float = 0.0
     """The rms shift in z from shot to shot, which the TCAV's phase jitter gives."""
+    shift_m: float = 0.0
+    """How far towards the tail the TCAV's phase, off its zero crossing, moves the beam."""
     peak: float = 0.6
     pedestal: float = 0.025
     noise: float = 0.003
@@ -74,7 +76,7 @@ class Screen:
 
     def _edges(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         z_m, energy_ev = self.calibration.edges(self.shape)
-        return z_m + rng.normal(0.0, self.jitter_m), energy_ev
+        return z_m + rng.normal(self.shift_m, self.jitter_m), energy_ev
 
     def _expose(self, light: NDArray[Any], rng: np.random.Generator) -> Counts:
         """`light` is [E, z], in the stored order of each axis."""

@@ -47,7 +47,8 @@ class HotPixels(NamedTuple):
     def within(self, box: tuple[slice, slice]) -> NDArray[np.bool_]:
         rows, columns = box
         inside = (self.rows >= rows.start) & (self.rows < rows.stop)
-        return inside & (self.columns >= columns.start) & (self.columns < columns.stop)
+        inside &= (self.columns >= columns.start) & (self.columns < columns.stop)
+        return np.asarray(inside)
 
 
 def mend_hot_pixels(image: Image, noise: float) -> HotPixels:
