@@ -12,7 +12,6 @@ kind = "latent"
 period_s = 0.1
 tracker = "{tracker}"
 outputs = {{ latent = "SIM:LI:LATENT", residual = "SIM:LI:RESIDUAL" }}
-guard.read_timeout_s = 1.0
 """
 
 _CAMERA = """\
@@ -45,7 +44,6 @@ gain = 1e5
 amplitude = 0.1
 average = 2
 permits = [{{ pv = "SIM:LI:BEAM_ON", equals = 1 }}]
-guard.read_timeout_s = 1.0
 guard.max_masked_fraction = 1.0  # with no valid cost, as in a tracker's alarm, wait and do not trip
 """
 

@@ -19,7 +19,7 @@ from rig.ioc import record
 from rig.ioc_camera import CameraIoc, camera_table
 from rig.service import BEAMHELM, Service
 
-LOOP = '[loops.latent]\nkind = "latent"\nstale_after_s = 1.0\nguard.read_timeout_s = 1.0\n'
+LOOP = '[loops.latent]\nkind = "latent"\nstale_after_s = 1.0\n'
 OUTPUTS = {
     "IP:bunch_length": "OUT:MODEL",
     "residual": "OUT:RES",
