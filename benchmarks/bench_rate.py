@@ -17,12 +17,13 @@ def run(quick):
         measure = "10 Hz with twenty dashboards, one of them stalled"
         yield Figure(measure, str(window), "none missed", not window.missed)
     with running_site(shot_s=0.0005, waveforms=True) as site:
-        best = "none"
+        best, best_hz = "none", 0
         for rate_hz in (100,) if quick else (100, 200, 333, 500, 750, 1000):
             window = _hold(site, rate_hz, 2 if quick else 4)
             if window.missed_share < MAY_MISS and window.writes > 0.9 * window.ticks:
-                best = f"{rate_hz} Hz: {window}"
-        yield Figure("The highest rate on waveform PVs that misses under 1%", best)
+                best, best_hz = f"{rate_hz} Hz: {window}", rate_hz
+        measure = "The highest rate on waveform PVs that misses under 1%"
+        yield Figure(measure, best, "500 Hz", best_hz >= 500)
 
 
 def _hold(site, rate_hz, seconds, reading=1, stalled=0):

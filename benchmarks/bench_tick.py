@@ -32,7 +32,7 @@ def run(quick):
             ours.append(_turn(site, _our_turn, service, 2 * ticks))
             for name, peer in PEERS.items():
                 theirs[name].append(_turn(site, _their_turn, service, ticks, peer))
-    yield Comparison(WORK, SCRIPT, ours, theirs.pop(SCRIPT), 10)
+    yield Comparison(WORK, SCRIPT, ours, theirs.pop(SCRIPT), 15)
     fastest = min(theirs, key=lambda name: np.median([timing.wall_s for timing in theirs[name]]))
     for name, timings in theirs.items():
         yield Comparison("The same", name, ours, timings, 4 if name == fastest else None)

@@ -23,6 +23,7 @@ kind = "orbit"
 period_s = {period_s}
 devices = "devices.csv"
 response = "response.csv"
+solver = {{ gain = "auto" }}
 permits = [{{ pv = "B0:CURRENT", min = 5.0 }}]
 """
 

@@ -120,6 +120,11 @@ def test_a_point_that_may_mark_thousands_needs_another_number_to_settle_it(read,
     assert read(text.replace(separator, ","), read_knobs)[0].high == 1.25
 
 
+@pytest.mark.parametrize("high", ["1,234.500", "1.234,500", "1\xa0234,5", "1'234.5"])
+def test_thousands_are_read_where_a_decimal_mark_follows(read, high):
+    assert read(f"name;pv;min;max;max_step\nk;K;0;{high};1\n", read_knobs)[0].high == 1234.5
+
+
 def test_knobs_keep_their_own_unit(read):
     (knob,) = read("name;pv;unit;min;max;max_step\nphase;LI:PHASE;deg;-40;-30;0,1\n", read_knobs)
     assert (knob.unit, knob.scale, knob.low, knob.max_step) == ("deg", 1.0, -40.0, 0.1)

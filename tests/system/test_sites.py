@@ -1,8 +1,12 @@
 """What real sites' IOCs do, and our simulator does not."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from rig.ioc import record
+from rig.service import BEAMHELM
 from rig.toy_ring import ToyRing
 
 KNOB = """
@@ -58,3 +62,15 @@ def test_check_takes_loops_of_both_protocols_in_turn(site):
         )
     checked = s.service.cli("check")
     assert "9 PVs: 0 failures" in checked.stdout, checked.stdout + checked.stderr
+
+
+def test_check_says_when_the_iocs_see_no_user_name(site):
+    as_nobody = ["unshare", "--map-user=54321"]
+    if not shutil.which("unshare") or subprocess.run([*as_nobody, "true"], check=False).returncode:
+        pytest.skip("user namespaces are not available")
+    rules = "UAG(ops) {operator} ASG(DEFAULT) { RULE(1, READ) RULE(1, WRITE) { UAG(ops) } }\n"
+    service = site(access=rules, run=False).service
+    command = [*as_nobody, *BEAMHELM, "check", "--config", service.config]
+    checked = subprocess.run(command, env=service.environment, capture_output=True, check=False)
+    assert b"gives no write access" in checked.stdout
+    assert b"uid 54321 is not in /etc/passwd" in checked.stdout

@@ -10,7 +10,7 @@ from beamhelm.core.text import first_few
 
 if TYPE_CHECKING:
     from beamhelm.core.status import LoopStatus
-    from beamhelm.daemon.check import Row
+    from beamhelm.daemon.check import CheckedPv
 
 
 @app.command()
@@ -50,7 +50,7 @@ def check(
 _LEVELS = ("note", "warning", "failure")
 
 
-def _cells(row: "Row") -> tuple[str, ...]:
+def _cells(row: "CheckedPv") -> tuple[str, ...]:
     result = "; ".join(f"{f.level.upper()}: {f.text}" for f in row.findings) or "ok"
     if not (info := row.info):
         return row.name, row.pv, "-", "-", "-", "-", result

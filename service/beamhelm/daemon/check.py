@@ -1,7 +1,9 @@
 """`beamhelm check`: watches a loop's PVs for a moment, writing nothing, and lists what it finds."""
 
+import os
+import pwd
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,7 +23,7 @@ CONNECT_S = 3.0
 
 
 @dataclass
-class Row:
+class CheckedPv:
     name: str
     pv: str
     info: ChannelInfo | None = None
@@ -30,7 +32,7 @@ class Row:
     findings: list[Finding] = field(default_factory=list)
 
 
-def check_loop(config: LoopConfig) -> list[Row]:
+def check_loop(config: LoopConfig) -> list[CheckedPv]:
     """A row for each PV, then one for each finding that concerns no single PV."""
     parts = assemble(config)
     wiring = parts.wiring
@@ -46,19 +48,22 @@ def check_loop(config: LoopConfig) -> list[Row]:
         snapshot = loop.tick().snapshot
         found = findings(parts, loop.guard, snapshot, replace(TASKS["closed"], unparks=True))
         found += _slow_frames(wiring, snapshot, config.period_s)
+        found += _nameless_user(wiring, machine.describe())
     finally:
         machine.close()
     arrays = (Signal(name, pv) for name, pv in (*wiring.waveforms.items(), *wiring.outputs.items()))
     needed = set(wiring.channels)
     rows = {
-        signal.pv: Row(
+        signal.pv: CheckedPv(
             signal.name, signal.pv, loop.guard.channels.get(signal.channel), rates_hz.get(signal.pv)
         )
         for signal in (*wiring.signals, *arrays)
         if signal.channel in loop.guard.channels or signal.channel in needed
     }
     for finding in found:
-        rows.setdefault(finding.signal.pv, Row(finding.signal.name, "")).findings.append(finding)
+        rows.setdefault(finding.signal.pv, CheckedPv(finding.signal.name, "")).findings.append(
+            finding
+        )
     return list(rows.values())
 
 
@@ -70,6 +75,17 @@ def _slow_frames(wiring: Wiring, snapshot: Snapshot, period_s: float) -> Iterato
                 f"which is over the loop's period; bin the camera, or lengthen period_s"
             )
             yield Finding("warning", Signal(name, wiring.waveforms[name]), text)
+
+
+def _nameless_user(wiring: Wiring, channels: Mapping[str, ChannelInfo]) -> Iterator[Finding]:
+    """A likely reason for a lack of write access, in a container."""
+    written = (*(actuator.channel for actuator in wiring.actuators), *wiring.outputs.values())
+    try:
+        pwd.getpwuid(os.getuid())
+    except KeyError:
+        if any(name in channels and not channels[name].writable for name in written):
+            text = f"uid {os.getuid()} is not in /etc/passwd, so the IOCs see an empty user name"
+            yield Finding("warning", Signal("user", "user"), text)
 
 
 def _watch(loop: Cycle) -> dict[str, float]:

@@ -29,7 +29,7 @@ class ChannelAccess:
         read = (*channels.scalars, *channels.arrays)
         names = (*read, *channels.frames, *(name for name in channels.written if name not in read))
         self._channels = CaChannels(names, set(channels.written), channels.frames)
-        self._frames = CaFrames(self._channels, channels.frames)
+        self._frames = CaFrames(self._channels, channels.frames) if channels.frames else None
         self._ca = self._channels.ca
         self._arrays = range(len(channels.scalars), len(read))
         self._buffer = np.zeros(len(channels.scalars), libca.TIME_DOUBLE)
@@ -75,7 +75,8 @@ class ChannelAccess:
                 != libca.NORMAL
             ):
                 self._settle_array(i, None)
-        self._frames.request(self._dropped)
+        if self._frames:
+            self._frames.request(self._dropped)
         self._ca.ca_flush_io()
 
     def _plan(self, silent: frozenset[str]) -> None:
@@ -115,13 +116,10 @@ class ChannelAccess:
             values[i], text = text_value(answers[i].data)
             severities[i], stamps_s[i] = answers[i].severity, answers[i].stamp_s
             self._channels.set_text(i, text)
-        return Answers(
-            values,
-            severities,
-            stamps_s,
-            {names[i]: answers.get(i, self._codes[i]) for i in self._arrays}
-            | self._frames.collect(deadline_s),
-        )
+        arrays = {names[i]: answers.get(i, self._codes[i]) for i in self._arrays}
+        if self._frames:
+            arrays |= self._frames.collect(deadline_s)
+        return Answers(values, severities, stamps_s, arrays)
 
     def _find_silent_servers(self) -> None:
         """Polling a frozen IOC would cost every tick its deadline, and in the end block us."""

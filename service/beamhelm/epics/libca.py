@@ -5,6 +5,7 @@ pyepics finds and loads the library. Its own wrappers cost more than the I/O, an
 
 import ctypes
 import importlib
+import os
 from ctypes import POINTER, c_char_p, c_int, c_long, c_size_t, c_uint, c_ulong, c_void_p
 from importlib.util import find_spec
 from typing import Any
@@ -99,6 +100,8 @@ def open_library() -> Any:
     tick declare no argument types: they are given ready-made ctypes values, which is faster.
     """
     if ca.libca is None:
+        # The shortest that libca takes. It is the wait for an IOC whose beacons do not arrive.
+        os.environ.setdefault("EPICS_CA_MAX_SEARCH_PERIOD", "60")
         # Once this is imported, pyepics takes its libca: the one that p4p uses, and on
         # processors other than x86 the only one that loads.
         if find_spec("epicscorelibs"):

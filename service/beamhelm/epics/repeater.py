@@ -1,6 +1,6 @@
 """The Channel Access repeater, which passes IOCs' beacons on to the clients of this host.
 
-Without beacons, libca searches for a lost IOC ever more rarely, in the end every five minutes. It
+Without beacons, libca searches for a lost IOC ever more rarely, in the end once a minute. It
 starts base's `caRepeater` by itself where that is installed; elsewhere the service stands in.
 """
 

@@ -26,6 +26,8 @@ _FLAGS |= dict.fromkeys(("0", "0.0", "false", "no", "n", "off"), False)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 """1,234 and 1.234 are a thousand apart in different countries."""
 _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
+"""With both marks, as in 1,234.5 or 1.234,5, there is no doubt which is which."""
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
 """A spreadsheet's errors, such as #REF!, must not make a row vanish."""
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
@@ -113,6 +115,8 @@ class Row:
                 f"{column} is {text!r}, where {plain[-4]!r} may mark decimals or thousands; "
                 "write it with no thousands separator, or with a fourth decimal"
             )
+        if grouped := _GROUPED.fullmatch(plain):
+            plain = plain.replace(grouped[1], "")
         with suppress(ValueError):
             if math.isfinite(value := float(plain.replace(",", "."))):
                 return value
