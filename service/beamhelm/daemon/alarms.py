@@ -20,9 +20,10 @@ class Alarms:
         self.crash = self._loop.note("error", CRASHED)
 
     def observe(self) -> None:
-        """Call after each tick."""
+        """Call after each tick. Actuators may be handed to another feedback for any time."""
         loop = self._loop
-        if not (loop.mode == "closed" and loop.last and loop.last.verdict in PAUSES):
+        paused = loop.mode == "closed" and loop.last and loop.last.verdict in PAUSES
+        if not paused or loop.guard.conditions.handing_over:
             self._running_s = time.monotonic()
 
     def current(self) -> tuple[AlarmCause, str]:

@@ -24,6 +24,8 @@ UNHEARD_S = 5.5
 SHUTDOWN_S = 3.0
 """How long a shutdown waits for a dither or a measurement's kick to be taken out."""
 MOST_JOBS = 4
+FROZEN_S = 3.0
+"""After a gap this long, the sender of a slow command may have been told that it failed."""
 
 
 def work(pipe: "Connection[Message, Request]", args: WorkerArgs) -> None:
@@ -55,7 +57,7 @@ class _Worker:
         self._runtime, self._link, self._args = runtime, link, args
         self._period_s = args.config.period_s
         self._deadline_s = time.monotonic()
-        self._reported_s = self._ticked_s = self._heard_s = -math.inf
+        self._reported_s = self._ticked_s = self._advanced_s = self._heard_s = -math.inf
         self._waiting: list[tuple[Request, float]] = []
         """Commands to try again after the next tick, each with the end of its patience."""
         self._jobs: list[tuple[Request, Job]] = []
@@ -168,8 +170,15 @@ class _Worker:
 
     def _advance_a_job(self) -> None:
         """Called where the next deadline is furthest away."""
+        now_s = time.monotonic()
+        frozen, self._advanced_s = now_s - self._advanced_s > FROZEN_S, now_s
+        for request, job in list(self._jobs):
+            if self._exit_by_s or (frozen and self._is_late(request)):
+                job.abandon()
+                self._jobs.remove((request, job))
+                self._refuse(request, TOO_LATE)
         for request, job in self._jobs:
-            if job.due and not self._exit_by_s:
+            if job.due:
                 if reply := self._runtime.advance(job):
                     self._jobs.remove((request, job))
                     self._answer(request, reply)

@@ -127,7 +127,7 @@ class WorkerHandle:
         cause += " with the loop closed" if status.mode == "closed" else ""
         if not self.layout.done():
             self.layout.set_exception(BeamhelmError(f"loop {status.name}: {cause} while starting"))
-        elif error := self.layout.exception():
+        if error := self.layout.exception():
             cause = f"the worker cannot start: {error}"
         reason = f"{cause}; reset starts a new one"
         self.death = Event(wall_s=time.time(), level="error", message=f"tripped: {cause}")
@@ -144,7 +144,8 @@ class WorkerHandle:
             "events": [*status.events, self.death],
         }
         self.status = status.model_copy(update=tripped)
-        if not self._leaving:
+        # Whoever started the worker reports a failed start.
+        if not (self._leaving or error):
             self._note("error", self.death.message)
             self._show(self.status)
         while self._waiting:
