@@ -10,6 +10,8 @@ FAULTS_PV = f"{PREFIX}FAULTS"
 class Fault(StrEnum):
     BEAM_LOSS = "beam-loss"
     TOP_UP = "top-up"
+    GAP_MOVE = "gap-move"
+    FAST_FEEDBACK = "fast-feedback"
     DEAD_BPM = "dead-bpm"
     FROZEN_BPM = "frozen-bpm"
     OFFSET_BPM = "offset-bpm"
@@ -27,7 +29,7 @@ class Fault(StrEnum):
     @property
     def strikes(self) -> str:
         """What its PV takes."""
-        if self in (Fault.BEAM_LOSS, Fault.TOP_UP):
+        if self in (Fault.BEAM_LOSS, Fault.TOP_UP, Fault.GAP_MOVE, Fault.FAST_FEEDBACK):
             return "`on`"
         kind = self.rpartition("-")[2]
         kinds = {"bpm": "BPMs", "corrector": "correctors", "step": "the linac's inputs"}

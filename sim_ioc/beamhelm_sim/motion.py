@@ -1,16 +1,17 @@
-"""What moves between ticks: supplies that lag their setpoints, and slow drift."""
+"""What moves between ticks: supplies that lag their setpoints, slow drift and gap moves."""
 
 import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.wiring import Actuator
 from beamhelm_sim.records import Database
 
 LAG_S = 0.02
 DRIFT_PERIODS_S = (60.0, 240.0)
+GAP_MOVE_S, GAP_ORBIT_M = 10.0, 50e-6
 
 
 class Drift:
@@ -25,11 +26,31 @@ class Drift:
         return values
 
 
+class Gap:
+    """An insertion device, whose kick in each plane grows as its gap closes."""
+
+    def __init__(self, response: Floats, planes: Sequence[str]) -> None:
+        """It stands between two correctors, a third of the way round. An empty plane is skipped."""
+        self._kicks, self._closed = np.zeros(len(planes)), 0.0
+        for plane in set(planes) - {""}:
+            columns = np.flatnonzero(np.array(planes) == plane)
+            pair = columns[len(columns) // 3 :][:2]
+            orbit = response[:, pair].sum(axis=1)
+            if orbit.any():
+                self._kicks[pair] = GAP_ORBIT_M / rms(orbit[np.abs(orbit) > 1e-6])
+
+    def advance(self, elapsed_s: float, closing: bool) -> Floats:
+        moved = self._closed + (1 if closing else -1) * elapsed_s / GAP_MOVE_S
+        self._closed = min(max(moved, 0.0), 1.0)
+        return self._closed * self._kicks
+
+
 class Supplies:
     """Setpoint PVs, the outputs that follow them, and the readbacks that show the outputs."""
 
     def __init__(self, database: Database, actuators: Sequence[Actuator], start: Floats) -> None:
         self.names = [actuator.name for actuator in actuators]
+        self._limits = [(actuator.low, actuator.high) for actuator in actuators]
         self._outputs: Floats = start.copy()
         self._setpoints = [
             database.cell(a.pv, a.unit, a.scale, writable=True, limits=(a.low, a.high))
@@ -48,6 +69,12 @@ class Supplies:
         free = np.array([name not in stuck for name in self.names])
         self._outputs += free * (wanted - self._outputs) * (1 - math.exp(-elapsed_s / LAG_S))
         return self._outputs.copy()
+
+    def add(self, step: Floats, stamp_s: float) -> None:
+        """Move the setpoints, as another client would."""
+        for row in np.flatnonzero(step):
+            setpoint = self._setpoints[row]
+            setpoint.post(np.clip(setpoint.value + step[row], *self._limits[row]), stamp_s)
 
     def show(self, stamp_s: float) -> None:
         """Call this together with posting the readings that these outputs gave, never before."""

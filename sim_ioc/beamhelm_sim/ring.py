@@ -1,20 +1,24 @@
 """The storage ring's PVs: BPMs, correctors, permits and holds, and their faults."""
 
 import math
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.units import is_frequency
-from beamhelm.core.wiring import Wiring
+from beamhelm.core.wiring import Actuator, Sensor, Wiring
+from beamhelm.loops.orbit.assembly import read_fast_feedback
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.store.devices import read_devices
 from beamhelm.store.response import read_response
 from beamhelm_sim.conditions import Conditions
+from beamhelm_sim.fast_feedback import FastCorrectors, Regulator
 from beamhelm_sim.fault_names import Fault
 from beamhelm_sim.faults import switch
-from beamhelm_sim.motion import Drift, Supplies
+from beamhelm_sim.motion import Drift, Gap, Supplies
 from beamhelm_sim.records import Database
 from beamhelm_sim.remote import Remote
 
@@ -23,6 +27,8 @@ DRIFT_RAD = 0.5e-6
 """Of a hidden kick beside each corrector. All of it can be corrected, so the floor stays put."""
 INJECTION_M = 200e-6
 OFFSET_M = 2e-3
+SHARED_GAIN = 0.3
+"""Of a fast feedback that writes the loop's own correctors, in each of the simulator's ticks."""
 REFILL_S = 3.0
 """After the correctors have lost the beam, the ring stays empty for at least this long."""
 
@@ -39,7 +45,9 @@ def read_ring(loops: Sequence[OrbitLoop]) -> tuple[Wiring, Floats]:
             [row[s.name] for s in table.sensors], [column[a.name] for a in table.actuators]
         )
         response[block] = read_response(loop.required_response(), table)
-    return Wiring(tuple(sensors.values()), tuple(actuators.values())), response
+    wiring = Wiring(tuple(sensors.values()), tuple(actuators.values()))
+    fast = next(filter(None, (read_fast_feedback(loop, wiring) for loop in loops)), None)
+    return replace(wiring, fast=fast), response
 
 
 class SimulatedRing:
@@ -48,6 +56,7 @@ class SimulatedRing:
         database: Database,
         loops: Sequence[OrbitLoop],
         wiring: Wiring,
+        response: Floats,
         plant: Remote[Floats, Floats | None],
         rng: np.random.Generator,
     ) -> None:
@@ -59,14 +68,18 @@ class SimulatedRing:
             [0.0 if a.low <= 0 <= a.high else (a.low + a.high) / 2 for a in wiring.actuators]
         )
         self._supplies = Supplies(database, wiring.actuators, self._start)
-        self._drift = Drift(
-            DRIFT_RAD * np.array([not is_frequency(a.unit) for a in wiring.actuators]), rng
-        )
+        magnets = np.array([not is_frequency(a.unit) for a in wiring.actuators])
+        self._drift = Drift(DRIFT_RAD * magnets, rng)
+        self._gap = Gap(response, [a.plane * (not is_frequency(a.unit)) for a in wiring.actuators])
         self._bpms = {s.name: database.cell(s.pv, s.unit, s.scale) for s in wiring.sensors}
-        self._permits = Conditions(database, (c for loop in loops for c in loop.permits))
-        self._holds = Conditions(database, (c for loop in loops for c in loop.holds))
+        self._serve_conditions(database, loops, wiring)
+        self._fast = wiring.fast and FastCorrectors(database, wiring.fast, rng)
+        shares = any(hold.hands_over for loop in loops for hold in loop.holds)
+        self._shared = Regulator(response * magnets) if shares else None
+        self._fast_on = switch(database, Fault.FAST_FEEDBACK) if shares or self._fast else None
         self._loss = switch(database, Fault.BEAM_LOSS)
         self._top_up = switch(database, Fault.TOP_UP)
+        self._gap_move = switch(database, Fault.GAP_MOVE)
         self._dead = switch(database, Fault.DEAD_BPM, self._bpms)
         self._frozen = switch(database, Fault.FROZEN_BPM, self._bpms)
         self._offset = switch(database, Fault.OFFSET_BPM, self._bpms)
@@ -74,10 +87,28 @@ class SimulatedRing:
         self._reversed = switch(database, Fault.REVERSED_CORRECTOR, self._supplies.names)
         self._lost_s = -math.inf
 
+    def _serve_conditions(
+        self, database: Database, loops: Sequence[OrbitLoop], wiring: Wiring
+    ) -> None:
+        holds = [hold for loop in loops for hold in loop.holds]
+        self._permits = Conditions(database, (c for loop in loops for c in loop.permits))
+        self._holds = Conditions(database, (hold for hold in holds if not hold.hands_over))
+        self._hand_overs = Conditions(database, (hold for hold in holds if hold.hands_over))
+        # Every device is switched on, and no feed-forward adds an offset.
+        devices: list[Sensor | Actuator] = [*wiring.sensors, *wiring.actuators]
+        switches = {one.pv: one for device in devices for one in device.switches}
+        Conditions(database, switches.values()).show(time.time(), met=True)
+        for actuator in wiring.actuators:
+            if actuator.offset_pv:
+                database.cell(actuator.offset_pv, actuator.unit)
+        beats = {sensor.heartbeat_pv for sensor in wiring.sensors} - {"", *database}
+        self._heartbeats = [database.cell(pv) for pv in beats]
+
     async def tick(self, time_s: float, elapsed_s: float, stamp_s: float) -> None:
         kicks = self._supplies.advance(elapsed_s, self._stuck.struck) - self._start
         kicks[[name in self._reversed.struck for name in self._supplies.names]] *= -1
-        orbit = await self._plant.respond(kicks + self._drift.at(time_s))
+        kicks += self._drift.at(time_s) + self._gap.advance(elapsed_s, bool(self._gap_move.struck))
+        orbit = await self._plant.respond(kicks)
         if orbit is None:
             self._lost_s = time_s
         if self._loss.struck or time_s < self._lost_s + REFILL_S:
@@ -86,7 +117,19 @@ class SimulatedRing:
         self._supplies.show(stamp_s)
         self._permits.show(stamp_s, met=orbit is not None)
         self._holds.show(stamp_s, met=not self._top_up.struck)
-        self._show_orbit(orbit, stamp_s)
+        for heartbeat in self._heartbeats:
+            heartbeat.post(heartbeat.value + 1, stamp_s)
+        self._show_orbit(self._run_fast_feedback(orbit, stamp_s), stamp_s)
+
+    def _run_fast_feedback(self, orbit: Floats | None, stamp_s: float) -> Floats | None:
+        running = bool(self._fast_on and self._fast_on.struck)
+        self._hand_overs.show(stamp_s, met=not running)
+        if self._shared and orbit is not None:
+            self._supplies.add(SHARED_GAIN * self._shared.step(orbit, running), stamp_s)
+        if self._fast:
+            orbit = None if orbit is None else self._fast.correct(orbit, running)
+            self._fast.show(stamp_s, running)
+        return orbit
 
     def _show_orbit(self, orbit: Floats | None, stamp_s: float) -> None:
         if orbit is None:

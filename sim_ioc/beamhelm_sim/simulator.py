@@ -83,7 +83,7 @@ async def _ring(
 
     wiring, response = read_ring(loops)
     plant = plants.enter_context(Remote(partial(TableRing, loops[0], wiring, response, kind, seed)))
-    ring = SimulatedRing(database, loops, wiring, plant, np.random.default_rng([seed, 0]))
+    ring = SimulatedRing(database, loops, wiring, response, plant, np.random.default_rng([seed, 0]))
     print(f"ring:  {await plant.started()}", flush=True)
     return ring
 

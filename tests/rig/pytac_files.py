@@ -27,6 +27,7 @@ def write_pytac(folder, lattice_file, energy=3000):
         for number, place in enumerate(lattice.get_uint32_index(at.Monitor) + 1, 1):
             name = f"SR-BPM-{number:02}"
             rows["epics_devices"] += [f"{place},{name},{plane},{name}:SA:{plane.upper()},"]
+            rows["epics_devices"] += [f"{place},{name},enabled,{name}:ENABLED,"] * (plane == "x")
             rows["unitconv"] += [f"{place},{plane},poly,1,m,mm,,"]
         for number, place in enumerate(lattice.get_uint32_index(at.Corrector) + 1, 1):
             name = f"SR-{family}-{number:02}"

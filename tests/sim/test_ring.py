@@ -38,8 +38,7 @@ kind = "orbit"
 devices = "devices.csv"
 response = "response.csv"
 permits = [{{ pv = "T:CURRENT", min = 5.0 }}, {{ pv = "T:MODE", equals = "User beam" }}]
-holds = [{{ pv = "T:TOPUP", equals = 0 }}]
-guard.read_timeout_s = 5.0
+holds = [{{ pv = "T:TOPUP", equals = 0 }}, {{ pv = "T:FOFB", equals = 0, hands_over = true }}]
 """
 
 
@@ -156,6 +155,15 @@ def test_corrector_faults(sim):
     before = sim.next("T:C2:RB").data[0]
     assert sim.put("T:C2:SP", before + 0.3)
     assert sim.next("T:C2:RB").data[0] == before
+
+
+def test_a_fast_feedback_takes_the_correctors_during_a_gap_move(sim):
+    before = sim.get("T:C1:SP")
+    switch_fault(Fault.FAST_FEEDBACK, ["on"])
+    until(lambda: sim.get("T:FOFB"))
+    switch_fault(Fault.GAP_MOVE, ["on"])
+    until(lambda: sim.get("T:C1:SP") < before - 0.001)
+    assert not sim.get("T:TOPUP")
 
 
 def test_a_service_with_the_same_settings_closes_and_is_found(sim):

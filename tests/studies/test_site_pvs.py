@@ -77,6 +77,7 @@ def test_pytacs_files_give_the_table(tmp_path, energy):
     bpm, corrector = parts.wiring.sensors[33], parts.wiring.actuators[17]
     assert (bpm.name, bpm.pv, bpm.unit) == ("SR-BPM-02:Y", "SR-BPM-02:SA:Y", "mm")
     assert (corrector.pv, corrector.element) == ("SR-VSTR-02:SETI", "COR#2")
+    assert [switch.pv for switch in bpm.switches] == ["SR-BPM-02:ENABLED"]
     assert corrector.scale == pytest.approx(0.002 / 10.0069, rel=1e-5)
     assert corrector.show(corrector.low) == "-5 A"
     assert (parts.wiring.actuators[-1].pv, loop.permits[0].pv) == ("RF:FREQ_SET", "DCCT:SIGNAL")

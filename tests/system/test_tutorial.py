@@ -12,10 +12,12 @@ import pytest
 
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.physics.ring.lattice import load_ring
+from rig.pytac_files import write_pytac
+from rig.small_ring import DECK
 from rig.waiting import until
 
 ROOT = Path(__file__).parents[2]
-TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
+STEPS = (ROOT / "docs" / "tutorial.md").read_text().split("\n## ")
 
 
 class Terminal:
@@ -85,18 +87,40 @@ class Terminal:
         assert where.startswith(str(self.wheels))
 
 
-@pytest.mark.timeout(400)
-def test_the_tutorial_runs_as_written(tmp_path):
-    load_ring().lattice.save(str(tmp_path / "ring.mat"))
-    terminal, said = Terminal(tmp_path), {}
+def follow(terminal, steps):
+    """What each line last printed."""
+    said = {}
     try:
-        for step in TUTORIAL.split("\n## "):
+        for step in steps:
             if step.startswith("5. Run in shadow"):
                 terminal.enter("beamhelm sim &")
             for block in re.findall(r"```sh\n(.*?)```", step, re.DOTALL):
                 said |= {line: terminal.enter(line) for line in block.splitlines()}
     finally:
         terminal.close()
+    return said
+
+
+@pytest.mark.timeout(400)
+def test_the_first_half_runs_as_written(tmp_path):
+    load_ring().lattice.save(str(tmp_path / "ring.mat"))
+    said = follow(Terminal(tmp_path), STEPS[:6])
     assert "closed" in said["beamhelm mode orbit closed --yes"]
     assert "restored" in said["beamhelm restore orbit --yes"]
     assert "shadow" in said["beamhelm status"]
+
+
+@pytest.mark.timeout(400)
+def test_the_second_half_runs_as_written(tmp_path):
+    """A small ring stands in for Diamond."""
+    (tmp_path / "ring.lte").write_text(DECK.replace("ID", "SOURCE"))
+    load_ring(tmp_path / "ring.lte").lattice.save(str(tmp_path / "DIAD.mat"))
+    write_pytac(tmp_path / "DIAD", tmp_path / "ring.lte")
+    terminal = Terminal(tmp_path)
+    terminal.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
+    said = follow(terminal, STEPS[6:])
+    assert "gain" in said["beamhelm preset diff orbit users"]
+    assert "in y it takes SR-VSTR-" in said["beamhelm bump orbit id5 --at 'source#5' yp=0.01 --yes"]
+    assert "closed" in said["beamhelm status"]
+    assert "SR01A-CS-FOFB-01:RUN" in said["beamhelm status"]
+    assert "tripped" not in said["beamhelm history orbit"]

@@ -1,6 +1,7 @@
 """`beamhelm init`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,12 +32,21 @@ def init(
     correctors: ring_options.Correctors = None,
     correctors_x: ring_options.CorrectorsX = None,
     correctors_y: ring_options.CorrectorsY = None,
+    fast_correctors: Annotated[
+        Text, typer.Option(metavar="GLOB", help="The magnets of a fast feedback to run beside.")
+    ] = None,
     pytac: Annotated[Path | None, typer.Option(metavar="DIR", help=_PYTAC)] = None,
     bpm_pv: Annotated[Text, typer.Option(metavar="PATTERN", help=_BPM_PV)] = None,
     corrector_pv: Annotated[Text, typer.Option(metavar="PATTERN", help="The setpoints'.")] = None,
     readback_pv: Annotated[Text, typer.Option(metavar="PATTERN", help="The readbacks'.")] = None,
     rf_pv: Annotated[Text, typer.Option(metavar="PV", help="The RF frequency, in Hz.")] = None,
     current_pv: Annotated[Text, typer.Option(metavar="PV", help="The beam current.")] = None,
+    hold_pv: Annotated[
+        Text, typer.Option(metavar="PV", help="A flag that is not zero during an injection.")
+    ] = None,
+    hand_over_pv: Annotated[
+        Text, typer.Option(metavar="PV", help="One that is not zero while others may steer.")
+    ] = None,
     bpm_unit: Annotated[str, typer.Option(help="That of --bpm-pv.")] = "mm",
     corrector_unit: Annotated[str, typer.Option(help="That of --corrector-pv.")] = "mrad",
     calibration: Annotated[
@@ -63,6 +73,9 @@ def init(
         site = PvPatterns(*pvs, bpm_unit, corrector_unit, calibration, cells).site(source)
     else:
         site = pytac_site(pytac, source) if pytac else simulated_site(source)
+    site = replace(
+        site, fast_correctors=fast_correctors, hold_pv=hold_pv, hand_over_pv=hand_over_pv
+    )
     write_site(folder, site, further_loops=() if lattice or site.real else example_loops)
     typer.echo(_summary(site, shlex.quote(str(folder / DEFAULT_CONFIG))))
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from beamhelm.core.arrays import Floats
 from beamhelm.core.config.guard import Condition
 
 ROW_GROUPS = ("setpoints", "conditions", "readbacks", "sensors", "helpers")
@@ -95,6 +96,15 @@ class Actuator(Signal):
     """What a feed-forward adds to the setpoint, and so to the readback, in the same unit."""
 
 
+@dataclass(frozen=True, eq=False)
+class FastFeedback:
+    """Another feedback on the same sensors, whose correctors the loop reads and never writes."""
+
+    correctors: tuple[Actuator, ...]
+    response: Floats
+    running: Condition
+
+
 @dataclass(frozen=True)
 class Terms:
     """What messages call a loop's devices and readings."""
@@ -123,10 +133,11 @@ class Wiring:
     outputs: Mapping[str, str] = field(default_factory=dict)
     """Quantity of the estimate to the machine's PV that takes it in `closed` mode."""
     terms: Terms = Terms()
+    fast: FastFeedback | None = None
 
     @cached_property
     def groups(self) -> Mapping[str, tuple[Signal, ...]]:
-        """By the names in `ROW_GROUPS`. Helpers are switches, heartbeats and offsets."""
+        """By the names in `ROW_GROUPS`. Helpers are switches, heartbeats, offsets, fast kicks."""
         actuators = self.actuators
         devices: tuple[Sensor | Actuator, ...] = (*actuators, *self.sensors)
         helpers = {c.pv: Signal(f"{d.name} switch", c.pv) for d in devices for c in d.switches}
@@ -136,6 +147,9 @@ class Wiring:
             for a in actuators
             if (pv := a.offset_pv)
         }
+        if fast := self.fast:
+            helpers[fast.running.pv] = Signal("fast feedback", fast.running.pv)
+            helpers |= {one.pv: one for one in fast.correctors}
         return {
             "setpoints": actuators,
             "conditions": tuple(Signal(c.pv, c.pv) for c in (*self.permits, *self.holds)),

@@ -67,6 +67,19 @@ def read_signals(path: Path) -> Wiring:
     return Wiring(sensors, actuators)
 
 
+def read_fast_correctors(path: Path) -> tuple[Actuator, ...]:
+    """Those of another feedback. They are only read, so they need no `max_step`."""
+    table = _read(path, ("name", "plane", "pv", "unit", "min", "max"))
+    correctors = tuple(
+        _actuator(row, _scale(row, "corrector"), _plane(row), stepped=False)
+        for row in table.rows
+        if row.flag("enabled", True)
+    )
+    if not correctors:
+        raise BeamhelmError(f"{path}: there are no rows")
+    return correctors
+
+
 def read_knobs(path: Path) -> tuple[Actuator, ...]:
     """Setpoints in any unit, which is not converted."""
     table = _read(path, ("name", "pv", "min", "max", "max_step"))
@@ -195,8 +208,9 @@ def _switches(row: Row) -> tuple[Condition, ...]:
     return tuple(switches)
 
 
-def _actuator(row: Row, scale: float, plane: str) -> Actuator:
-    low, high, max_step = (row.required_number(key) for key in ("min", "max", "max_step"))
+def _actuator(row: Row, scale: float, plane: str, stepped: bool = True) -> Actuator:
+    low, high = row.required_number("min"), row.required_number("max")
+    max_step = row.required_number("max_step") if stepped else high - low
     if low >= high:
         raise row.error(f"min ({low:g}) must be below max ({high:g})")
     _positive(row, "max_step")

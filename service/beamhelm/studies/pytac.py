@@ -7,6 +7,7 @@ from pathlib import Path
 import at
 import numpy as np
 
+from beamhelm.core.config.guard import Condition
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator, Sensor, Signal, Wiring
 from beamhelm.loops.orbit.config import RingConfig
@@ -30,7 +31,7 @@ def pytac_site(folder: Path, source: RingConfig) -> Site:
     if source.bpms or source.correctors or source.correctors_x or source.correctors_y:
         raise BeamhelmError("--pytac chooses the BPMs and correctors, so do not name them too")
     files = _Files(folder, read_lattice(source.lattice, source.use, source.strengths)[0])
-    bpms = [files.bpm(row, plane) for plane in "xy" for row in files.devices(plane)]
+    bpms = [files.bpm(row, plane) for plane in "xy" for row in files.devices[plane]]
     correctors = [files.corrector(row, plane) for plane in "xy" for row in files.steerers(plane)]
     if not bpms or not correctors:
         raise BeamhelmError(f"{folder}: it has no BPM, or no corrector of the family HSTR or VSTR")
@@ -39,9 +40,9 @@ def pytac_site(folder: Path, source: RingConfig) -> Site:
     wiring = Wiring(tuple(bpms), tuple(correctors))
     ring = load_ring(**dict(source)).of_table(wiring)
     rf = rf_row(ring)
-    for row in files.devices("f")[:1]:
+    for row in files.devices["f"][:1]:
         rf = rf and replace(rf, pv=row.text("set_pv"), readback_pv=row.text("get_pv"))
-    current = next((row.text("get_pv") for row in files.devices("beam_current")), "")
+    current = next((row.text("get_pv") for row in files.devices["beam_current"]), "")
     return Site(source, ring, wiring, rf, current, real=True)
 
 
@@ -56,7 +57,11 @@ def _element_id(row: Row) -> int:
 class _Files:
     def __init__(self, folder: Path, lattice: at.Lattice) -> None:
         self._folder, self._lattice, self._labels = folder, lattice, element_labels(lattice)
-        self._devices = self._rows("epics_devices", "el_id", "name", "field", "get_pv", "set_pv")
+        devices = self._rows("epics_devices", "el_id", "name", "field", "get_pv", "set_pv")
+        self.devices = defaultdict[str, list[Row]](list)
+        """By pytac's field, in ring order."""
+        for row in sorted(devices, key=_element_id):
+            self.devices[row.text("field")].append(row)
         elements = self._rows("elements", "type", "length")
         self._families = defaultdict[int, set[str]](set)
         for number, row in enumerate(elements, 1):
@@ -93,11 +98,8 @@ class _Files:
             slopes["pchip", number] = (last - first) / (most - least) if most > least else 0.0
         return slopes
 
-    def devices(self, field: str) -> list[Row]:
-        return sorted((row for row in self._devices if row.text("field") == field), key=_element_id)
-
     def steerers(self, plane: str) -> list[Row]:
-        kicks = self.devices(f"{plane}_kick")
+        kicks = self.devices[f"{plane}_kick"]
         return [row for row in kicks if _STEERERS[plane] in self._families[_element_id(row)]]
 
     def bpm(self, row: Row, plane: str) -> Sensor:
@@ -105,7 +107,12 @@ class _Files:
         if scale not in _LENGTH_UNITS:
             raise row.error(f"one unit of {row.text('name')} is {scale:g} m, not 1 m, mm, um or nm")
         name, element = f"{row.text('name')}:{plane.upper()}", self._element(row)
-        return Sensor(name, row.text("get_pv"), _LENGTH_UNITS[scale], scale, plane, element=element)
+        flags = (one for one in self.devices["enabled"] if _element_id(one) == _element_id(row))
+        return Sensor(
+            *(name, row.text("get_pv"), _LENGTH_UNITS[scale], scale, plane),
+            element=element,
+            switches=tuple(Condition(pv=flag.text("get_pv"), equals=1) for flag in flags),
+        )
 
     def corrector(self, row: Row, plane: str) -> Actuator:
         conversion, scale = self._conversion(row)

@@ -7,14 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
+from beamhelm.core.config.file import load_config
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator, Sensor, Wiring
 from beamhelm.loops.orbit.config import OrbitLoop, RingConfig
-from beamhelm.physics.ring.devices import Devices
+from beamhelm.physics.ring.devices import Devices, choose_correctors
 from beamhelm.physics.ring.lattice import Ring, load_ring
 from beamhelm.physics.ring.twiss import twiss
 from beamhelm.store.devices import read_devices, write_devices
@@ -23,6 +25,7 @@ from beamhelm.store.response import write_response
 PREFIX = "SIM:SR:"
 LIMIT_RAD = 1e-3
 MAX_STEP_RAD = 50e-6
+FAST_LIMIT_RAD = 50e-6
 RF_RANGE_HZ, RF_MAX_STEP_HZ = 200.0, 5.0
 
 _SIMULATED = """\
@@ -48,9 +51,12 @@ response = "response.csv"
 optics = "optics.csv"
 {permits}  # a failure trips the loop
 {holds}  # a failure only pauses it
-
-[loops.orbit.guard]
-read_timeout_s = 1.0  # for the simulator, which is slow; remove it for real IOCs
+"""
+_FAST_FEEDBACK = f"""\
+[loops.orbit.fast_feedback]
+devices = "fast.csv"
+response = "fast-response.csv"
+running = {{ pv = "{PREFIX}FAST_FEEDBACK", equals = 1 }}
 """
 
 
@@ -67,6 +73,11 @@ class Site:
     """Empty if it is not known."""
     real: bool = False
     """The PVs are not the simulator's own."""
+    fast_correctors: str | None = None
+    """Patterns for the elements that a fast feedback drives."""
+    hold_pv: str | None = None
+    hand_over_pv: str | None = None
+    """Flags that pause the loop unless they read zero. The second hands the correctors over."""
 
 
 def simulated_site(source: RingConfig) -> Site:
@@ -143,16 +154,17 @@ def write_site(
     with TemporaryDirectory() as name:
         draft = Path(name)
         write_devices(draft / "devices.csv", wiring)
-        _check_table(draft / "devices.csv")
         write_response(draft / "response.csv", wiring, response)
         twiss(ring.lattice).write(draft / "optics.csv")
         tables = [
             _REAL if site.real else _SIMULATED,
             _CONFIG.format(controller=controller, http_port=http_port, **_conditions(site)),
             _ring_table(site.source, _keep_lattice(ring.source.files, folder, draft)),
+            _write_fast_feedback(site, draft),
             *(loop(draft) for loop in further_loops),
         ]
         (draft / "beamhelm.toml").write_text("\n".join(filter(None, tables)), "utf-8")
+        _check(draft)
         files = sorted(draft.iterdir())
         if taken := [file.name for file in files if (folder / file.name).exists()]:
             raise BeamhelmError(f"{folder} already holds {', '.join(taken)}; name another folder")
@@ -161,20 +173,43 @@ def write_site(
             shutil.move(file, folder)
 
 
-def _check_table(path: Path) -> None:
+def _write_fast_feedback(site: Site, folder: Path) -> str:
+    """Its two files, on simulated PVs. Gives its table of the configuration."""
+    if not site.fast_correctors:
+        return ""
+    magnets = choose_correctors(site.ring.lattice, site.fast_correctors, (None, None), "FAST")
+    ring = replace(site.ring, correctors=magnets)
+    limits: dict[str, Any] = {"low": -FAST_LIMIT_RAD, "high": FAST_LIMIT_RAD}
+    correctors = tuple(
+        replace(one, pv=one.readback_pv, readback_pv="", **limits)
+        for one in ring_wiring(ring).actuators
+    )
+    write_devices(folder / "fast.csv", Wiring(actuators=correctors))
+    wiring = Wiring(site.wiring.sensors, correctors)
+    write_response(folder / "fast-response.csv", wiring, ring.response)
+    return _FAST_FEEDBACK
+
+
+def _check(draft: Path) -> None:
     try:
-        read_devices(path)
+        load_config(draft / "beamhelm.toml")
+        read_devices(draft / "devices.csv")
     except BeamhelmError as error:
-        cause = str(error).replace(str(path), path.name)
-        raise BeamhelmError(f"that would give a faulty table: {cause}") from error
+        cause = str(error).replace(f"{draft}{os.sep}", "")
+        raise BeamhelmError(f"that would give a faulty {cause}") from error
 
 
 def _conditions(site: Site) -> dict[str, str]:
     """One whose PV is not known is written as a comment. A loop will not close without a permit."""
     current = json.dumps(site.current_pv or "BEAM:CURRENT")
     permits = f"permits = [{{ pv = {current}, min = 5.0 }}]"
-    holds = f'holds = [{{ pv = "{"" if site.real else PREFIX}INJECTING", equals = 0 }}]'
-    return {"permits": "# " * (not site.current_pv) + permits, "holds": "# " * site.real + holds}
+    flags = (
+        (site.hold_pv or ("" if site.real else f"{PREFIX}INJECTING"), ""),
+        (site.hand_over_pv, ", hands_over = true"),
+    )
+    listed = ", ".join(f"{{ pv = {json.dumps(pv)}, equals = 0{more} }}" for pv, more in flags if pv)
+    holds = f"holds = [{listed}]" if listed else '# holds = [{ pv = "INJECTING", equals = 0 }]'
+    return {"permits": permits if site.current_pv else f"# {permits}", "holds": holds}
 
 
 def _keep_lattice(files: Sequence[Path], folder: Path, draft: Path) -> dict[Path, Path]:

@@ -10,20 +10,7 @@ from beamhelm.loops.assembly import assemble
 from beamhelm.loops.orbit.config import RingConfig, SolverConfig
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.studies.site import simulated_site, write_site
-
-DECK = """
-B: SBEND, L=1.0, ANGLE=0.19634954084936207
-QF: QUAD, L=0.3, K1=2.05
-QD: QUAD, L=0.3, K1=-1.9
-D: DRIF, L=0.5
-H: DRIF, L=0.25
-BPM: MONI
-ID: MARK
-COR: KICKER
-CAV: RFCA, VOLT=1e6, FREQ=499654096.67
-CELL: LINE=(QF,COR,BPM,H,ID,H,BPM,COR,B,D,QD,BPM,COR,D,B,D)
-RING: LINE=(16*CELL,CAV)
-"""
+from rig.small_ring import DECK
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from beamhelm.core.text import some
 from beamhelm.core.tick import Approved
 from beamhelm.core.wiring import Wiring
 from beamhelm.engine.guard.conditions import Conditions
+from beamhelm.engine.guard.fast_feedback import FastKicks
 from beamhelm.engine.guard.freshness import Freshness
 from beamhelm.engine.guard.hand_over import Custody, HandOver
 from beamhelm.engine.guard.limits import Limits
@@ -45,6 +46,7 @@ class Guard:
         self.supplies = Supplies(wiring, config)
         self.roster = Roster(wiring, config.resume_delay_s)
         self.hand_over = HandOver(wiring, config)
+        self.fast = wiring.fast and FastKicks(wiring, wiring.fast, config)
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config, self.supplies.rounding)
         finest = float(self.sensors.resolutions.min(initial=np.inf))
@@ -90,6 +92,8 @@ class Guard:
         waveforms = self.freshness.observe(snapshot)
         advanced_s, sensors = self.freshness.advanced_s, self.sensors
         self.conditions.observe(snapshot, advanced_s, self.channels)
+        if self.fast:
+            self.fast.observe(snapshot, advanced_s, self.channels)
         writing = task.writes and self.supplies.has_sent
         sensors.observe(snapshot, advanced_s, self.channels, self.overrides.sensors_on, writing)
         stop = self._most_serious(snapshot, task)
@@ -97,6 +101,8 @@ class Guard:
             self.settling.interrupt(gap=stop is None or stop.verdict != "waiting")
             return stop or IDLE
         if self.moves(task) and (stop := self._await_readings(snapshot, task)):
+            return stop
+        if self.fast and task.sensors and (stop := self.fast.gate(self.settling.rested_s)):
             return stop
         resumed, self.settling.resumed = self.settling.resumed, False
         return self.readings(snapshot, self.overrides, waveforms, task.writes, resumed)
@@ -106,6 +112,8 @@ class Guard:
         switched = self._follow_switches(snapshot, task) if self._switched else None
         # BPMs may drop out during an injection, so a hold comes before their count.
         hold = self.conditions.hold_stop(now_s)
+        if self.fast and task.sensors:
+            hold = hold or self.fast.hold_stop()
         needs_sensors = task.sensors and moves and not hold
         unanswered = self._unanswered(snapshot, task, needs_sensors)
         silence = self.silence.observe(now_s, unanswered, task.writes)
@@ -207,7 +215,7 @@ class Guard:
         setpoints = np.where(np.isnan(expected), 0.0, expected)
         return Readings(
             time_s=snapshot.time_s,
-            sensors=self.sensors.values,
+            sensors=self.sensors.values - self.fast.effect if self.fast else self.sensors.values,
             stamps_s=snapshot.stamps_s[self.wiring.sensor_rows],
             target=overrides.target,
             weights=overrides.weights * self.sensor_scales * usable,
@@ -247,6 +255,8 @@ class Guard:
         if checked:
             scale *= self.response_check.fraction if task.soft_start else 1.0
             on_purpose = proposal.progress is not None or len(moved) < np.count_nonzero(asked)
+            if self.fast and (stop := self.fast.fight_stop(self.response, scale * step)):
+                return stop
             self.response_check.expect(proposal.predicted, bool(on_purpose))
         return Approved(readings.setpoints + scale * step, moved, outputs, scale)
 

@@ -9,7 +9,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts
-from beamhelm.core.wiring import Terms, Wiring
+from beamhelm.core.wiring import FastFeedback, Terms, Wiring
 from beamhelm.loops.feedback.assembly import matrix_hash
 from beamhelm.loops.feedback.config import DAMPINGS
 from beamhelm.loops.feedback.controller import NoMatrix
@@ -19,7 +19,7 @@ from beamhelm.loops.orbit.handlers import handlers
 from beamhelm.loops.orbit.least_squares import LeastSquares
 from beamhelm.loops.orbit.rf import planes_with_rf, rf_mask
 from beamhelm.loops.orbit.svd import Svd
-from beamhelm.store.devices import read_devices
+from beamhelm.store.devices import read_devices, read_fast_correctors
 from beamhelm.store.response import read_response
 
 CLASSICAL: dict[str, type[Svd | LeastSquares]] = {"svd": Svd, "least-squares": LeastSquares}
@@ -33,9 +33,24 @@ PLAUSIBLE_M_PER_RAD = (0.1, 2000.0)
 
 def assemble(config: OrbitLoop) -> Parts:
     wiring = read_devices(config.devices)
+    wiring = replace(wiring, fast=read_fast_feedback(config, wiring))
     if config.response is None:
         return _with_settings(ring_parts(wiring, None, config.optics), config)
     return orbit_parts(config, wiring, read_response(config.response, wiring))
+
+
+def read_fast_feedback(config: OrbitLoop, wiring: Wiring) -> FastFeedback | None:
+    if not (fast := config.fast_feedback):
+        return None
+    correctors = read_fast_correctors(fast.devices)
+    own = {pv for one in wiring.actuators for pv in (one.pv, one.readback_pv)}
+    if shared := [one.pv for one in correctors if one.pv in own]:
+        raise BeamhelmError(
+            f"{fast.devices}: {shared[0]} is one of the loop's own PVs. For a fast feedback that "
+            "writes the same setpoints, give a hold with `hands_over` instead"
+        )
+    response = read_response(fast.response, replace(wiring, actuators=correctors))
+    return FastFeedback(correctors, response, fast.running)
 
 
 def ring_parts(wiring: Wiring, response: Floats | None, optics: Path | None = None) -> Parts:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from beamhelm.core.config.guard import Condition
 from beamhelm.core.config.model import ConfigPath, Strict
 from beamhelm.loops.feedback.config import Dampings, MatrixLoop, StepConfig
 
@@ -49,6 +50,17 @@ class RingConfig(Strict):
     """Magnets that correct only the vertical orbit."""
 
 
+class FastFeedbackConfig(Strict):
+    """A fast orbit feedback that runs beside the loop, and whose kicks the loop takes over."""
+
+    devices: ConfigPath
+    """A table of its correctors. Each `pv` gives the kick that the fast feedback now makes."""
+    response: ConfigPath
+    """Their response matrix at the loop's BPMs."""
+    running: Condition
+    """What a PV reads while it runs."""
+
+
 class OrbitLoop(MatrixLoop):
     """Corrects a storage ring's closed orbit."""
 
@@ -61,6 +73,7 @@ class OrbitLoop(MatrixLoop):
     """A trained bundle. Unset, the shipped one."""
     solver: SolverConfig = Field(default_factory=SolverConfig)
     ring: RingConfig = Field(default_factory=RingConfig)
+    fast_feedback: FastFeedbackConfig | None = None
 
     @model_validator(mode="after")
     def _svd_ignores_nothing(self) -> Self:

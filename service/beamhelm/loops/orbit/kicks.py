@@ -24,7 +24,7 @@ from beamhelm.loops.orbit.twiss import PLANES, Twiss
 def reduce_kicks(loop: Loop, command: ReduceKicks, origin: str) -> str:
     wiring, guard, matrix = loop.parts.wiring, loop.guard, require_matrix(loop)
     loop.check_arming(Reduction.task)
-    free = loop.overrides.actuators_on & ~rf_mask(wiring)
+    free = guard.actuators_on & ~rf_mask(wiring)
     if command.correctors:
         named = by_name(dict.fromkeys(command.correctors), wiring.actuators, "corrector")
         free &= [one.name in named for one in wiring.actuators]
@@ -51,7 +51,7 @@ def _planes(devices: Sequence[Signal], used: Mask) -> Ints:
 
 def locate_kick(twiss: Twiss | None, loop: Loop, command: LocateKick, origin: str) -> Reply:
     twiss, wiring = require_twiss(twiss), loop.parts.wiring
-    orbit_m = believed_orbit(loop)
+    orbit_m = believed_orbit(loop) - (loop.guard.fast.effect if loop.guard.fast else 0.0)
     if command.orbit_m:
         orbit_m -= _in_order(command.orbit_m, wiring.sensors)
         # What the correctors have done since then hides the kick, so it is taken out again.

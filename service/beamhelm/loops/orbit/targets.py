@@ -65,6 +65,8 @@ def set_offsets(loop: Loop, command: SetOffsets, origin: str) -> str:
 
 def set_bump(twiss: Twiss | None, loop: Loop, command: SetBump, origin: str) -> str:
     key, wiring, made_by = BUMP + command.name, loop.parts.wiring, ""
+    if loop.guard.fast and loop.guard.fast.running:
+        raise RefusedError("the fast feedback would undo this; stop it while the bump is made")
     if command.at:
         orbit_m, made_by = _source_bump(require_twiss(twiss), loop, command)
     elif command.offsets_m:
@@ -81,7 +83,7 @@ def set_bump(twiss: Twiss | None, loop: Loop, command: SetBump, origin: str) -> 
 def _source_bump(twiss: Twiss, loop: Loop, command: SetBump) -> tuple[Floats, str]:
     """The change at every BPM, and how it is made."""
     wiring, overrides, matrix = loop.parts.wiring, loop.overrides, require_matrix(loop)
-    in_use = (overrides.sensors_on & (overrides.weights > 0), overrides.actuators_on)
+    in_use = (overrides.sensors_on & (overrides.weights > 0), loop.guard.actuators_on)
     magnets = [one for one, rf in zip(wiring.actuators, rf_mask(wiring), strict=True) if not rf]
     named = by_name(dict.fromkeys(command.correctors), magnets, "corrector")
     orbit_m, texts = np.zeros(len(wiring.sensors)), []

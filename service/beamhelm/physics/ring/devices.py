@@ -107,7 +107,7 @@ def choose_bpms(lattice: at.Lattice, globs: str | None) -> Devices:
 
 
 def choose_correctors(
-    lattice: at.Lattice, globs: str | None, plane_globs: Sequence[str | None]
+    lattice: at.Lattice, globs: str | None, plane_globs: Sequence[str | None], prefix: str = "COR"
 ) -> Devices:
     """`globs` names those of both planes, and `plane_globs` further ones for x and for y."""
     marked = _indices(lattice, at.Corrector)
@@ -124,7 +124,7 @@ def choose_correctors(
             f"{lattice.name} marks no corrector; name them with --correctors"
             + _on_offer(lattice, magnets)
         )
-    return Devices.numbered("COR", lattice, planes)
+    return Devices.numbered(prefix, lattice, planes)
 
 
 def _matching(lattice: at.Lattice, option: str, globs: str | None, fitting: set[int]) -> set[int]:

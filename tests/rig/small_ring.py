@@ -1,0 +1,15 @@
+"""A ring of 16 cells, each with a source point between two BPMs."""
+
+DECK = """
+B: SBEND, L=1.0, ANGLE=0.19634954084936207
+QF: QUAD, L=0.3, K1=2.05
+QD: QUAD, L=0.3, K1=-1.9
+D: DRIF, L=0.5
+H: DRIF, L=0.25
+BPM: MONI
+ID: MARK
+COR: KICKER
+CAV: RFCA, VOLT=1e6, FREQ=499654096.67
+CELL: LINE=(QF,COR,BPM,H,ID,H,BPM,COR,B,D,QD,BPM,COR,D,B,D)
+RING: LINE=(16*CELL,CAV)
+"""
