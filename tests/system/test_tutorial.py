@@ -123,4 +123,4 @@ def test_the_second_half_runs_as_written(tmp_path):
     assert "in y it takes SR-VSTR-" in said["beamhelm bump orbit id5 --at 'source#5' yp=0.01 --yes"]
     assert "closed" in said["beamhelm status"]
     assert "SR01A-CS-FOFB-01:RUN" in said["beamhelm status"]
-    assert "tripped" not in said["beamhelm history orbit"]
+    assert "now shadow" in said["beamhelm mode orbit shadow"]

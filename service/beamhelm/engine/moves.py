@@ -101,7 +101,7 @@ def describe(guard: Guard, move: Floats, left_out: Iterable[str] = ()) -> str:
     text = largest(guard, move)
     if guard.response is None:
         return text
-    now, change = guard.sensors.values, guard.response @ move
+    now, change = guard.sensors.values, guard.change_by(move)
     error = _error_in_use(guard, now, left_out)
     blind = not np.isfinite(error).any() or guard.conditions.permit_stop()
     if not guard.wiring.terms.rms_in_metres:

@@ -147,7 +147,8 @@ def _step(loop: "Loop", command: commands.Step, origin: str) -> str:
 
 
 def _preview(loop: "Loop", command: commands.Preview, origin: str) -> Reply:
-    response, guard = _require_matrix(loop, "a preview"), loop.guard
+    _require_matrix(loop, "a preview")
+    guard = loop.guard
     move, rejected = _next_step(loop)
     readings = guard.readings(loop.require_snapshot())
     whole = moves.size_of(moves.whole_move(loop.parts, readings), readings)
@@ -156,7 +157,7 @@ def _preview(loop: "Loop", command: commands.Preview, origin: str) -> Reply:
     data = {
         "step": dict(zip(names, move.tolist(), strict=True)),
         "whole_move": dict(zip(names, whole.tolist(), strict=True)),
-        key: loop.overrides.by_sensor(guard.sensors.values + response @ move),
+        key: loop.overrides.by_sensor(guard.sensors.values + guard.change_by(move)),
     }
     next_step, in_all = (moves.describe(guard, one, rejected) for one in (move, whole))
     return Reply(message=f"{next_step}. With every later step, {in_all}", data=data)

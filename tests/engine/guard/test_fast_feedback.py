@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from beamhelm.api.commands import SetBump, SetGolden, SetMode
+from beamhelm.api.commands import Preview, SetBump, SetGolden, SetMode
 from beamhelm.core.arrays import rms
 from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import RefusedError
@@ -81,6 +81,8 @@ def test_kicks_that_a_stopped_fast_feedback_leaves_do_not_steer_the_orbit(folder
     ring.loop.command(SetMode(mode="shadow"))
     ring.moved = 5e-6
     ring.run(5)
+    expected_m = ring.loop.command(Preview()).data["orbit_m"]
+    assert max(map(abs, expected_m.values())) < 2e-6
     ring.running = False
     ring.run(5)
     ring.loop.command(SetMode(mode="closed", confirm=True))

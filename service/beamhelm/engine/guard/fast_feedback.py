@@ -64,6 +64,10 @@ class FastKicks:
     def gate(self, rested_s: float) -> Stop | None:
         return AWAITING if self.running and self.posted_s <= rested_s else None
 
+    def left_of(self, change: Floats) -> Floats:
+        """The part of a change of the readings that it does not undo."""
+        return change - self._fast.response @ (self._inverse @ change) if self.running else change
+
     def fight_stop(self, response: Floats | None, step: Floats) -> Stop | None:
         """Refuses a step that the fast feedback would spend much of its range to undo."""
         if response is None or not self.running:

@@ -230,6 +230,12 @@ class Guard:
             verified=writing and self.response_check.verified(usable),
         )
 
+    def change_by(self, move: Floats) -> Floats:
+        """What the matrix expects the sensors to show of a move, beside any fast feedback."""
+        assert self.response is not None
+        change = self.response @ move
+        return self.fast.left_of(change) if self.fast else change
+
     def approve(self, readings: Readings, proposal: Proposal, task: Task) -> Approved | Stop:
         outputs = writable_outputs(self.wiring.outputs, proposal.estimate)
         if isinstance(outputs, Stop):
