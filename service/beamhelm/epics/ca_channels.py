@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from ctypes import byref, c_void_p
 from dataclasses import replace
@@ -23,8 +22,6 @@ class CaChannels:
         self.types = [libca.DOUBLE] * len(names)
         self.dropped: set[int] = set()
         """Channels that have disconnected since their reader last looked."""
-        self.failed_puts: deque[tuple[str, int]] = deque()
-        """Each one's channel and status, until they are taken."""
         self.revision = 0
         self._watched = {i for i, name in enumerate(names) if name in written}
         self._texts: dict[int, str] = {}
@@ -103,6 +100,7 @@ class CaChannels:
                 self._one_server.pop(pair, None)
             self._set(i, None)
             return
+        libca.keep_thread_state()
         self.types[i] = self.ca.ca_field_type(chid)
         kind = self.types[i] if self.types[i] in (libca.ENUM, libca.STRING) else libca.DOUBLE
         self.ca.ca_array_get_callback(libca.CTRL + kind, 1, chid, self._description, i)
@@ -138,11 +136,7 @@ class CaChannels:
             self._set(i, replace(info, writable=bool(args.rights & 2)))
 
     def on_exception(self, args: libca.ExceptionArgs) -> None:
-        """Other exceptions repeat what a failed get or a disconnect tells us."""
-        if args.op == libca.PUT and args.chid:
-            i = self.ca.ca_puser(c_void_p(args.chid))
-            if i < len(self.ids) and self.ids[i].value == args.chid:
-                self.failed_puts.append((self.names[i], args.status))
+        """Other exceptions repeat what a failed get, a failed put or a disconnect tells us."""
         found = re.search(
             r'Channel: "(.+)", Connecting to: (.+), Ignored: (.+)', libca.text(args.context or b"")
         )

@@ -1,60 +1,51 @@
-"""Channel Access puts with completion, each in a sync group of its own channel.
+"""Channel Access puts, each with a callback that says how it ended.
 
-A callback for each put would enter Python from libca's thread, at 15 µs a time, and hold up the
-tick. Here only a failure does: libca reports it as an exception, and leaves the group unfinished.
+A sync group cannot stand in: `ca_sg_test` takes libca's two locks in the opposite order to its
+receiving threads, and so can deadlock or abort.
 """
 
 from collections.abc import Iterable, Mapping
-from ctypes import byref, c_double, c_long, c_uint, c_ulong, c_void_p
+from ctypes import byref, c_double, c_long, c_size_t, c_ulong, c_void_p
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.epics import libca
 from beamhelm.epics.ca_channels import CaChannels
+from beamhelm.epics.client import Puts
 
 _DOUBLE, _ONE = c_long(libca.DOUBLE), c_ulong(1)
 
 
-class CaPuts:
+class CaPuts(Puts):
     def __init__(self, channels: CaChannels, names: Iterable[str]) -> None:
-        self._channels, self._ca = channels, channels.ca
-        ids = dict(zip(channels.names, channels.ids, strict=True))
-        self._targets = {name: (c_uint(), ids[name]) for name in names}
-        for group, _ in self._targets.values():
-            self._ca.ca_sg_create(byref(group))
-        self._pending: dict[str, c_uint] = {}
+        super().__init__()
+        self._names, self._ca = channels.names, channels.ca
+        index = {name: i for i, name in enumerate(channels.names)}
+        self._targets = {name: (channels.ids[index[name]], c_size_t(index[name])) for name in names}
+        self._done = libca.OnEvent(self._on_put)
 
-    def put(self, values: Mapping[str, float | Floats]) -> None:
+    def _send(self, values: Mapping[str, float | Floats]) -> None:
         # libca copies the value before the call returns.
-        put, number = self._ca.ca_sg_array_put, c_double()
+        put, done, number = self._ca.ca_array_put_callback, self._done, c_double()
         address = byref(number)
         for name, value in values.items():
-            if name in self._pending:
-                continue
-            group, chid = self._targets[name]
+            chid, i = self._targets[name]
             if isinstance(value, float):
                 number.value = value
-                status = put(group, _DOUBLE, _ONE, chid, address)
+                status = put(_DOUBLE, _ONE, chid, address, done, i)
             else:
                 data = np.ascontiguousarray(value, dtype=float)
-                status = put(group, _DOUBLE, c_ulong(data.size), chid, c_void_p(data.ctypes.data))
-            self._pending[name] = group
+                status = put(_DOUBLE, c_ulong(data.size), chid, c_void_p(data.ctypes.data), done, i)
             if status != libca.NORMAL:
-                self._channels.failed_puts.append((name, status))
+                self._finish(name, self._message(status))
         self._ca.ca_flush_io()
 
-    def take(self) -> tuple[list[str], list[tuple[str, str]]]:
-        failed, reported = [], self._channels.failed_puts
-        while reported:
-            name, status = reported.popleft()
-            if (group := self._pending.pop(name, None)) is not None:
-                self._ca.ca_sg_reset(group)
-                failed.append((name, libca.text(self._ca.ca_message(c_long(status)))))
-        test = self._ca.ca_sg_test
-        self._pending = {n: g for n, g in self._pending.items() if test(g) != libca.IO_DONE}
-        return list(self._pending), failed
+    def _on_put(self, args: libca.EventArgs) -> None:
+        status = args.status
+        self._finish(
+            self._names[args.user], "" if status == libca.NORMAL else self._message(status)
+        )
 
-    def close(self) -> None:
-        for group, _ in self._targets.values():
-            self._ca.ca_sg_delete(group)
+    def _message(self, status: int) -> str:
+        return libca.text(self._ca.ca_message(c_long(status)))

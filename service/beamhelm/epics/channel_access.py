@@ -154,6 +154,5 @@ class ChannelAccess:
             self._arrived.notify()
 
     def close(self) -> None:
-        self.puts.close()
         self._ca.ca_sg_delete(self._group)
         self._channels.close()

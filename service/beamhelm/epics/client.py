@@ -1,5 +1,6 @@
 """What the machine asks of a protocol's client."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -33,15 +34,33 @@ class Answers:
     """The array, or NO_ANSWER or DISCONNECTED."""
 
 
-class Puts(Protocol):
+class Puts(ABC):
+    """Puts in flight. A client's threads finish them; each operation on the two lists is atomic."""
+
+    def __init__(self) -> None:
+        self._pending: set[str] = set()
+        self._failed: list[tuple[str, str]] = []
+
     def put(self, values: Mapping[str, float | Floats]) -> None:
         """Skips a PV whose last put is pending: a second put to a busy record stalls its IOC."""
+        if busy := self._pending.copy():
+            values = {name: value for name, value in values.items() if name not in busy}
+        self._pending.update(values)
+        self._send(values)
 
     def take(self) -> tuple[list[str], list[tuple[str, str]]]:
-        """What is pending, and what has failed since the last call, with the cause.
+        """What is pending, and what has failed since the last call. In this order, a put that
+        fails meanwhile is in at least one of the two."""
+        pending = list(self._pending.copy())
+        return pending, [self._failed.pop(0) for _ in range(len(self._failed))]
 
-        A put that fails meanwhile is in at least one of the two.
-        """
+    @abstractmethod
+    def _send(self, values: Mapping[str, float | Floats]) -> None: ...
+
+    def _finish(self, name: str, failure: str) -> None:
+        if failure:
+            self._failed.append((name, failure))
+        self._pending.discard(name)
 
 
 class EpicsClient(Protocol):

@@ -6,6 +6,7 @@ pyepics finds and loads the library. Its own wrappers cost more than the I/O, an
 import ctypes
 import importlib
 import os
+import threading
 from ctypes import POINTER, c_char_p, c_int, c_long, c_size_t, c_uint, c_ulong, c_void_p
 from importlib.util import find_spec
 from typing import Any
@@ -19,9 +20,7 @@ from epics import ca
 NORMAL = 1
 DOUBLE_CHANNEL = 200
 """ECA_DBLCHNL: a second server answered a search."""
-IO_DONE = 339
-PUT, CONNECTION_UP = 1, 6
-"""The operations that a callback may be told of."""
+CONNECTION_UP = 6
 STRING, SHORT, FLOAT, ENUM, CHAR, LONG, DOUBLE = range(7)
 TIME, CTRL = 14, 28
 """Added to a field type, these give its DBR_TIME and DBR_CTRL types."""
@@ -138,6 +137,21 @@ def open_library() -> Any:
     library.ca_field_type.restype = ctypes.c_short
     library.ca_host_name.restype = library.ca_message.restype = c_char_p
     return library
+
+
+_thread = threading.local()
+_spare_thread_states = threading.Semaphore(1000)
+"""A kept state outlives its thread, which ends with its connection, so their number is limited."""
+
+
+def keep_thread_state() -> None:
+    """Called in one of libca's threads, this makes its later callbacks several times cheaper.
+
+    Python otherwise builds and frees a thread state for every callback from a thread of C's.
+    """
+    if not hasattr(_thread, "kept") and _spare_thread_states.acquire(blocking=False):
+        _thread.kept = True
+        ctypes.pythonapi.PyGILState_Ensure()
 
 
 def copy_of(address: int, dtype: Any, count: int = 1) -> Any:
