@@ -175,7 +175,7 @@ class ProfileMonitor(Instrument):
             energy_ev=0.0,
             energy=None,
             z=trace.width,
-            noise=trace.noise,
+            noise=max(trace.noise, trace.width_error / direct.TAIL_ERROR),
             size_error=config.size_error,
             energy_error=0.0,
             weight=config.weight,

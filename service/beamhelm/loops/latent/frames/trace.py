@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import median_filter, uniform_filter1d
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import overlap, window_edges
@@ -13,6 +13,9 @@ from beamhelm.loops.latent.frames.summary import BINS
 from beamhelm.loops.latent.observations import Width
 
 _FEWEST_BINS = 16
+_WIDE_BINS = 9
+_PEDESTAL_BINS = 40
+"""The median of a typical background is as good as the mean of this many bins."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,13 @@ class Trace:
     width: Width
     shape: Floats
     """`share` on ±4 rms."""
+
+    @property
+    def width_error(self) -> float:
+        """Relative, rms: from the noise of each bin, and of the pedestal under them all."""
+        lever = ((self.centres - self.mean) / self.width.rms) ** 2 - 1
+        pedestal = lever.sum() ** 2 / _PEDESTAL_BINS
+        return float(self.noise * self.share.max() * np.sqrt(lever @ lever + pedestal) / 2)
 
 
 def clean_trace(counts: Floats, first: float, step: float, blur: float) -> Trace | BadFrame:
@@ -67,7 +77,12 @@ def _find_beam(counts: Floats) -> tuple[slice, Floats, float] | BadFrame:
     if max(smooth[0], smooth[-1]) > max(4 * noise, 0.02 * peak):
         return BadFrame("clipped", "the beam reaches the end of the trace")
     # All between the outermost lit bins is kept: a faint plateau often joins two bunches.
-    first, last = np.flatnonzero(smooth > max(3 * noise, 1e-4 * peak))[[0, -1]]
+    bright = smooth > max(3 * noise, 1e-4 * peak)
+    # A faint second bunch shows only in the mean of several bins.
+    faint = uniform_filter1d(smooth, _WIDE_BINS) - np.median(
+        smooth[~bright] if not bright.all() else 0
+    )
+    first, last = np.flatnonzero(bright | (faint > max(1.7 * noise, 1e-4 * peak)))[[0, -1]]
     margin = 2 + (last - first) // 10
     lit = slice(max(first - margin, 0), last + margin + 1)
     outside = np.delete(signal, lit)
