@@ -40,7 +40,6 @@ def test_an_hour_of_a_megapixel_camera_fits_the_default_budget(rig, truths, rng,
         recorded.ticks(TICKS)
     per_tick = (size() - frames[0].nbytes) / TICKS
     assert TICKS_AN_HOUR * per_tick + SEGMENTS * frames[0].nbytes < KEPT_BYTES, per_tick
-    print("per tick", per_tick)
     result = replay(Recording(recorded.folder))
     assert (result.ticks, result.differing) == (TICKS, 0)
 
