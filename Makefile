@@ -27,8 +27,9 @@ docs: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Twenty minutes of random faults against a real IOC.
+# A simulated week of operation, then twenty minutes of random faults against a real IOC.
 soak: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.week
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(ARGS)
 
 # Rebuilds the shipped bundles, and resumes if it was interrupted. The data stays in work/.

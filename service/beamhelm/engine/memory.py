@@ -48,7 +48,9 @@ class MemoryMachine:
 
     def write(self, approved: Approved) -> None:
         if approved.setpoints is not None:
-            self.setpoints = approved.setpoints.copy()
+            moved = list(approved.moved)
+            self.setpoints = self.setpoints.astype(float)
+            self.setpoints[moved] = approved.setpoints[moved]
         self.outputs.update(approved.outputs)
 
     def describe(self) -> Mapping[str, ChannelInfo]:

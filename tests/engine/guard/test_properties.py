@@ -33,6 +33,7 @@ WIRING = Wiring(
     permits=(Condition(pv="PERMIT", min=0.5),),
     holds=(Condition(pv="HOLD", equals=1),),
 )
+MATRIX = np.array([[1.0, 0.2, 0], [0.3, -1, 0.5], [0, 0.4, 2], [-0.7, 0, 1], [0.1, 0.9, -0.3]])
 GUARD = GuardConfig(window_s=1, window_travel=0.3, total_travel=0.6, resume_delay_s=0)
 
 ordinary = st.floats(-2, 2)
@@ -43,6 +44,7 @@ proposals = st.one_of(
     *[st.lists(ordinary, min_size=3, max_size=3)] * 4, st.lists(numbers, min_size=2, max_size=4)
 )
 damage = st.tuples(st.integers(0, len(WIRING.signals) - 1), numbers, st.integers(0, DISCONNECTED))
+truths = st.sampled_from([1.0, 1.0, 1.0, 0.5, -1.0, 0.0, 30.0])
 turns = st.lists(
     st.tuples(proposals, st.integers(1, 6), st.one_of(*[st.none()] * 5, damage)),
     min_size=1,
@@ -55,8 +57,9 @@ class Script(MemoryMachine):
 
     wanted, damage = (0.0, 0.0, 0.0), None
 
-    def __init__(self):
-        super().__init__(WIRING, lambda *_: (np.zeros(5), {}))
+    def __init__(self, truth):
+        """`truth` is the machine's response, in multiples of `MATRIX`."""
+        super().__init__(WIRING, lambda setpoints, _: (truth * MATRIX @ setpoints + 0.5, {}))
         self.channels = dict(super().describe()) | dict.fromkeys(
             ("A0", "A1"), ChannelInfo(limits=DRIVE)
         )
@@ -70,17 +73,22 @@ class Script(MemoryMachine):
             row, snapshot.values[row], snapshot.severities[row] = self.damage
         return snapshot
 
+    def whole_move(self, readings):
+        return Proposal()
+
     def propose(self, readings):
-        return Proposal(np.array(self.wanted))
+        # Saying that the error will grow keeps a script's random steps from tripping for that.
+        return Proposal(np.array(self.wanted), predicted=np.full(5, 99.0))
 
 
-def armed(masked=False):
-    script = Script()
-    loop = Loop(Parts(WIRING, script), LoopConfig(kind="seek", guard=GUARD), script)
+def armed(masked=False, truth=1.0, matrix=MATRIX):
+    script = Script(truth)
+    parts = Parts(WIRING, script, response=matrix)
+    loop = Loop(parts, LoopConfig(kind="seek", guard=GUARD), script)
     loop.command(Adjust(enabled={"A1": not masked}))
     loop.tick()
     loop.tick()
-    loop.command(SetMode(mode="closed"))
+    loop.command(SetMode(mode="closed", confirm=True))
     return script, loop
 
 
@@ -91,9 +99,9 @@ def play(script, loop, turns):
 
 
 @settings(max_examples=300)
-@given(turns, st.booleans())
-def test_a_written_step_is_inside_every_limit(turns, masked):
-    script, loop = armed(masked)
+@given(turns, st.booleans(), truths, st.sampled_from([MATRIX, None]))
+def test_a_written_step_is_inside_every_limit(turns, masked, truth, matrix):
+    script, loop = armed(masked, truth, matrix)
     low, high = np.maximum(LOW, [DRIVE[0], DRIVE[0], -9]), np.minimum(HIGH, [DRIVE[1], DRIVE[1], 9])
     path = [script.setpoints]
     for tick in play(script, loop, turns):
@@ -116,11 +124,12 @@ def test_a_written_step_is_inside_every_limit(turns, masked):
         np.testing.assert_allclose(after - before, tick.approved.scale * asked, atol=1e-12)
 
 
-@given(turns, turns)
-def test_a_loop_restored_from_its_state_decides_the_same(first, then):
-    script, loop = armed()
+@settings(max_examples=150)
+@given(turns, turns, truths)
+def test_a_loop_restored_from_its_state_decides_the_same(first, then, truth):
+    script, loop = armed(truth=truth)
     list(play(script, loop, first))
-    twin_script = Script()
+    twin_script = Script(truth)
     twin_script.setpoints, twin_script.time_s = script.setpoints, script.time_s
     twin = Loop(replace(loop.parts, policy=twin_script), loop.config, twin_script)
     twin.load(json.loads(json.dumps(loop.save())))
@@ -132,6 +141,19 @@ def test_a_loop_restored_from_its_state_decides_the_same(first, then):
 def test_the_script_does_get_steps_written():
     script, loop = armed()
     assert sum(tick.sent for tick in play(script, loop, [((0.5, 0.5, 0.05), 6, None)])) >= 4
+
+
+@given(turns, st.sampled_from([-1.0, 0.0, 30.0]))
+def test_a_machine_that_contradicts_the_matrix_gets_few_steps_that_show(turns, truth):
+    script, loop = armed(truth=truth)
+    undamaged = [(wanted, repeats, None) for wanted, repeats, _ in turns]
+    steps = [
+        np.abs((tick.approved.setpoints - tick.readings.setpoints) / MAX_STEP).max()
+        for tick in play(script, loop, undamaged)
+        if tick.sent
+    ]
+    assert not steps or steps[0] <= 1 / 512
+    assert sum(step > 0.05 for step in steps) <= 5
 
 
 def test_only_the_guard_approves():

@@ -152,7 +152,7 @@ def test_a_policy_that_steps_backwards_trips_though_the_matrix_is_right(
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("readback_ticks", [1, 10])
-@pytest.mark.parametrize("gain", [0.02, 0.1, 0.5])
+@pytest.mark.parametrize("gain", [0.02, 0.1, 0.5, "auto"])
 def test_a_corrector_that_reverses_trips_however_small_the_steps(
     closed_loop, gain, readback_ticks, seed
 ):
@@ -200,3 +200,39 @@ def test_the_matrix_counts_as_verified_once_every_plane_has_answered(closed_loop
     assert not any(verified(closed_loop(y_share=0.0)))
     assert not any(verified(closed_loop(factor=-1)))
     assert not any(verified(closed_loop(command=SetMode(mode="shadow"))))
+
+
+def test_a_supply_whose_gain_leaps_trips_at_once(closed_loop):
+    site = closed_loop(kick_mrad=0.0, solver={"learn_matrix": False})
+    site.run(30)
+    site.polarity[3] = 30
+    site.run(30)
+    assert "times too far" in site.loop.reason
+    assert max(site.errors_m) < 100e-6
+
+
+# Each is in microradians at a time in seconds. These kicks move the orbit by 12 um a microradian.
+RESTLESS = {
+    "gap move": lambda t: 4 * min(t / 10, 1),
+    "scan": lambda t: 1.7 * np.sin(2 * np.pi * min(t, 20) / 10),
+    "scan in steps": lambda t: 0.8 * (min(t, 20) // 2),
+    "switching": lambda t: 1.7 * (min(t, 20) // 2 % 2),
+    "vibration": lambda t: 0.4 * np.sin(2 * np.pi * 1.3 * min(t, 10)),
+}
+
+
+@pytest.mark.parametrize("gain", [0.5, "auto"])
+@pytest.mark.parametrize("name", RESTLESS)
+def test_a_disturbance_during_a_step_that_takes_a_second_is_no_fault(closed_loop, name, gain):
+    for seed in range(4):
+        kicks = 1e-6 * np.random.default_rng(seed).normal(size=16)
+        site = closed_loop(
+            lambda t, kicks=kicks, start=12 + seed / 4: kicks * RESTLESS[name](max(t - start, 0)),
+            habits={"readback_ticks": 10},
+            gain=gain,
+            seed=seed,
+            kick_mrad=0.002,
+        )
+        site.run(420)
+        assert site.loop.last_trip is None
+        assert site.errors_m[-1] < 4e-6

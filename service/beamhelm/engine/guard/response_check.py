@@ -25,6 +25,8 @@ FIRST_FRACTION, DOUBTFUL_FRACTION = 1 / 512, 1 / 4
 GROWTH = 8
 LONGEST_SUM = 300
 """In readings. Over a longer time, steps mostly cancel the machine's slow drift."""
+LONGEST_WATCH = 10
+"""In units of the time that the doubtful step took."""
 DEADBAND = 10
 """In resolutions: the change that a sensor which has not posted may be hiding."""
 
@@ -192,8 +194,7 @@ class ResponseCheck(Checkpointed):
         # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
         planes = self._by_plane(vectors) if soft or whole.change > noise / 2 else {}
         if harm := self._harm(whole, planes.values(), noise, trial):
-            self._suspect_harm(*harm, noise)
-            self._watch(duration_s)
+            self._suspect_harm(*harm, noise, duration_s)
             self.fraction = min(self.fraction, DOUBTFUL_FRACTION)
         elif whole.predicted > noise and whole.along < TOO_WEAK * whole.predicted:
             self._set_origin()
@@ -236,8 +237,7 @@ class ResponseCheck(Checkpointed):
         repeated, self.sum_suspect = suspect and self.sum_suspect, suspect
         self._set_origin()
         if repeated and harm:
-            self._suspect_harm(*harm, noise)
-            self._watch(duration_s)
+            self._suspect_harm(*harm, noise, duration_s)
         elif repeated and self.suspicion.add_no_effect(whole, self._terms):
             self._watch(duration_s)
         elif not (harm or weak):
@@ -266,8 +266,16 @@ class ResponseCheck(Checkpointed):
         before, promised = np.hypot.reduce(errors * trial.weights[used], axis=1, initial=0.0)
         return bool(before <= promised < math.inf)
 
-    def _suspect_harm(self, answer: StepResponse, size: float, noise: float) -> None:
-        self.suspicion.add_harm(answer, size, noise, self.start == Start.SOFT, self._terms)
+    def _suspect_harm(
+        self, answer: StepResponse, size: float, noise: float, duration_s: float
+    ) -> None:
+        suspicion = self.suspicion
+        suspicion.add_harm(answer, size, noise, self.start == Start.SOFT, self._terms)
+        interval_s, suspicion.harm_s = self.before_s - suspicion.harm_s, self.before_s
+        # A scan in steps may have hit each of ours and missed each watch, so wait for its next.
+        if suspicion.decisive:
+            duration_s = min(max(duration_s, 2 * interval_s), LONGEST_WATCH * duration_s)
+        self._watch(duration_s)
 
     def _accept(self, planes: dict[int, StepResponse], noise: float) -> None:
         self.suspicion, self.sum_suspect = Suspicion(), False

@@ -51,8 +51,8 @@ class Rounding(Checkpointed):
     def explains(self, setpoints: Floats, expected: Floats) -> Mask:
         """Where the first change since our put is that put, rounded."""
         first = self._equal(expected, self.put) | (expected == self.before)
-        near: Mask = np.abs(setpoints - self.put) <= self.allowed
-        return np.logical_and(first, near)
+        rounded: Mask = first & (np.abs(setpoints - self.put) <= self.allowed)
+        return rounded
 
     def _equal(self, one: Floats, other: Floats) -> Mask:
         """But for a conversion of units there and back."""

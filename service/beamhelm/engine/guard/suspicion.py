@@ -16,17 +16,20 @@ class Suspicion(Checkpointed):
     """The latest charge stays open during the watch that follows it, which may withdraw it."""
 
     checkpointed = (
-        *("harmful", "idle", "calm", "first_error", "doubt"),
+        *("harmful", "harm_s", "idle", "calm", "first_error", "peak_error", "doubt"),
         *("open_size", "open_weight", "decisive"),
     )
 
     def __init__(self) -> None:
         self.harmful = 0.0
+        self.harm_s = math.inf
+        """When the last harmful step was judged."""
         self.idle = 0
         """Steps that had no effect."""
         self.calm = 0
         """Steps since the last that looked wrong."""
-        self.first_error = 0.0
+        self.first_error = self.peak_error = 0.0
+        """Before the first of the harmful steps, and the largest after any."""
         self.doubt = ""
         self.open_size = math.inf
         """The change behind the open charge. A drift as large would explain it."""
@@ -46,7 +49,10 @@ class Suspicion(Checkpointed):
         # A change in another direction, or far more than a reversal, is likelier a disturbance.
         weight = 1.0 if abs(answer.along) > answer.change / 2 else 0.5
         oversize = answer.change > 3 * answer.predicted + noise
-        overshoot = answer.along > 0 and answer.error_after > answer.error_before
+        # A gain that is far too high takes the error to a new peak each time.
+        peak = max(answer.error_before, URGENT_GROWTH * self.peak_error if self.harmful else 0.0)
+        overshoot = answer.along > 0 and answer.error_after > peak
+        self.peak_error = max(answer.error_after, self.peak_error if self.harmful else 0.0)
         if weight == 1 and oversize and not (soft_start or overshoot):
             weight = 0.25
         self.harmful += weight
