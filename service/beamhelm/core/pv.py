@@ -1,5 +1,6 @@
 """Describes one of the service's own PVs: what it shows of a status, and what a put asks."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -47,3 +48,8 @@ class Pv:
     """For displays. The loop itself checks a put."""
     plot: str = ""
     """The title of the screens' plot in which a waveform is drawn."""
+
+
+def name_part(text: str) -> str:
+    """A key or a plane as part of a PV's name. To EPICS, what follows a dot is a field."""
+    return re.sub(r"[^\w:+-]", "_", text.replace(".", ":"), flags=re.ASCII)

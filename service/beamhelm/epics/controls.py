@@ -1,13 +1,12 @@
 """The PVs that change a loop's settings, masks and preset. They follow from its layout."""
 
 import math
-import re
 from collections.abc import Iterator
 from functools import partial
 
 from beamhelm.core.commands import Adjust, Preset, SetValues
 from beamhelm.core.errors import RefusedError
-from beamhelm.core.pv import Pv, Sample
+from beamhelm.core.pv import Pv, Sample, name_part
 from beamhelm.core.setting import LARGEST, Setting
 from beamhelm.core.status import Layout, LoopStatus
 
@@ -38,8 +37,7 @@ def _masking(enabled: bool, name: str, _: LoopStatus) -> Adjust:
 
 
 def _setting_pvs(key: str, setting: Setting) -> Iterator[Pv]:
-    # To EPICS, what follows a dot is a field.
-    stem = re.sub(r"[^\w:+-]", "_", key.replace(".", ":"), flags=re.ASCII)
+    stem = name_part(key)
     if setting.bounds:
         yield Pv(
             f"{stem}-SP",

@@ -1,4 +1,4 @@
-"""A caproto server that treats the network as an IOC from EPICS base would, or more kindly."""
+"""A caproto server that uses the network as an EPICS base IOC does, and can share its host."""
 
 import asyncio
 import errno
@@ -26,13 +26,13 @@ SPARE_PORTS = range(2, 50)
 common.HIGH_LOAD_TIMEOUT = 0.001
 
 
-def _matters(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Many hosts run no repeater, and caproto would log a traceback for each beacon sent there."""
     error = record.exc_info[1] if record.exc_info else None
     return not (error and isinstance(error.__cause__, ConnectionRefusedError))
 
 
-logging.getLogger("caproto.ctx").addFilter(_matters)
+logging.getLogger("caproto.ctx").addFilter(_is_worth_logging)
 
 
 class _Circuit(server.VirtualCircuit):  # type: ignore[misc]

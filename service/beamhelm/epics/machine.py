@@ -16,11 +16,11 @@ from beamhelm.epics.client import Answers, Channels, EpicsClient
 
 PVA = "pva://"
 DECISION_S = 1.0
-"""The longest that may pass from the start of a read to its write: a permit gets old."""
+"""The longest time from the start of a read to its write. After that, its permits are too old."""
 
 
 def _prefix(name: str) -> str:
-    """That of the name's protocol; Channel Access has none."""
+    """The protocol's prefix; Channel Access has none."""
     return PVA if name.startswith(PVA) else ""
 
 

@@ -14,8 +14,15 @@ from beamhelm.store.table import Row, Table, column_key, read_table, write_table
 
 COLUMNS = ("name", "kind", "plane", "pv", "readback_pv", "unit", "min", "max", "max_step")
 OPTIONAL = ("golden", "weight", "enabled", "calibration", "tolerance", "max_age_s", "element")
-FEEDBACK_COLUMNS = ("target", "resolution")
-HELPERS = ("enable_pv", "enable_value", "status_pv", "status_value", "heartbeat_pv", "offset_pv")
+SENSOR_COLUMNS = ("target", "resolution")
+AUXILIARY_COLUMNS = (
+    "enable_pv",
+    "enable_value",
+    "status_pv",
+    "status_value",
+    "heartbeat_pv",
+    "offset_pv",
+)
 MAX_KICK_RAD = 0.05
 """No corrector is this strong, so a calibration that says so is in the wrong unit."""
 
@@ -47,7 +54,7 @@ def read_devices(path: Path) -> Wiring:
 
 def read_signals(path: Path) -> Wiring:
     """Sensors with their targets, and actuators, in any units, which are not converted."""
-    table = _read(path, ("name", "kind", "pv"), FEEDBACK_COLUMNS)
+    table = _read(path, ("name", "kind", "pv"), SENSOR_COLUMNS)
     kinds = [(row, _kind(row, ("sensor", "actuator"))) for row in table.rows]
     sensors = tuple(
         replace(
@@ -94,16 +101,16 @@ def read_knobs(path: Path) -> tuple[Actuator, ...]:
 def _read(path: Path, required: Sequence[str], more: Sequence[str] = ()) -> Table:
     table = read_table(path, required)
     absent = {column_key(c): c for c in (*COLUMNS, *OPTIONAL, *more) if table.place(c) is None}
-    absent_helpers = {column_key(c): c for c in HELPERS if table.place(c) is None}
+    absent_auxiliary = {column_key(c): c for c in AUXILIARY_COLUMNS if table.place(c) is None}
     for heading in table.headings:
         # Sites add columns of their own, but a misspelt `enabled` must not pass for one.
         key = column_key(heading)
         meant = get_close_matches(key, absent, 1, 0.8) or [k for k in absent if key.startswith(k)]
-        if meant and key not in map(column_key, (*COLUMNS, *HELPERS)):
+        if meant and key not in map(column_key, (*COLUMNS, *AUXILIARY_COLUMNS)):
             raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {absent[meant[0]]}?")
         # A site's own `status` or `offset` is further from these than a slip of the pen.
-        if meant := get_close_matches(key, absent_helpers, 1, 0.87):
-            column = absent_helpers[meant[0]]
+        if meant := get_close_matches(key, absent_auxiliary, 1, 0.87):
+            column = absent_auxiliary[meant[0]]
             raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {column}?")
     _check_identities(table)
     return table
@@ -231,7 +238,9 @@ def _actuator(row: Row, scale: float, plane: str, stepped: bool = True) -> Actua
 def write_devices(path: Path, wiring: Wiring) -> None:
     """A new table, with the optional columns that some row needs."""
     rows = [*map(_sensor_cells, wiring.sensors), *map(_actuator_cells, wiring.actuators)]
-    needed = (c for c in (*OPTIONAL, *HELPERS) if any(row.get(c) is not None for row in rows))
+    needed = (
+        c for c in (*OPTIONAL, *AUXILIARY_COLUMNS) if any(row.get(c) is not None for row in rows)
+    )
     header = [*COLUMNS, *needed]
     write_table(path, header, ([row.get(column) for column in header] for row in rows))
 

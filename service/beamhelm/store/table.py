@@ -23,7 +23,7 @@ MAX_TITLE_LINES = 50
 
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "on"), True)
 _FLAGS |= dict.fromkeys(("0", "0.0", "false", "no", "n", "off"), False)
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 """1,234 and 1.234 are a thousand apart in different countries."""
 _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
@@ -63,7 +63,7 @@ class Table:
         if self.separator == "," and not has_commas:
             return {"."}
         cells = (cell.strip() for row in self.rows for cell in row.cells)
-        matches = (_DECIMAL.fullmatch(cell) for cell in cells if not _EITHER_WAY.fullmatch(cell))
+        matches = (_DECIMAL.fullmatch(cell) for cell in cells if not _AMBIGUOUS.fullmatch(cell))
         marks = (match[1] for match in matches if match)
         # With no comma anywhere, the first point settles it, which spares a large matrix the rest.
         return set(marks if has_commas else islice(marks, 1))
@@ -110,7 +110,7 @@ class Row:
         if not text:
             raise self.error(f"{column} is missing")
         plain = text.replace("\N{MINUS SIGN}", "-")
-        if _EITHER_WAY.fullmatch(plain) and self.table.decimal_marks != {plain[-4]}:
+        if _AMBIGUOUS.fullmatch(plain) and self.table.decimal_marks != {plain[-4]}:
             raise self.error(
                 f"{column} is {text!r}, where {plain[-4]!r} may mark decimals or thousands; "
                 "write it with no thousands separator, or with a fourth decimal"

@@ -6,7 +6,7 @@ from functools import partial
 
 from beamhelm.core.commands import Adjust
 from beamhelm.core.errors import RefusedError
-from beamhelm.core.pv import Pv, Sample, Severity
+from beamhelm.core.pv import Pv, Sample, Severity, name_part
 from beamhelm.core.status import Device, Layout, LoopStatus
 
 Factors = Sequence[tuple[int, float]]
@@ -88,7 +88,7 @@ def mode_pvs(layout: Layout, plane: str) -> list[Pv]:
     )
     return [
         Pv(
-            f"{stem}{plane.upper()}-Mon",
+            f"{stem}{name_part(plane).upper()}-Mon",
             "double",
             f"{description}.",
             partial(_of_modes, plane, field),
