@@ -37,7 +37,7 @@ class ChannelAccess:
         self._ca.ca_sg_create(byref(self._group))
         self._planned_for: object = None
         self._silent: set[str] = set()
-        """Servers that left a whole read unanswered. They are not polled until they answer a probe."""
+        """Servers that left a whole read unanswered. Polling resumes once a probe is answered."""
         self._awaited: set[int] = set()
         self._asked: set[int] = set()
         self._answers: dict[int, Waveform] = {}

@@ -202,7 +202,7 @@ def _devices(name: str, wiring: Wiring) -> bytes:
     sections = {
         "Permits and holds": [(f"{c.pv} {c.rule}", c.pv, "") for c in conditions],
         "Setpoints and readbacks": [(a.name, a.pv, a.readback_pv) for a in wiring.actuators],
-        "Sensors": [(sensor.name, sensor.pv, "") for sensor in wiring.sensors],
+        "Sensors": [(one.name, one.pv, "") for one in wiring.sensors if not one.optional],
     }
     for title, devices in sections.items():
         rows: dict[tuple[str, ...], str] = {}
