@@ -236,3 +236,15 @@ def test_a_disturbance_during_a_step_that_takes_a_second_is_no_fault(closed_loop
         site.run(420)
         assert site.loop.last_trip is None
         assert site.errors_m[-1] < 4e-6
+
+
+@pytest.mark.parametrize("readback_ticks", [1, 10])
+@pytest.mark.parametrize("name", RESTLESS)
+def test_a_disturbance_does_not_hide_a_wrong_matrix(closed_loop, name, readback_ticks):
+    kicks = 1e-6 * np.random.default_rng(0).normal(size=16)
+    habits = {"readback_ticks": readback_ticks}
+    site = closed_loop(lambda t: kicks * RESTLESS[name](t), habits=habits, factor=-1)
+    while site.loop.mode == "closed" and site.loop.number < 300:
+        site.run(5)
+    assert "check the matrix's sign" in site.loop.reason
+    assert max(site.errors_m) < 2 * site.errors_m[0]

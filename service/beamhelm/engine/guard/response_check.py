@@ -27,6 +27,8 @@ LONGEST_SUM = 300
 """In readings. Over a longer time, steps mostly cancel the machine's slow drift."""
 LONGEST_WATCH = 10
 """In units of the time that the doubtful step took."""
+SHORTEST_WATCH_S = 1.0
+"""A longer one may end once its doubt is explained. Sooner, a vibration would pass for drift."""
 DEADBAND = 10
 """In resolutions: the change that a sensor which has not posted may be hiding."""
 
@@ -65,6 +67,9 @@ class ResponseCheck(Checkpointed):
     def __init__(self, planes: Iterable[Mask], resolution: float, terms: Terms) -> None:
         self._resolution, self._terms = resolution, terms
         self._planes = list(planes)
+        shares = (float(plane.mean()) for plane in self._planes)
+        self._plane_share = 0.9 * math.sqrt(min(shares, default=1.0))
+        """The least of a change in one plane that shows in the rms over all, with a margin."""
         self._watching = Stop("waiting", f"watching {terms.readings} without a step")
         self.noise = Noise()
         self.before: Floats | None = None
@@ -124,7 +129,10 @@ class ResponseCheck(Checkpointed):
         self.before_s, self.stepped = readings.time_s, False
         floor = self._resolution * (DEADBAND if unposted else 1)
         stop = None
-        if before is None or readings.resumed or self.sum_count >= LONGEST_SUM:
+        if self.sum_count >= LONGEST_SUM:
+            self.sum_suspect = False
+            self._set_origin()
+        if before is None or readings.resumed:
             self._set_origin()
         if before is not None and not readings.resumed:
             self.sum_count += self.phase == Phase.STEPPING
@@ -176,9 +184,14 @@ class ResponseCheck(Checkpointed):
         vectors = self._vectors(self.origin, readings.target, None, weights)
         moved = change if vectors is None else StepResponse.of(vectors).change
         self.watched, watched_s = max(self.watched, moved), readings.time_s - self.origin_s
-        explained = self.watched > 1.5 * jitter and self.suspicion.withdraw(2 * self.watched)
         # Readings come at a steady pace, but not exactly so.
-        if not explained and watched_s < 0.75 * self.watch_s:
+        over = watched_s >= 0.75 * self.watch_s
+        explained = (
+            (over or watched_s >= SHORTEST_WATCH_S)
+            and self.watched > 1.5 * jitter
+            and self.suspicion.withdraw(2 * self.watched)
+        )
+        if not (over or explained):
             return None
         self.noise.drift, self.noise.drift_s = self.watched, watched_s or math.inf
         self.phase = Phase.STEPPING
@@ -192,7 +205,8 @@ class ResponseCheck(Checkpointed):
         self.suspicion.doubt = ""
         whole = StepResponse.of(vectors)
         # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
-        planes = self._by_plane(vectors) if soft or whole.change > noise / 2 else {}
+        may_show = max(whole.change / self._plane_share, whole.predicted) > noise
+        planes = self._by_plane(vectors) if soft or may_show else {}
         if harm := self._harm(whole, planes.values(), noise, trial):
             self._suspect_harm(*harm, noise, duration_s)
             self.fraction = min(self.fraction, DOUBTFUL_FRACTION)
