@@ -15,6 +15,7 @@ from beamhelm.core.commands import Reset, SetMode
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import free_port, loopback_environment
+from beamhelm.core.setting import Setting
 from beamhelm.epics import hosting
 from beamhelm.epics.server import serve
 from rig.ioc import Ioc, record
@@ -170,6 +171,18 @@ def test_a_client_stops_a_loop_whatever_its_user_name(port, user):
         tcp.sendall(b"".join(circuit.send(channel.write([0]))))
         until(lambda: console.submitted)
     assert console.submitted[0][2] == "pv 127.0.0.1" + (" (a b)" if user else "")
+
+
+@pytest.mark.parametrize(("suffix", "text"), [("Mask-Cmd", "BPM1*"), ("gain:x-SP", "auto")])
+def test_a_put_may_come_as_a_string_as_from_caput(port, suffix, text):
+    console = StandIn()
+    console.layouts["orbit"].settings = {"gain.x": Setting(configured=0.5, words=("auto",))}
+    with serving_pvs(console, set_from_pvs=True), socket.socket() as tcp:
+        until(lambda: search(port, "BH:Heartbeat"))
+        circuit, channel = open_channel(tcp, port, f"BH:orbit:{suffix}")
+        tcp.sendall(b"".join(circuit.send(channel.write([text], caproto.ChannelType.STRING, 1))))
+        until(lambda: console.submitted)
+    assert text in console.submitted[0][1].model_dump_json()
 
 
 def open_channel(tcp, port, name, user=None):
