@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import h5py
 import hdf5plugin
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 from beamhelm.cli.main import command_tree
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.store.frames import open_frames, read_dark
+from beamhelm.store.text_image import parse_text_image
 
 STACK = np.random.default_rng(0).integers(0, 65536, (3, 40, 56), dtype=np.uint16)
 
@@ -98,6 +100,52 @@ def test_every_container_gives_the_same_shots(form, tmp_path):
     WRITERS[form](path)
     with open_frames(path) as shots:
         np.testing.assert_array_equal(list(shots), STACK)
+
+
+def as_text(separator, number="{}".format, title="", numbered=False):
+    rows = [[number(count) for count in row] for row in STACK[0].tolist()]
+    if numbered:
+        rows = [["", *map(str, range(56))], *([str(i), *row] for i, row in enumerate(rows))]
+    return title + "".join(separator.join(row) + "\r\n\r\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        as_text(" ", "{:.18e}".format, "x 1849.5 924.75 [um]\ny 1938.55 969.275 [um]\n"),
+        as_text(",", title="\ufeffScreen 3, 12:00\n# gain 2\n"),
+        as_text(",", numbered=True),
+        as_text("\t", numbered=True),
+        as_text(";", "{},0".format),
+        as_text("\t", "{},0".format),
+    ],
+    ids=["distgen", "title", "pandas", "pandas, tabs", "semicolons", "decimal commas"],
+)
+def test_a_text_image(text, tmp_path):
+    (tmp_path / "image.txt").write_text(text, "utf-8")
+    np.testing.assert_array_equal(read_dark(tmp_path / "image.txt"), STACK[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (as_text(";", "{:,}".format), "decimals or thousands"),
+        (as_text(",") + "1,2,3", "line 81 has 3 numbers, not 56"),
+        (as_text(",") + "end", "line 81"),
+        ("name,pv\nBPM1,SR:1\n", "no row of 16 or more numbers"),
+    ],
+    ids=["thousands", "short row", "words", "a table"],
+)
+def test_a_text_image_that_is_in_doubt_is_refused(text, message, tmp_path):
+    (tmp_path / "image.txt").write_text(text)
+    with pytest.raises(BeamhelmError, match=message):
+        read_dark(tmp_path / "image.txt")
+
+
+@given(st.lists(st.sampled_from(["1,2," * 9, "3 " * 17, "4;", "\n", "nan", "e", "-", "#", '"'])))
+def test_any_text_gives_an_image_or_a_reason(pieces):
+    with suppress(ValueError):
+        assert parse_text_image("".join(pieces), 16).ndim == 2
 
 
 def test_a_long_matlab_stack_keeps_its_shots_last(tmp_path):

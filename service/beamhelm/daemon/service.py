@@ -20,8 +20,17 @@ from beamhelm.store.token import ensure_token
 def run(config: Config) -> None:
     # Set before NumPy loads here or in a worker. A tick's algebra is too small to share out,
     # and idle BLAS threads spin on the other loops' cores.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    for variable in (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "OPENCV_FOR_THREADS_NUM",
+    ):
         os.environ.setdefault(variable, "1")
+    # glibc would hand each camera frame's memory back to the kernel, and a worker would then spend
+    # as long on page faults as on measuring the next frame.
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**27))
     logs.capture_libraries()
     with alone_in(config.service.state_dir):
         asyncio.run(_run_loops(config, ensure_token(config.service.token_path)))

@@ -21,14 +21,16 @@ def parse_text_image(text: str, least_columns: int) -> Floats:
     ]
     for start, (_, line) in enumerate(lines[:MAX_TITLE_LINES]):
         for separator in (";", "|", ",", None):
-            with suppress(ValueError):
-                if len(_numbers(_cells(line, separator))) < least_columns:
-                    continue
-                break
-        else:
-            continue
-        return _unnumbered(_rows(lines[start:], separator))
+            if _count_numbers(line, separator) >= least_columns:
+                return _unnumbered(_rows(lines[start:], separator))
     raise ValueError(f"it is text, but has no row of {least_columns} or more numbers")
+
+
+def _count_numbers(line: str, separator: str | None) -> int:
+    """Zero unless every cell is one."""
+    with suppress(ValueError):
+        return len(_numbers(_cells(line, separator)))
+    return 0
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -42,6 +44,9 @@ def _numbers(cells: list[str]) -> Floats:
 def _rows(lines: list[tuple[int, str]], separator: str | None) -> Floats:
     rows: list[Floats] = []
     doubtful, decimal_comma = "", separator == ","
+    (_, first), *below = lines
+    if below and len(_cells(first, separator)) == len(_cells(below[0][1], separator)) - 1:
+        lines = below  # Headings, with none over the rows' own numbers.
     for number, line in lines:
         cells = _cells(line, separator)
         try:
