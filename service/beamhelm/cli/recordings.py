@@ -101,6 +101,50 @@ def export(
 
 
 @app.command()
+def report(
+    source: Annotated[str, typer.Argument(help=_SOURCE)],
+    at: Annotated[
+        str | None, typer.Option(metavar="T", help="The trip nearest to this time, not the latest.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The HTML file, or - to print it. Unset, LOOP-trip-TIME.html."),
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a trip's post-mortem as one HTML file."""
+    import re
+    from datetime import datetime
+
+    from beamhelm.store.atomic import write_atomically
+    from beamhelm.studies.postmortem.diagnosis import diagnose
+    from beamhelm.studies.postmortem.incident import find_incident
+    from beamhelm.studies.postmortem.page import render
+
+    if out and out != Path("-") and out.exists() and not overwrite:
+        raise BeamhelmError(f"{out} exists already; name another, or pass --overwrite")
+    (path,) = _recordings(source, config).values()
+    losses: list[str] = []
+    try:
+        incident = find_incident(path, None if at is None else parse_time(at), losses.append)
+    finally:
+        for loss in losses:
+            _warn(loss)
+    diagnosis, trip = diagnose(incident), incident.trip
+    page = render(incident, diagnosis, losses).encode()
+    if out == Path("-"):
+        typer.echo(page, nl=False)
+        return
+    name = re.sub(r"[^\w-]", "_", incident.stretch.state["name"])
+    out = out or Path(f"{name}-trip-{datetime.fromtimestamp(trip.wall_s):%Y%m%d-%H%M%S}.html")
+    if not out.parent.is_dir():
+        raise BeamhelmError(f"{out.parent}: no such folder")
+    write_atomically(out, page)
+    typer.echo(f"{show_time(trip.wall_s)}  {trip.message}\n{diagnosis}\nThe report is in {out}")
+
+
+@app.command()
 def history(
     loop: LoopName,
     since: Since = None,

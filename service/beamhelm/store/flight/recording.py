@@ -107,6 +107,14 @@ class Recording:
             for _, after, until in spans:
                 yield from segment.records(after, until)
 
+    def newest(self) -> tuple[Stretch, Record] | None:
+        for segment, spans in reversed([*self._open()]):
+            for key, after, until in reversed(spans):
+                state, records = segment.state(key), [*segment.records(until - 1, until)]
+                if state and records:
+                    return Stretch(segment, state, after, until), records[0]
+        return None
+
     def events(self) -> list[Event]:
         """Every command with its origin and its operator, and every trip."""
         events = (event for segment, _ in self._open() for event in segment.events())
