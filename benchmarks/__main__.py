@@ -15,7 +15,7 @@ from benchmarks.harness import FIGURES_HEADER, HEADER, Comparison, Figure, resul
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
-ONLY_BY_NAME = {"million_ticks"}
+ONLY_BY_NAME = {"history", "million_ticks"}
 
 
 def main() -> int:

@@ -1,14 +1,13 @@
 """A recording of a million ticks of a 28 × 4 ring: 2 GB, and a quarter of an hour's work.
 
-It is one recorded segment and 49 copies of it. Segments are read and replayed each on its own.
+It is one recorded segment and 49 later copies of it.
 """
 
-import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.inputs import record, write_ring
+from benchmarks.inputs import lengthen, record, write_ring
 from benchmarks.stopwatch import command, program, side_by_side
 
 OPEN = """
@@ -25,9 +24,8 @@ def run(quick):
     ticks, copies = (100, 2) if quick else (20_000, 50)
     with TemporaryDirectory() as name:
         folder = record(write_ring(Path(name, "ring"), 4), ticks)
-        (segment,) = folder.glob("*.sqlite")
-        for number in range(2, copies + 1):
-            shutil.copy(segment, segment.with_stem(f"{number:08d}"))
+        segment = folder / "00000001.sqlite"
+        lengthen(folder, copies)
         yield from side_by_side(
             f"{ticks:,} → {ticks * copies:,} ticks",
             _uses(segment, ticks, Path(name)),

@@ -1,17 +1,21 @@
 """Rings, recordings and camera frames of any size, to time the interfaces on."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 
 from beamhelm.core.camera import Calibration
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.file import load_config
 from beamhelm.engine.loop import Loop
-from beamhelm.engine.memory import MemoryMachine
 from beamhelm.loops.sources import Sources
 from beamhelm.physics.camera import Screen
 from beamhelm.store.flight.recorder import Recorder
 from benchmarks.bench_frame import two_bunches
 from benchmarks.ioc_ring import LOOP, Site
+from rig.recorded import START_S, Machine
 
 LATTICE = """
 D: DRIF, L=1
@@ -49,7 +53,7 @@ def record(config, ticks):
         noise_m = rng.normal(0, 1e-6, len(response))
         return response @ (kicks_rad + sway_rad * np.sin(time_s / 10)) + noise_m, {}
 
-    machine = MemoryMachine(sources.parts.wiring, sense)
+    machine = Machine(sources.parts.wiring, sense)
     machine.conditions[:] = 200.0
     recorder = Recorder(config.parent / "recording", 1e10, lambda: sources.checkpoint(loop))
     loop = Loop(sources.parts, sources.config, machine, recorder)
@@ -63,6 +67,18 @@ def record(config, ticks):
     recorder.close()
     assert loop.mode == "closed", loop.reason
     return config.parent / "recording"
+
+
+def lengthen(folder, copies):
+    """Repeats a recording's one segment, each copy 10,000 s after the last."""
+    (segment,) = folder.glob("*.sqlite")
+    for number in range(1, copies):
+        copy = shutil.copy(segment, segment.with_stem(f"{number + 1:08d}"))
+        times = (f'"wall_s":{START_S // 10_000 + shift:.0f}' for shift in (0, number))
+        with closing(sqlite3.connect(copy)) as db, db:
+            db.execute("PRAGMA journal_mode = OFF")
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute("UPDATE ticks SET detail = replace(detail, ?, ?)", tuple(times))
 
 
 def camera_keys(side):

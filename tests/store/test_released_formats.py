@@ -36,6 +36,20 @@ def test_version_1_procedures_replay_without_a_difference(kind, ticks, writes, p
     assert (result.ticks, result.writes, result.first, result.notes) == (ticks, writes, [], [])
 
 
+def test_a_version_1_latent_recording_keeps_its_frames_and_estimates(tmp_path):
+    """Today's frame cleaning and model give other estimates, and the replay must say why."""
+    recording = Recording(VERSION_1 / "latent")
+    length = list(recording.records())[-1].proposal.estimate.quantities["IP:bunch_length"]
+    assert 1e-5 < length.low < length.value < length.high < 2e-4
+    assert export(recording, tmp_path / "out.h5") == 4
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert file["arrays/TCAV/9216/data"].shape == (4, 9216)
+    result = replay(recording)
+    assert result.ticks == 4
+    assert all("estimate" in one.what for one in result.first)
+    assert result.notes or not result.first
+
+
 def test_a_nul_in_a_version_1_note_does_not_break_the_export(tmp_path):
     recording = Recording(VERSION_1 / "orbit")
     assert any("start of shift\0" in event.message for event in recording.events())

@@ -107,7 +107,9 @@ def find_incident(path: Path, at_s: float | None, on_loss: Callable[[str], None]
         if one.names == stretch.names:
             records += one.records()
     # What led to an earlier trip belongs to that one's report.
-    resets = [i for i, one in enumerate(records[:-1], 1) if one.mode == "tripped" != records[i].mode]
+    resets = [
+        i for i, one in enumerate(records[:-1], 1) if one.mode == "tripped" != records[i].mode
+    ]
     records = records[max(resets, default=0) :]
     events = [event for event in window.events() if event.wall_s >= records[0].wall_s - period_s]
     with TemporaryDirectory() as folder:
