@@ -37,3 +37,18 @@ def test_after_kill_9_the_history_shows_who_did_what_and_that_the_service_died(s
     assert get("series/trend", key="rms:x", format="csv").text.startswith("wall_s,mean,min,max")
     assert get("series/trend", key="nothing").status_code == 404
     assert get("history", limit=0).status_code == 422
+
+
+def test_the_report_of_a_trip_names_a_supply_that_is_wired_backwards(site):
+    s = site(run=False)
+    s.ioc.put("SR:COR002:X:GAIN", -1)
+    s.service.start().close_loop()
+    trip = s.service.wait(lambda status: status.mode == "tripped").last_trip
+    url = f"{s.service.client.url}/api/loops/orbit/report"
+    answer = httpx.get(url, params={"at_s": trip.wall_s}, trust_env=False, timeout=60)
+    assert "A device is the likelier cause.</strong> COR002X acted the wrong way" in answer.text
+    assert "style-src 'unsafe-inline'" in answer.headers["content-security-policy"]
+    assert "style-src 'self'" not in answer.headers["content-security-policy"]
+    s.service.stop()
+    assert "COR002X" in s.service.cli("report", "orbit", "--out", s.folder / "trip.html").stdout
+    assert (s.folder / "trip.html").read_text("utf-8") == answer.text

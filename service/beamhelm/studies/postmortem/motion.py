@@ -16,7 +16,8 @@ from beamhelm.studies.postmortem.incident import Incident
 
 MATRIX_ERROR = 0.35
 """A residual below this share of the predicted change is what any working matrix leaves."""
-CONVINCING = 0.6
+CONVINCING, TIE = 0.6, 0.03
+"""The share that a fault must explain, and the difference of shares that decides nothing."""
 MOST_STEPS = 20
 MIN_SENSORS = 4
 """With fewer, a fault of one sensor cannot be told from any other."""
@@ -135,12 +136,17 @@ class Motion:
             steps = steps[1:]
         if len(steps) < 2 and not self._expected[steps[0]] > 0.1 * self._sizes[steps[0]]:
             return None
-        found = sorted(self._fits(steps), key=lambda one: -one.score)
+        # A matrix that has just answered well is less likely to have failed than a device is.
+        proven = (self._expected[~since_onset] > 3 * self._threshold).any()
+        found = sorted(
+            self._fits(steps),
+            key=lambda one: -one.score - TIE * (proven and one.culprit == "device"),
+        )
         if found and found[0].score > CONVINCING:
             best, *others = found
             rival = next((one for one in others if one.culprit != best.culprit), None)
             text = f"{best.text} This explains {min(best.score, 1):.0%} of what went unpredicted."
-            if rival and rival.score > best.score - 0.03:
+            if rival and rival.score > best.score - TIE:
                 text += f" The readings fit another cause about as well: {rival.text}"
             return Finding(best.culprit, text)
         follows = self._odd[steps] & (self._expected[steps] > 0.1 * self._sizes[steps])

@@ -41,7 +41,10 @@ def render(incident: Incident, diagnosis: Diagnosis, losses: Sequence[str] = ())
             f"<style>{files(__package__).joinpath('page.css').read_text('utf-8')}</style>",
             f'<h1>{title}</h1><p class="trip">{escape(incident.trip.message)}</p><dl>',
             *(f"<dt>{question}</dt><dd>{answer}</dd>" for question, answer in answers.items()),
-            '</dl><h2>Before the trip</h2><div class="plots">',
+            "</dl><h2>Before the trip</h2>",
+            "<p>The dashed line marks the first change. Changes count from just before it.</p>"
+            * bool(first),
+            '<div class="plots">',
             *_plots(incident, diagnosis),
             "</div><h2>What changed</h2>",
             _table(diagnosis.changes) if diagnosis.changes else f"<p>{nothing}</p>",
@@ -69,15 +72,17 @@ def _table(changes: Sequence[Change]) -> str:
 def _plots(incident: Incident, diagnosis: Diagnosis) -> Iterator[str]:
     wiring, times_s, terms = incident.wiring, incident.times_s, incident.wiring.terms
     mark_s = diagnosis.first.time_s if diagnosis.first else None
-    sensors, setpoints = incident.part("sensors"), incident.part("setpoints")
+    before = 0 if mark_s is None else max(int(np.searchsorted(times_s, mark_s)) - 2, 0)
+    sensors, setpoints = (_changes(incident.part(one), before) for one in ("sensors", "setpoints"))
+    gaps = incident.part("readbacks") - incident.part("setpoints")
     for title, devices, values in (
-        (f"Change of each {terms.sensor}", wiring.sensors, _changes(sensors)),
-        (f"Change of each {terms.actuator}'s setpoint", wiring.actuators, _changes(setpoints)),
-        ("Readback less setpoint", wiring.actuators, incident.part("readbacks") - setpoints),
+        (f"Change of each {terms.sensor}", wiring.sensors, sensors),
+        (f"Change of each {terms.actuator}'s setpoint", wiring.actuators, setpoints),
+        ("Readback less setpoint", wiring.actuators, gaps),
     ):
         for where, rows in _groups(devices, values):
             shown = values[:, rows] / [devices[row].scale for row in rows]
-            lines, band = _largest([devices[row].name for row in rows], shown)
+            lines, band = _largest([devices[row].name for row in rows], shown, before)
             yield plot(title + where, times_s, lines, devices[rows[0]].unit, band, mark=mark_s)
     if (motion := diagnosis.motion) and len(motion.times_s):
         finest = min(wiring.sensors, key=lambda sensor: sensor.resolution or np.inf)
@@ -96,9 +101,10 @@ def _plots(incident: Incident, diagnosis: Diagnosis) -> Iterator[str]:
         yield plot("Estimate", times_s, {key: values}, incident.parts.quantities[key].unit)
 
 
-def _changes(values: Floats) -> Floats:
-    """From each device's first valid value."""
-    return np.asarray(values - values[np.isfinite(values).argmax(axis=0), range(values.shape[1])])
+def _changes(values: Floats, tick: int) -> Floats:
+    """From each device's first valid value from that tick on."""
+    valid = tick + np.isfinite(values[tick:]).argmax(axis=0)
+    return np.asarray(values - values[valid, range(values.shape[1])])
 
 
 def _groups(devices: Sequence[Signal], values: Floats) -> list[tuple[str, list[int]]]:
@@ -114,10 +120,10 @@ def _groups(devices: Sequence[Signal], values: Floats) -> list[tuple[str, list[i
 
 
 def _largest(
-    names: list[str], values: Floats
+    names: list[str], values: Floats, tick: int
 ) -> tuple[dict[str, Floats], tuple[Floats, Floats] | None]:
-    """Those that moved most, and the range of the others."""
-    order = np.argsort(-np.abs(np.nan_to_num(values)).max(axis=0))
+    """Those that moved most from that tick on, and the range of the others."""
+    order = np.argsort(-np.abs(np.nan_to_num(values[tick:])).max(axis=0))
     others = values[:, order[MOST_LINES:]]
     band = (np.fmin.reduce(others, 1), np.fmax.reduce(others, 1)) if others.size else None
     return {names[i]: values[:, i] for i in order[:MOST_LINES]}, band
