@@ -132,9 +132,10 @@ def test_a_text_image(text, tmp_path):
         (as_text(";", "{:,}".format), "decimals or thousands"),
         (as_text(",") + "1,2,3", "line 81 has 3 numbers, not 56"),
         (as_text(",") + "end", "line 81"),
+        ("n/a," + as_text(","), "line 1: .*n/a"),
         ("name,pv\nBPM1,SR:1\n", "no row of 16 or more numbers"),
     ],
-    ids=["thousands", "short row", "words", "a table"],
+    ids=["thousands", "short row", "words", "a bad first row", "a table"],
 )
 def test_a_text_image_that_is_in_doubt_is_refused(text, message, tmp_path):
     (tmp_path / "image.txt").write_text(text)

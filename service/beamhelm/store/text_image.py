@@ -1,7 +1,7 @@
 """An image saved as text: one row of numbers on each line, under any title."""
 
 import re
-from contextlib import suppress
+import unicodedata
 
 import numpy as np
 
@@ -9,32 +9,36 @@ from beamhelm.core.arrays import Floats
 
 MAX_BYTES = 200_000_000
 MAX_TITLE_LINES = 50
+_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?")
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")
+"""A spreadsheet's errors, such as #REF!, must not make a row vanish."""
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def parse_text_image(text: str, least_columns: int) -> Floats:
     """Raises ValueError. Blank lines, comments, and numbering of rows or columns are left out."""
+    plain = unicodedata.normalize("NFKC", text).replace('"', "").replace("\N{MINUS SIGN}", "-")
     lines = [
         (number, line)
-        for number, line in enumerate(text.replace('"', "").splitlines(), 1)
-        if line.strip(" \t,;|") and not line.lstrip().startswith("#")
+        for number, line in enumerate(plain.splitlines(), 1)
+        if line.strip(" \t,;|") and not _COMMENT.match(line)
     ]
     for start, (_, line) in enumerate(lines[:MAX_TITLE_LINES]):
         for separator in (";", "|", ",", None):
-            if _count_numbers(line, separator) >= least_columns:
-                return _unnumbered(_rows(lines[start:], separator))
+            numbers = [cell for cell in _cells(line, separator) if _NUMBER.fullmatch(cell.strip())]
+            if len(numbers) >= least_columns:
+                image = _rows(lines[start + _counts_up(_numbers(numbers)) :], separator)
+                return image[:, 1:] if image.size and _counts_up(image[:, 0]) else image
     raise ValueError(f"it is text, but has no row of {least_columns} or more numbers")
 
 
-def _count_numbers(line: str, separator: str | None) -> int:
-    """Zero unless every cell is one."""
-    with suppress(ValueError):
-        return len(_numbers(_cells(line, separator)))
-    return 0
+def _counts_up(numbers: Floats) -> bool:
+    """As spreadsheets and pandas number rows and columns."""
+    return len(numbers) > 2 and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
-    return line.replace("\N{MINUS SIGN}", "-").strip().rstrip(separator).split(separator)
+    return line.strip().rstrip(separator).split(separator)
 
 
 def _numbers(cells: list[str]) -> Floats:
@@ -44,9 +48,6 @@ def _numbers(cells: list[str]) -> Floats:
 def _rows(lines: list[tuple[int, str]], separator: str | None) -> Floats:
     rows: list[Floats] = []
     doubtful, decimal_comma = "", separator == ","
-    (_, first), *below = lines
-    if below and len(_cells(first, separator)) == len(_cells(below[0][1], separator)) - 1:
-        lines = below  # Headings, with none over the rows' own numbers.
     for number, line in lines:
         cells = _cells(line, separator)
         try:
@@ -60,13 +61,4 @@ def _rows(lines: list[tuple[int, str]], separator: str | None) -> Floats:
             decimal_comma |= not _EITHER_WAY.fullmatch(cell)
     if doubtful and not decimal_comma:
         raise ValueError(f"{doubtful}, where ',' may mark decimals or thousands; save it without")
-    return np.array(rows)
-
-
-def _unnumbered(image: Floats) -> Floats:
-    """Spreadsheets and pandas number the rows and the columns, from 0 or 1."""
-
-    def counts_up(numbers: Floats) -> bool:
-        return len(numbers) > 2 and numbers[0] in (0, 1, 2) and bool((np.diff(numbers) == 1).all())
-
-    return image[int(counts_up(image[0, 1:])) :, int(counts_up(image[1:, 0])) :]
+    return np.array(rows, ndmin=2)
