@@ -55,6 +55,29 @@ class Page:
         self.find("dialog input[type=password]").send_keys(token)
         self.press("Unlock", "dialog")
 
+    @contextlib.contextmanager
+    def screen(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        try:
+            yield
+        finally:
+            self.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+    def cut_off(self, selector):
+        """The text of those that match and do not fit their box, or their parent's width."""
+        script = """return [...document.querySelectorAll(arguments[0])]
+            .filter((one) => one.scrollHeight > one.clientHeight + 2
+                || one.scrollWidth > Math.min(one.clientWidth, one.parentNode.clientWidth) + 2)
+            .map((one) => one.innerText)"""
+        return self.driver.execute_script(script, selector)
+
+    def smallest_text_px(self):
+        script = """return Math.min(...[...document.querySelectorAll("body *")]
+            .filter((one) => one.innerText && one.checkVisibility())
+            .map((one) => parseFloat(getComputedStyle(one).fontSize)))"""
+        return self.driver.execute_script(script)
+
     def errors(self):
         """Exceptions and breaches of the content-security policy, but not failed requests."""
         log = self.driver.get_log("browser")

@@ -9,6 +9,7 @@ import numpy as np
 
 from beamhelm.core.commands import Reply
 from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.kind import command_table
 from beamhelm.core.loopback import free_port
 from beamhelm.core.status import Device, Layout, LoopStatus, QuantityLayout
 from beamhelm.epics.server import serve
@@ -22,7 +23,13 @@ def estimate(stamp_s, residual=0.02, **more):
     quantities = {
         "latent": {"value": [0.1, -0.2, 0.3], "low": None, "high": None, "label": "inferred"},
         "residual": {"value": residual, "low": None, "high": None, "label": "measured"},
-        "IP:bunch_length": {"value": 2e-5, "low": 1.9e-5, "high": 2.2e-5, "label": "measured"},
+        "IP:bunch_length": {"value": 2e-5, "low": 1.9e-5, "high": 2.2e-5, "label": "inferred"},
+        "TCAV:measured:bunch_length": {
+            "value": 10.012e-6,
+            "low": 10.011e-6,
+            "high": 10.014e-6,
+            "label": "measured",
+        },
     }
     return {"quantities": quantities, "stamp_s": stamp_s, "stale": False, "alarm": "", **more}
 
@@ -38,11 +45,18 @@ class StandIn:
             "latent": QuantityLayout(unit="", length=3, description="The latent vector."),
             "residual": QuantityLayout(unit="", length=1, description="The residual."),
             "IP:bunch_length": QuantityLayout(unit="m", length=1, description=HOSTILE),
+            "TCAV:measured:bunch_length": QuantityLayout(unit="m", length=1, description=""),
         }
         self.layouts = {
             "orbit": Layout(sensors=bpms, actuators=correctors),
-            "latent": Layout(quantities=quantities, places=["BC14", "IP"]),
+            "latent": Layout(
+                quantities=quantities, places=["BC14", "IP"], instruments={"TCAV": "IP"}
+            ),
         }
+        for kind, layout in self.layouts.items():
+            table = command_table(kind)
+            layout.commands = {action: dict(one.rules) for action, one in table.items()}
+            layout.schemas = {action: one.model_json_schema() for action, one in table.items()}
         self.statuses = {
             name: LoopStatus(name=name, kind=name, period_s=0.1) for name in self.layouts
         }
@@ -69,9 +83,11 @@ class StandIn:
     async def submit(self, loop, command, origin):
         self.submitted.append((loop, command, origin))
         if command.action == "pictures":
-            picture = {"title": HOSTILE, "x_label": "z (m)", "y_label": "E (eV)"}
+            picture = {"title": f"TCAV {HOSTILE}", "x_label": "z (m)", "y_label": "E (eV)"}
             picture |= {"pixels": np.array([[0, 1.0, 2], [4, 0, 0]]), "extent": (-1, 1, 0, 2)}
             return Reply(data={"pictures": [picture]})
+        if getattr(command, "ask", False):
+            return Reply(ok=False, needs_confirmation=True, message="moves CORx by 0.3 mrad")
         if command.action == "mode" and self.reply.ok:
             self.update(loop, mode=command.mode)
         return self.reply

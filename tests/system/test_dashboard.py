@@ -4,9 +4,10 @@ import shutil
 import subprocess
 import time
 
+import httpx
 import pytest
 
-from beamhelm.core.commands import Reply, SetMode
+from beamhelm.core.commands import SetMode
 from beamhelm.core.loopback import free_port
 from beamhelm.web.client import Client
 from rig.browser import chromium, needs_chromium
@@ -47,6 +48,7 @@ def test_users_text_stays_text(page, console):
         reason=HOSTILE,
         warnings=[HOSTILE],
         masked={HOSTILE: "masked"},
+        excluded={HOSTILE: "operator"},
         unconnected=[HOSTILE],
         conditions=[{"kind": "hold", "pv": HOSTILE, "rule": "= 0", "value": 1, "ok": False}],
         events=[{**note, "level": "error", "message": "<img src=x>"}],
@@ -55,9 +57,9 @@ def test_users_text_stays_text(page, console):
     page.sees(".events", f"<img src=x> {HOSTILE}")
     page.press("Unmask")
     page.enter_token(TOKEN)
-    page.sees("dialog", f"Unmask {HOSTILE}?")
+    page.sees("dialog", f"Unmask {HOSTILE}")
     assert page.text("body").count(HOSTILE) == 11
-    page.press("Unmask", "dialog")
+    page.press("Confirm", "dialog")
     assert until(lambda: console.submitted)[0][1].enabled == {HOSTILE: True}
     page.find("[data-loop=latent] a").click()
     page.sees("figcaption", HOSTILE)
@@ -66,37 +68,164 @@ def test_users_text_stays_text(page, console):
     )
 
 
-def test_closing_asks_first_and_again_for_a_large_move_and_stopping_never_asks(page, console):
-    console.reply = Reply(ok=False, needs_confirmation=True, message="moves COR1 by 300 urad")
+def carried_out(console):
+    sent = [command for _, command, _ in console.submitted]
+    return [one for one in sent if one.rule.effect != "reads" and not getattr(one, "ask", False)]
+
+
+def unlock(page):
+    page.press("View only · Unlock")
+    page.enter_token(TOKEN)
+    page.sees("#toast", "unlocked")
+
+
+def test_a_move_shows_its_figures_first_and_stopping_never_asks(page, console):
     page.press("Close loop")
     page.enter_token("not the token")
     page.sees("#toast", "That is not the token")
     page.press("Close loop")
+    page.find("dialog [name=operator]").send_keys("Ada")
     page.enter_token(TOKEN)
+    page.sees("dialog", "moves CORx by 0.3 mrad")
     page.press("Cancel", "dialog")
     page.press("Close loop")
-    page.sees("dialog", "will write to 2 setpoints")
-    assert console.submitted == []
-    page.press("Close the loop", "dialog")
-    page.sees("dialog", "moves COR1 by 300 urad")
-    console.reply = Reply()
+    page.sees("dialog", "moves CORx by 0.3 mrad")
     second_click = "new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true})"
     page.driver.execute_script(f"arguments[0].dispatchEvent({second_click})", page.find(".primary"))
-    page.press("Move", "dialog")
+    assert carried_out(console) == []
+    page.press("Confirm", "dialog")
     page.sees("[data-loop=orbit] .mode", "CLOSED")
     page.press("Stop")
     page.sees("[data-loop=orbit] .mode", "SHADOW")
-    assert [command for _, command, _ in console.submitted] == [
-        SetMode(mode="closed"),
-        SetMode(mode="closed", confirm=True),
-        SetMode(mode="shadow"),
+    assert carried_out(console) == [
+        SetMode(mode="closed", confirm=True, by="Ada", if_mode="shadow"),
+        SetMode(mode="shadow", by="Ada"),
     ]
+
+
+def test_stop_works_while_a_dialog_is_open(page, console):
+    console.update("orbit", mode="closed")
+    unlock(page)
+    page.press("Renew")
+    page.sees("dialog", "Renew")
+    page.press("Stop", "[data-loop=orbit]")
+    page.sees("[data-loop=orbit] .mode", "SHADOW")
+    assert (carried_out(console), page.text("dialog")) == ([SetMode(mode="shadow")], "")
+
+
+def test_any_command_has_a_form_in_the_operators_units(page, console):
+    unlock(page)
+    page.press("Commands", "#tabs")
+    page.press("Bump", "#view")
+    page.find("dialog [name=name]").send_keys("ID 1")
+    page.find("dialog [name=offsets_m]").send_keys("BPM1X = 0.25 bpm1y=-0.1")
+    page.press("Next", "dialog")
+    page.press("Confirm", "dialog")
+    (bump,) = until(lambda: carried_out(console))
+    assert (bump.name, bump.offsets_m) == ("ID 1", {"BPM1X": 0.25e-3, "bpm1y": -0.1e-3})
+
+
+def test_a_card_shows_a_procedure_as_writing_and_all_of_a_pauses_reason(page, console):
+    console.update("orbit", procedure="restore")
+    page.sees("[data-loop=orbit] .mode", "WRITING: RESTORE")
+    obstacle = "hold SR:INJECTION:STATE reads Top-up and must be = Idle"
+    console.update("orbit", procedure="", mode="closed", obstacle=obstacle)
+    page.sees("[data-loop=orbit] .mode", "CLOSED, PAUSED")
+    assert page.text("[data-loop=orbit] .reason") == obstacle
+    assert page.cut_off(".card .reason") == []
+
+
+def test_every_device_that_is_left_out_is_listed_and_can_be_masked(page, console):
+    dead = [device.name for device in console.layouts["orbit"].sensors] + ["CORx"]
+    console.update(
+        "orbit", masked=dict.fromkeys(dead, "is dead"), excluded=dict.fromkeys(dead, "signal")
+    )
+    page.sees(".masked", "CORx")
+    assert page.text(".masked button").split() == ["Mask"] * 5
+
+
+def test_a_camera_that_is_not_current_is_marked_with_its_age_and_reason(page, console):
+    page.find("[data-loop=latent] a").click()
+    page.sees("#view", "10.0110 … 10.0140")
+    camera = {"TCAV": {"stamp_s": 1.0, "age_s": 42.0, "problem": "the TCAV is off"}}
+    console.update("latent", estimate=estimate(time.time(), instruments=camera))
+    page.sees(".cameras figure", "the TCAV is off; 42 s old")
+
+
+def test_a_selected_number_and_a_chosen_place_stay(page, console):
+    page.find("[data-loop=latent] a").click()
+    page.sees(".modelled td.value", "20.00")
+    page.driver.execute_script(
+        "getSelection().selectAllChildren(document.querySelector('.modelled td.value'))"
+    )
+    changed = estimate(time.time(), residual=0.5)
+    changed["quantities"]["IP:bunch_length"]["value"] = 2.1e-5
+    console.update("latent", estimate=changed)
+    page.sees("[data-loop=latent]", "0.500")
+    assert page.driver.execute_script("return getSelection().toString()") == "20.00"
+    page.press("BC14")
+    page.driver.refresh()
+    page.sees("#view", "The model's beam at BC14")
+
+
+def test_a_trend_has_a_gap_where_nothing_is_known_and_outlives_a_clock_set_back(
+    page, console, tmp_path
+):
+    page.driver.execute_cdp_cmd(
+        "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)}
+    )
+    now_s, saved = time.time(), tmp_path / "Orbit-rms.csv"
+
+    def x_um_after(wall_s, x_um):
+        console.update("orbit", wall_s=wall_s, rms_m={"x": 1e-6 * x_um, "y": 1e-6})
+
+        def column():
+            saved.unlink(missing_ok=True)
+            page.find(".beside > :last-child .tools > :last-child").click()
+            until(lambda: saved.exists() and saved.stat().st_size)
+            cells = [line.split(",")[1] for line in saved.read_text().splitlines()[1:]]
+            values = [round(float(cell)) if cell else None for cell in cells]
+            return values[-1:] == [x_um] and values
+
+        return until(column)
+
+    console.update("orbit", period_s=2.0)
+    page.driver.refresh()
+    assert x_um_after(now_s + 100, 50)[-2:] == [None, 50]
+    assert x_um_after(now_s - 3600, 60) == [60]
+
+
+@pytest.mark.parametrize("size", [(768, 1024), (1366, 768), (3840, 2160)])
+def test_it_is_readable_and_stop_is_in_sight_on_any_screen(page, console, size):
+    with page.screen(*size):
+        for loop in ("orbit", "latent"):
+            page.driver.get(page.driver.current_url.partition("#")[0] + f"#{loop}")
+            page.driver.refresh()
+            page.find("#view canvas" if loop == "orbit" else "#view figure canvas")
+            assert page.cut_off("header, .card a, .tile h2, figure .x, .scroll table") == []
+            assert page.smallest_text_px() >= max(12, size[0] / 160)
+            page.driver.execute_script(
+                "document.querySelector('#panel').lastChild.scrollIntoView()"
+            )
+            stop = page.find("[data-loop=latent] .stop").rect
+            assert stop["y"] >= 0
+            assert stop["x"] + stop["width"] <= size[0]
+
+
+def test_it_works_without_a_shared_worker(page, console):
+    script = {"source": "delete window.SharedWorker"}
+    added = page.driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", script)
+    page.driver.refresh()
+    page.driver.execute_cdp_cmd("Page.removeScriptToEvaluateOnNewDocument", added)
+    page.sees("#link", "Live")
+    assert page.driver.execute_script("return typeof SharedWorker") == "undefined"
 
 
 def test_stale_data_looks_stale(page, console):
     page.sees("[data-loop=orbit]", "x 12.0 · y 7.00 µm")
     console.update("orbit", mode="closed", period_s=0.1)
     page.sees("#stale", "STALE")
+    assert page.text(".controls :enabled").split() == ["Shadow", "Off"]
     assert "UNKNOWN" in page.text("[data-loop=orbit]")
     assert "µm" not in page.text("[data-loop=orbit]")
     page.find("[data-loop=latent] a").click()
@@ -140,8 +269,19 @@ def test_the_manuals_reverse_proxy_serves_it_under_a_path(page, tmp_path, pytest
             try:
                 until(Client(f"http://127.0.0.1:{port}/beamhelm").ready)
                 page.driver.get(f"http://127.0.0.1:{port}/beamhelm/")
+                page.sees("#view", "Horizontal orbit")
                 page.press("Off")
                 page.enter_token(TOKEN)
-                assert until(lambda: console.submitted)[0][1] == SetMode(mode="off")
+                assert until(lambda: console.submitted) == [
+                    ("orbit", SetMode(mode="off"), "http 127.0.0.1")
+                ]
+                # A console on another address, which also claims to be a third.
+                with httpx.Client(
+                    transport=httpx.HTTPTransport(local_address="127.0.0.7")
+                ) as other:
+                    headers = {"Authorization": f"Bearer {TOKEN}", "X-Forwarded-For": "10.0.0.1"}
+                    address = f"http://127.0.0.1:{port}/beamhelm/api/loops/orbit/reset"
+                    other.post(address, headers=headers)
+                assert console.submitted[-1][2] == "http 127.0.0.7"
             finally:
                 nginx.terminate()

@@ -150,13 +150,13 @@ def test_a_shift_in_the_browser(demo):
         page.enter_token((demo.config.parent / "state/token").read_text().strip())
         page.sees(badge, "SHADOW")
         page.press("Close loop")
-        page.press("Close the loop", "dialog")
+        page.press("Confirm", "dialog")
         page.sees(badge, "CLOSED")
 
         ActionChains(page.driver).click(page.find("[data-plane=y] .u-over")).perform()
-        (bpm,) = re.findall(r"Mask (BPM08\dY)\?", until(lambda: page.text("dialog")))
-        page.press("Mask", "dialog")
-        page.sees("#panel", f"enabled {bpm}")
+        (bpm,) = re.findall(r"Mask (BPM08\dY)", until(lambda: page.text("dialog")))
+        page.press("Confirm", "dialog")
+        page.sees("#panel", f"{bpm} is masked")
         assert demo.client.status("orbit").masked[bpm] == "masked"
 
         cli("fault", "--port", demo.ports[0], "beam-loss")

@@ -28,6 +28,8 @@ class LoopKind(ABC):
     """Those that are its own need an entry in `Parts.handlers`."""
     controller_key: ClassVar[str] = "controller"
     """The configuration key that `load --controller` changes."""
+    view: ClassVar[Path | None] = None
+    """A JavaScript module for the dashboard's live view. Unset, tables and trends."""
 
     @abstractmethod
     def assemble(self, config: Any) -> "Parts":

@@ -107,6 +107,8 @@ class Parts:
     """Sensors by actuators, in SI. With one, the guard checks how the machine answers each step."""
     quantities: Mapping[str, QuantitySpec] = field(default_factory=dict)
     places: Sequence[str] = ()
+    instruments: Mapping[str, str] = field(default_factory=dict)
+    """Each diagnostic's place."""
     pictures: Callable[[str], Sequence[Picture]] | None = None
     """A place's 15 projections; for "", each camera's measured and predicted (z,E) in turn."""
     rest: Callable[[], Floats | None] | None = None

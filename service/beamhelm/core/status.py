@@ -86,6 +86,8 @@ class Layout(BaseModel):
     actuators: list[Device] = []
     quantities: dict[str, QuantityLayout] = {}
     places: list[str] = []
+    instruments: dict[str, str] = {}
+    """Each diagnostic's place."""
     commands: dict[str, dict[str, Rule]] = {}
     """The loop's table of commands, by action and then by request."""
     schemas: dict[str, dict[str, Any]] = {}

@@ -44,6 +44,7 @@ def layout_of(kind: str, parts: Parts) -> Layout:
         actuators=actuators,
         quantities=quantities,
         places=list(parts.places),
+        instruments=dict(parts.instruments),
         commands={action: dict(one.rules) for action, one in command_table(kind).items()},
         schemas={action: one.model_json_schema() for action, one in command_table(kind).items()},
         settings=dict(parts.settings),

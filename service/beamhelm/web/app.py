@@ -20,7 +20,7 @@ from starlette.exceptions import HTTPException
 
 from beamhelm.core.commands import Console
 from beamhelm.core.config.model import explain
-from beamhelm.core.kind import command_table
+from beamhelm.core.kind import command_table, loop_kind
 from beamhelm.core.liveness import is_ticking
 from beamhelm.web.access import HostCheck, read_body, require_token
 from beamhelm.web.feed import Feed
@@ -139,7 +139,7 @@ def _add_dashboard(app: FastAPI, console: Console, feed: Feed) -> None:
 
     @app.get("/api/loops/{name}/trend")
     async def trend(name: str, since_s: float = 0.0) -> Response:
-        """Up to ten minutes of rms, residual and latent vector, after the Unix time `?since_s=`."""
+        """Up to ten minutes of the loop's main figures, after the Unix time `?since_s=`."""
         return _json(feed.trend(_known(console, name), since_s))
 
     @app.get("/api/loops/{name}/pictures")
@@ -154,6 +154,13 @@ def _add_dashboard(app: FastAPI, console: Console, feed: Feed) -> None:
     async def dashboard() -> Response:
         """The dashboard."""
         return FileResponse(STATIC / "index.html")
+
+    @app.get("/views/{kind}.js")
+    async def view(kind: str) -> Response:
+        """The dashboard's live view of a kind of loop."""
+        if kind not in {status.kind for status in console.statuses.values()}:
+            raise HTTPException(HTTPStatus.NOT_FOUND, "no loop is of this kind")
+        return FileResponse(loop_kind(kind).view or STATIC / "table_view.js")
 
     app.mount("/static", StaticFiles(directory=STATIC))
 

@@ -13,7 +13,7 @@ from beamhelm.core.status import LoopStatus
 STREAM_PERIOD_S = 0.2
 TREND_PERIOD_S = 0.25
 TREND_POINTS = 2400
-TRENDED_QUANTITIES = ("latent", "residual", "cost")
+MOST_TRENDED_SENSORS = 16
 
 
 class Feed:
@@ -60,6 +60,9 @@ class Feed:
         while True:
             for name, status in self._console.statuses.items():
                 points = self._trends[name]
+                # After the clock is set back, the newest points lie in the future.
+                while points and 0 < status.wall_s < points[-1][0]:
+                    points.pop()
                 if status.wall_s > (points[-1][0] if points else 0):
                     points.append((status.wall_s, _trend_point(status)))
             await asyncio.sleep(TREND_PERIOD_S)
@@ -72,10 +75,13 @@ def _event(kind: bytes, body: bytes) -> bytes:
 def _trend_point(status: LoopStatus) -> bytes:
     estimate = status.estimate
     quantities = estimate.quantities if estimate and not estimate.stale else {}
-    point = {
+    point: dict[str, object] = {
         "wall_s": status.wall_s,
         "mode": status.mode,
         "rms_m": status.rms_m,
-        **{key: quantities[key].value for key in TRENDED_QUANTITIES if key in quantities},
+        # Those that belong to no place, such as a residual or a cost.
+        **{key: quantity.value for key, quantity in quantities.items() if ":" not in key},
     }
+    if len(status.sensors) <= MOST_TRENDED_SENSORS:
+        point |= {"sensors": status.sensors, "settings": status.settings}
     return to_json(point, inf_nan_mode="null")

@@ -46,6 +46,7 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
         model.digest if model else "",
         quantities=policy.specs,
         places=model.beamline.place_names if model else (),
+        instruments={name: one.place for name, one in config.diagnostics.items()},
         pictures=policy.pictures,
         handlers=calibrator.handlers,
         kept=calibrator,

@@ -1,5 +1,6 @@
 """The `latent` kind of loop."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from beamhelm.core.commands import EVERY_LOOP, Restore, ShowPictures
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 class LatentKind(LoopKind):
     config = LatentLoop
+    view = Path(__file__).with_name("view.js")
     commands = (
         *EVERY_LOOP,
         Restore,

@@ -1,6 +1,7 @@
 """The `orbit` kind of loop."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from beamhelm.core.commands import WITH_MATRIX
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class OrbitKind(LoopKind):
     config = OrbitLoop
+    view = Path(__file__).with_name("view.js")
     commands = (*WITH_MATRIX, SetGolden, SetOffsets, SetBump, ReduceKicks, LocateKick)
 
     def assemble(self, config: OrbitLoop) -> "Parts":

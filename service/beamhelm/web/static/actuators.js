@@ -32,7 +32,7 @@ export function actuatorChart(title, noun, devices) {
   const options = {
     scales: { x: x.scale, y: { range: [-112, 112] } },
     axes: [x.axis, axis("% of limit", { splits: [-100, -50, 0, 50, 100] })],
-    series: [{}, bars(INK.blue), bars(INK.amber)],
+    series: [{}, { ...bars(INK.blue), label: "% of limit" }, bars(INK.amber), { label: "setpoint", show: false }],
     hooks: { draw: [drawLimits, (plot) => markMasked(plot, maskedIndices(devices, status))] },
   };
 
@@ -43,7 +43,7 @@ export function actuatorChart(title, noun, devices) {
     return `${name}: ${number(status.setpoints[row] / scale)} ${unit} (${limits.join(" to ")})`;
   }
   const click = (index) => toggleMask(status, devices[index].name);
-  const { element, draw } = chart(title, [key("┅", "limits", INK.red)], options, { describe, click });
+  const { element, draw } = chart(title, [key("┅", "limits", INK.red)], options, { describe, click, names: devices.map(({ name }) => name) });
 
   function update(newStatus) {
     const { setpoints, low, high } = (status = newStatus);
@@ -53,7 +53,8 @@ export function actuatorChart(title, noun, devices) {
     const near = used.map((percent) => (Math.abs(percent) >= NEAR_LIMIT ? percent : null));
     const count = near.filter(Boolean).length;
     const note = count ? `▲ ${count} near a limit` : `largest ${Math.max(...used.map(Math.abs)).toFixed(0)}%`;
-    draw([devices.map((_, index) => index + 1), used, near], note);
+    const values = devices.map(({ row, scale }) => (setpoints[row] == null ? null : setpoints[row] / scale));
+    draw([devices.map((_, index) => index + 1), used, near, values], note);
   }
   return { element, update };
 }

@@ -9,11 +9,18 @@ export const isWriting = (status) => status.mode === "closed" || Boolean(status.
 // The loop's figure of merit, or why there is none, and a style for it.
 function headline({ rms_m, estimate }) {
   const planes = Object.entries(rms_m).map(([plane, rms]) => `${plane} ${number(1e6 * rms, 3)}`);
-  const key = ["residual", "cost"].find((name) => estimate?.quantities[name]);
   if (planes.length) return [`${planes.join(" · ")} µm`];
+  const [key, first] = Object.entries(estimate?.quantities ?? {}).find(([name, { value }]) => !name.includes(":") && !Array.isArray(value)) ?? [];
+  if (estimate?.alarm) return ["▲ ALARM", "bad"];
   if (!key) return [""];
-  if (estimate.alarm) return ["▲ ALARM", "bad"];
-  return estimate.stale ? [`▲ ${key} stale`, "warn"] : [`${key} ${number(estimate.quantities[key].value, 3)}`];
+  return estimate.stale ? [`▲ ${key} stale`, "warn"] : [`${key} ${number(first.value, 3)}`];
+}
+
+// The badge's style and text.
+function badge(status) {
+  const doing = (status.procedure || status.mode).toUpperCase();
+  if (isWriting(status) && status.obstacle) return ["paused", `❚❚ ${doing}, PAUSED`];
+  return status.procedure ? ["closed", `● WRITING: ${doing}`] : [status.mode, MODES[status.mode]];
 }
 
 export function createCard(name) {
@@ -28,15 +35,14 @@ export function createCard(name) {
   function update(status, { selected, silent }) {
     // A trip is latched, so it stays true however old the news is.
     const known = !silent || status.mode === "tripped";
-    const paused = isWriting(status) && ["held", "refused"].includes(status.verdict);
-    const text = paused ? `❚❚ ${status.mode.toUpperCase()}, PAUSED` : MODES[status.mode];
-    element.dataset.mode = known ? (paused ? "paused" : status.mode) : "unknown";
+    const [state, text] = known ? badge(status) : ["unknown", "? UNKNOWN"];
+    element.dataset.mode = state;
     link.ariaCurrent = String(selected);
-    setText(mode, known ? text : "? UNKNOWN");
+    setText(mode, text);
     const [merit, style = ""] = silent ? [""] : headline(status);
     setText(figure, merit);
     figure.className = `figure ${style}`;
-    setText(reason, known ? status.reason : `last seen ${status.mode}: ${status.reason}`);
+    setText(reason, known ? status.obstacle || status.reason : `last seen ${status.mode}: ${status.reason}`);
     link.title = status.reason;
     halt.disabled = !silent && !isWriting(status);
   }

@@ -1,109 +1,100 @@
-// Commanding a loop: the token, confirmations, and the loop's answer.
+// Commanding a loop. What it takes, and when, comes from the service's table of commands.
 
-import { button, byId, el } from "./dom.js";
-import { resource } from "./service.js";
+import { post, unlocked } from "./access.js";
+import { ask, cancelDialog, hideToast, toast } from "./dialogs.js";
+import { el, input } from "./dom.js";
+import { form, plain } from "./forms.js";
+import { latest, read, sleep } from "./service.js";
 
-const KEY = `beamhelm-token ${location.pathname}`;
-const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
-const bearer = (value) => ({ Authorization: `Bearer ${value}` });
-let toastTimer;
+// After this long, a move is worked out afresh before it is made.
+const FIGURES_LAST_MS = 30000;
 
-export const lockLabel = () => (token() ? "Lock controls" : "View only · Unlock");
-export const toggleLock = () => (token() ? lock() : unlock());
-
-function lock() {
-  sessionStorage.removeItem(KEY);
-  localStorage.removeItem(KEY);
+// One entry for each request that a loop takes. A request other than the action is a field's value.
+export function requests({ commands, schemas }) {
+  return Object.entries(commands).flatMap(([action, rules]) =>
+    Object.entries(rules).map(([request, rule]) => {
+      const schema = schemas[action];
+      const [key] = Object.entries(schema.properties).find(([name, one]) => name !== "if_mode" && one.enum?.includes(request)) ?? [];
+      return { action, rule, schema, given: key ? { [key]: request } : {} };
+    }),
+  ).filter(({ rule }) => rule.title);
 }
 
-// A refusal stays until it is dismissed.
-function toast(message, ok) {
-  const box = byId("toast");
-  const dismiss = () => (box.hidden = true);
-  box.className = ok ? "good" : "bad";
-  box.replaceChildren(el("p", `${ok ? "✓" : "✕"} ${message}`), button("Dismiss", dismiss));
-  box.hidden = false;
-  clearTimeout(toastTimer);
-  if (ok) toastTimer = setTimeout(dismiss, 8000);
+// A stop is always worth trying on a loop whose state is unknown. So is a reset of a dead worker.
+export function isAllowed({ effect, modes, during_procedure }, status, silent) {
+  if (silent) return effect === "stops" || (!status.alive && effect === "changes" && during_procedure);
+  return modes.includes(status.mode) && (during_procedure || !status.procedure);
 }
 
-// Resolves to true if the operator accepts. Cancel has the focus unless a field claims it.
-function ask(title, body, accept) {
-  const cancel = button("Cancel", () => dialog.close());
-  const form = el("form", el("h2", title), body, el("footer", cancel, el("button.primary", accept)));
-  const dialog = el("dialog", form);
-  cancel.autofocus = true;
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    dialog.close("accepted");
-  };
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "accepted");
-    };
-  });
+// Shows how a procedure ends, so that a step which made things worse is no success.
+async function follow(loop, reply, effect) {
+  let status = effect === "reads" ? null : await read(`api/loops/${encodeURIComponent(loop)}`);
+  const started = status?.procedure || (effect === "writes" && status?.outcome);
+  toast(`${loop}: ${reply.message || "done"}`, started ? "pending" : "good");
+  if (!started) return;
+  while (!status || status.procedure) {
+    await sleep(300);
+    status = await read(`api/loops/${encodeURIComponent(loop)}`);
+  }
+  toast(`${loop}: ${status.outcome?.message ?? status.reason}`, status.outcome?.ok ? "good" : "bad");
 }
 
-async function unlock() {
-  const field = Object.assign(el("input"), { type: "password", autofocus: true, required: true });
-  const keep = Object.assign(el("input"), { type: "checkbox" });
-  const body = [
-    el("label", "The token, from the file “token” in the service's state folder", field),
-    el("label.inline", keep, "Keep it in this browser, for a control-room console"),
-  ];
-  if (!(await ask("Unlock the controls", body, "Unlock"))) return false;
-  const offered = field.value.replace(/[^!-~]/g, "");
-  const answer = await fetch("api/access", { headers: bearer(offered) }).catch(() => null);
-  if (answer?.ok) (keep.checked ? localStorage : sessionStorage).setItem(KEY, offered);
-  const failure = answer?.status === 401 ? "That is not the token." : "The service does not answer.";
-  toast(answer?.ok ? "The controls are unlocked." : failure, answer?.ok);
-  return answer?.ok;
+async function send(loop, action, body) {
+  toast(`${loop}: sent; waiting for the service's answer`, "pending");
+  const reply = await post(loop, action, body);
+  if (reply.needs_confirmation) hideToast();
+  return reply;
 }
 
-async function post(loop, action, body) {
-  try {
-    const response = await fetch(resource(loop, action), {
-      method: "POST",
-      headers: { ...bearer(token()), "Content-Type": "application/json" },
-      body: JSON.stringify(body),
-      signal: AbortSignal.timeout(30000),
-    });
-    if (response.status === 401) lock();
-    return await response.json();
-  } catch {
-    return { ok: false, message: "no answer from the service; the loop may not have got this" };
+// Shows a move's figures until the operator accepts fresh ones. Null if they cancel.
+async function confirmed(loop, title, action, body) {
+  const note = input({ maxLength: 200, name: "why" });
+  for (;;) {
+    const reply = await send(loop, action, { ...body, ask: true });
+    if (!reply.needs_confirmation) return reply;
+    const shownMs = performance.now();
+    const fields = [el("p", reply.message), el("label", "Note for the record (optional)", note)];
+    if (!(await ask(`${title}: “${loop}”?`, fields, "Confirm"))) return null;
+    if (performance.now() - shownMs < FIGURES_LAST_MS) return send(loop, action, { ...body, why: note.value, confirm: true });
   }
 }
 
-// With a `question` ({title, text, accept}) the operator confirms first, and may leave a note.
-export async function command(loop, action, body = {}, question = null) {
-  if (!token() && !(await unlock())) return;
-  if (question) {
-    const note = Object.assign(el("input"), { maxLength: 200 });
-    const fields = [el("p", question.text), el("label", "Note for the record (optional)", note)];
-    if (!(await ask(question.title, fields, question.accept))) return;
-    body = { ...body, why: note.value };
+// Asks for the fields that `given` leaves open, unless it is `complete`, and gives the reply.
+export async function request(loop, { action, rule, schema, given }, { title = rule.title, complete = false } = {}) {
+  if (rule.effect === "stops") cancelDialog();
+  const { mode } = latest().statuses[loop];
+  if (!(await unlocked())) return null;
+  let body = given;
+  let reply;
+  if (rule.effect !== "stops") {
+    const fields = form(schema, given);
+    if (!complete && fields.elements.length) {
+      const intro = el("p", plain(schema.description));
+      if (!(await ask(`${title}: “${loop}”`, [intro, fields.elements], "Next"))) return null;
+      body = { ...fields.read(), ...given };
+    }
+    // Another console may change the mode while a dialog is open here.
+    body = { ...body, if_mode: mode };
   }
-  let reply = await post(loop, action, body);
-  if (reply.needs_confirmation) {
-    if (!(await ask(`Confirm this move of “${loop}”`, el("p", reply.message), "Move"))) return;
-    reply = await post(loop, action, { ...body, confirm: true });
-  }
-  toast(`${loop}: ${reply.message || "done"}`, reply.ok);
+  if (rule.effect !== "stops" && rule.effect !== "reads" && "ask" in schema.properties) reply = await confirmed(loop, title, action, body);
+  else reply = await send(loop, action, body);
+  if (reply?.ok) follow(loop, reply, rule.effect);
+  else if (reply) toast(`${loop}: ${reply.message}`, "bad");
+  return reply;
 }
 
-export const stop = (loop) => command(loop, "mode", { mode: "shadow" });
-
-export function setEnabled(loop, device, enabled) {
-  const verb = enabled ? "Unmask" : "Mask";
-  const text = enabled ? "The loop will use it again." : "The loop will carry on without it.";
-  const question = { title: `${verb} ${device}?`, text, accept: verb };
-  return command(loop, "adjust", { enabled: { [device]: enabled } }, question);
+// A command with all its fields.
+export function command(loop, action, given, title) {
+  const entry = requests(latest().layouts[loop]).find((one) => one.action === action);
+  return request(loop, { ...entry, given }, { title, complete: true });
 }
 
-// A device that the guard left out can still be masked for good.
-export const toggleMask = (status, device) =>
-  setEnabled(status.name, device, status.masked[device] === "masked");
+export function stop(loop) {
+  return request(loop, { action: "mode", rule: { effect: "stops" }, given: { mode: "shadow" } });
+}
+
+export const setEnabled = (loop, device, enabled) =>
+  command(loop, "adjust", { enabled: { [device]: enabled } }, `${enabled ? "Unmask" : "Mask"} ${device}`);
+
+// A device that the guard or the controller left out can still be masked for good.
+export const toggleMask = (status, device) => setEnabled(status.name, device, status.excluded[device] === "operator");

@@ -36,4 +36,16 @@ export function moment(wallS) {
   return then === day(new Date()) ? clock(wallS) : `${then} ${clock(wallS)}`;
 }
 
-export const duration = (s) => (s < 120 ? `${s.toFixed(0)} s` : `${(s / 60).toFixed(0)} min`);
+export const duration = (s) => {
+  const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, one]) => s >= 2 * one) ?? ["s", 1];
+  return `${(s / size).toFixed(0)} ${unit}`;
+};
+
+// A value and its interval, with as many digits as it takes to tell the two ends apart.
+export function withInterval({ value, low, high }, siUnit) {
+  const size = Math.max(...[value, low, high].map((end) => Math.abs(end ?? 0)));
+  const { unit, scale } = unitFor(size, siUnit);
+  const digits = high > low ? Math.min(10, Math.max(4, 2 + Math.ceil(Math.log10(size / (high - low))))) : 4;
+  const show = (one) => number(one == null ? null : one / scale, digits);
+  return { value: show(value), unit, interval: low == null ? "" : `${show(low)} … ${show(high)}`, show };
+}

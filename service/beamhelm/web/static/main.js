@@ -1,16 +1,14 @@
 // Puts the page together, and says plainly when what it shows is no longer true.
 
+import { lockLabel, toggleLock } from "./access.js";
 import { createCard } from "./cards.js";
-import { lockLabel, toggleLock } from "./commands.js";
-import { byId, el, fill, setText } from "./dom.js";
-import { clock, duration } from "./format.js";
-import { latentView } from "./latent.js";
-import { orbitView } from "./orbit.js";
+import { commandsView } from "./commands_view.js";
+import { byId, chooser, el, fillAtOnce, setText } from "./dom.js";
+import { clock, duration, moment } from "./format.js";
+import { historyView, trendsView } from "./history.js";
 import { createPanel } from "./panel.js";
-import { seekView } from "./seek.js";
-import { watch } from "./service.js";
+import { display, resource, watch } from "./service.js";
 
-const VIEWS = { orbit: orbitView, latent: latentView, seek: seekView };
 const GRACE_S = 2;
 
 const nowS = () => performance.now() / 1000;
@@ -27,6 +25,17 @@ function ageS({ name, wall_s }) {
 const isSilent = (status, live) =>
   ageS(status) > GRACE_S + 3 * status.period_s || !live || !status.alive || !status.wall_s;
 
+async function openTab(tab, { name, kind }, layout) {
+  const opening = (built.opening = Symbol());
+  const others = { Trends: trendsView, Commands: commandsView, History: historyView };
+  // Each kind of loop brings its own live view.
+  const create = others[tab] ?? (await import(`../views/${encodeURIComponent(kind)}.js`)).default;
+  if (built.opening !== opening) return;
+  display.paused = false;
+  built.view = create(name, layout);
+  byId("view").replaceChildren(built.view.element);
+}
+
 function build({ session, layouts, statuses }, selected) {
   if (built.session !== session) {
     const cards = Object.fromEntries(Object.keys(layouts).map((name) => [name, createCard(name)]));
@@ -34,17 +43,28 @@ function build({ session, layouts, statuses }, selected) {
     built = { session, cards };
   }
   if (built.selected !== selected) {
-    const view = VIEWS[statuses[selected].kind](selected, layouts[selected]);
+    const open = (tab) => openTab(tab, statuses[selected], layouts[selected]);
+    const tabs = chooser(`${selected} tab`, ["Live", "Trends", "Commands", "History"], "Live", open);
     const panel = createPanel(selected, layouts[selected]);
-    byId("view").replaceChildren(view.element);
+    byId("tabs").replaceChildren(tabs.element);
+    byId("view").replaceChildren();
     byId("panel").replaceChildren(...panel.elements);
-    Object.assign(built, { selected, view, panel });
+    Object.assign(built, { selected, panel, view: null });
+    open(tabs.value());
   }
 }
 
-function notices({ name, mode, reason, warnings }) {
-  const trips = mode === "tripped" ? [["bad", `▲ ${name} has tripped: ${reason}`]] : [];
-  return [...trips, ...warnings.map((warning) => ["warn", `▲ ${name}: ${warning}`])];
+function notices({ name, mode, reason, warnings, last_trip, alarm }) {
+  const when = last_trip ? ` at ${moment(last_trip.wall_s)}` : "";
+  const found = warnings.map((warning) => ["warn", `▲ ${name}: ${warning}`]);
+  if (alarm) found.unshift(["bad", `▲ ${name}: ${alarm}`]);
+  if (mode === "tripped") found.unshift(["bad", `▲ ${name} has tripped${when}: ${reason}`, resource(name, "report")]);
+  return found;
+}
+
+function notice([style, text, report]) {
+  const link = report && Object.assign(el("a", "Post-mortem"), { href: report, target: "_blank" });
+  return el(`p.${style}`, `${text} `, link);
 }
 
 function showLink(live) {
@@ -57,17 +77,20 @@ function showLink(live) {
   setText(byId("lost"), `✕ CONNECTION LOST for ${duration(nowS() - liveAtS)}. ${warning}`);
   setText(byId("clock"), clock(Date.now() / 1000));
   setText(byId("lock"), lockLabel());
+  setText(byId("pause"), display.paused ? "❚❚ Plots are paused · Resume" : "Pause plots");
+  byId("pause").className = display.paused ? "paused" : "";
   return lost;
 }
 
 function showSelected(status, silent) {
   const last = status.wall_s ? `STALE: the last tick was at ${clock(status.wall_s)}` : "No tick yet";
+  const stale = silent && !built.view?.ofThePast;
   setText(byId("stale"), last);
-  byId("stale").hidden = !silent;
-  byId("view").classList.toggle("faded", silent);
+  byId("stale").hidden = !stale;
+  byId("view").classList.toggle("faded", stale);
   byId("panel").classList.toggle("silent", silent);
-  built.panel.update(status);
-  if (!document.hidden) built.view.update(status);
+  built.panel.update(status, silent);
+  if (!document.hidden && !display.paused) built.view?.update?.(status, silent);
 }
 
 function show(state) {
@@ -78,21 +101,22 @@ function show(state) {
   if (!statuses.length) return;
   const selected = (statuses.find(({ name }) => `#${name}` === location.hash) ?? statuses[0]).name;
   build(state, selected);
+  // Cards and banners come first, so that a fault in a kind's view cannot freeze them.
   for (const status of statuses) {
-    const silent = isSilent(status, state.live);
-    built.cards[status.name].update(status, { selected: status.name === selected, silent });
-    if (status.name === selected) showSelected(status, silent);
+    built.cards[status.name].update(status, { selected: status.name === selected, silent: isSilent(status, state.live) });
   }
-  fill(byId("notices"), statuses.flatMap(notices), (all) => all.map(([style, text]) => el(`p.${style}`, text)));
+  fillAtOnce(byId("notices"), statuses.flatMap(notices), (all) => all.map(notice));
+  showSelected(state.statuses[selected], isSilent(state.statuses[selected], state.live));
 }
 
 // The second half of a double click must not confirm a move that has only just been shown.
 function ignoreRepeats(event) {
-  if (event.detail < 2 || !event.target.closest("button")) return;
+  if (event.detail < 2 || !event.target.closest("button:not(.stop)")) return;
   event.preventDefault();
   event.stopPropagation();
 }
 
 document.addEventListener("click", ignoreRepeats, { capture: true });
 byId("lock").onclick = toggleLock;
+byId("pause").onclick = () => (display.paused = !display.paused);
 watch(show);

@@ -1,42 +1,34 @@
 // The side panel of the selected loop: controls, conditions, masks, changes and events.
 
 import { isWriting } from "./cards.js";
-import { command, setEnabled, stop, toggleMask } from "./commands.js";
-import { button, el, fill, tile } from "./dom.js";
+import { command, isAllowed, request, requests, setEnabled } from "./commands.js";
+import { button, el, fill, input, tile } from "./dom.js";
 import { moment, quantity, tick } from "./format.js";
 
 const LEVELS = { info: "·", warning: "▲", error: "✕" };
 const LISTED = 50;
+// More devices than this with one cause, as after a beam loss, are folded into one line.
+const UNFOLDED = 12;
 
+// A loop that waits for a person is offered everything that it would take.
+function isUseful({ button_in, effect }, status, silent) {
+  const waiting = silent || status.alarm || (status.obstacle && status.warnings.length);
+  return Boolean(waiting || button_in.includes(status.mode) || (effect === "stops" && isWriting(status)));
+}
+
+// The requests that the table of commands marks for a button of their own.
 function controls(name, layout) {
-  const moves = layout.actuators.length > 0;
-  const orbit = moves && layout.sensors.some((sensor) => sensor.plane);
-  const idle = (s) => s.mode === "shadow" && !s.procedure;
-  const asking = (action, body, accept, title, text) => () =>
-    command(name, action, body, { title: `${title} “${name}”?`, text, accept });
-  const closing = moves
-    ? `Beamhelm will write to ${layout.actuators.length} setpoints until it is stopped.`
-    : "Beamhelm will write its estimate to the machine's PVs.";
-  const restoring = "The setpoints ramp back to where they were when the loop was last closed.";
-  const renewing = "Total travel will be counted afresh from the present setpoints.";
-  // Label, when it is offered, when it is enabled, and what it does.
-  return [
-    ["Close loop", true, idle, asking("mode", { mode: "closed" }, "Close the loop", "Close", closing)],
-    ["Shadow", true, (s) => isWriting(s) || s.mode === "off", () => stop(name)],
-    ["Off", true, (s) => !["off", "tripped"].includes(s.mode), () => command(name, "mode", { mode: "off" })],
-    ["Reset", true, (s) => s.mode === "tripped", () => command(name, "reset")],
-    ["Step", moves, idle, asking("step", {}, "Step", "Step", "One guarded correction is written.")],
-    ["Restore", moves, idle, asking("restore", {}, "Restore", "Restore", restoring)],
-    ["Preview", orbit, (s) => ["shadow", "closed"].includes(s.mode), () => command(name, "preview")],
-    ["Renew", moves, (s) => s.mode === "closed", asking("renew", {}, "Renew", "Renew the travel of", renewing)],
-  ]
-    .filter(([, offered]) => offered)
-    .map(([label, , enabled, act]) => ({ element: button(label, act), enabled }));
+  const entries = requests(layout).filter(({ rule }) => rule.button_in.length);
+  return entries.map((entry) => ({
+    element: button(entry.rule.title, () => request(name, entry, { complete: true })),
+    enabled: (status, silent) => isAllowed(entry.rule, status, silent) && isUseful(entry.rule, status, silent),
+  }));
 }
 
 function facts(s) {
   const rows = [
     ["State", s.reason],
+    ["Preset", s.preset],
     ["Acting", [s.actor, s.why].filter(Boolean).join(": ")],
     ["Procedure", s.procedure && `${s.procedure}, ${(100 * (s.progress ?? 0)).toFixed(0)}% done`],
     ["Outcome", !s.procedure && s.outcome && `${s.outcome.ok ? "✓" : "✕"} ${s.outcome.message}`],
@@ -62,7 +54,7 @@ function condition({ kind, pv, rule, value, ok }) {
 function maskByName(name, layout) {
   const devices = [...layout.sensors, ...layout.actuators].map((device) => device.name);
   const options = el("datalist", devices.map((device) => new Option(device)));
-  const field = Object.assign(el("input"), { placeholder: "Device name", required: true });
+  const field = input({ placeholder: "Device name or pattern", required: true });
   const form = el("form.row", field, options, el("button", "Mask"));
   options.id = "devices";
   field.setAttribute("list", options.id);
@@ -75,13 +67,16 @@ function maskByName(name, layout) {
   return form;
 }
 
-function change({ what, value, configured, wall_s, origin, why }) {
-  const history = [moment(wall_s), origin, why].filter(Boolean).join(" · ");
-  return el("li", el("span", `${what}: ${value} (configured: ${configured})`, el("small.line", history)));
+function change(loop, { what, value, configured, wall_s, origin, by, why }) {
+  const history = [moment(wall_s), by, origin, why].filter(Boolean).join(" · ");
+  const [, device] = what.match(/^enabled (.*)$/s) ?? [];
+  const text = device ? `${device} is ${value === "true" ? "unmasked" : "masked"}` : `${what}: ${value} (configured: ${configured})`;
+  const undo = button("Undo", () => command(loop, "revert", { keys: [what] }, `Undo ${text}`));
+  return el("li", el("span", text, el("small.line", history)), undo);
 }
 
-function event({ wall_s, level, message, origin }) {
-  const text = el("span", `${message} `, el("small", origin));
+export function event({ wall_s, level, message, origin, by }, note = "") {
+  const text = el("span", `${message} `, el("small", [by, origin, note].filter(Boolean).join(" · ")));
   return el(`li.${level}`, el("time", moment(wall_s)), el("b", LEVELS[level]), text);
 }
 
@@ -91,44 +86,46 @@ const listing = (items, row) => [
   items.length > LISTED && el("li", el("small", `and ${items.length - LISTED} more`)),
 ];
 
-// Operators' masks one by one; the rest by cause, since a lost beam masks every BPM at once.
-function masks(status) {
-  const causes = new Map([["masked", []]]);
-  for (const [device, why] of Object.entries(status.masked)) {
-    causes.get(why)?.push(device) ?? causes.set(why, [device]);
+// Every device that is left out, with a button where an operator can change that.
+function masks({ name, masked, excluded }, maskable) {
+  const groups = new Map();
+  for (const [device, why] of Object.entries(masked)) groups.set(why, [...(groups.get(why) ?? []), device]);
+
+  function row(device) {
+    const unmask = excluded[device] === "operator";
+    const action = maskable.has(device) && button(unmask ? "Unmask" : "Mask", () => setEnabled(name, device, unmask));
+    return el("li", el("b.warn", "✕"), el("span", `${device} `, el("small", masked[device])), action);
   }
-  const row = (text, why, action) => el("li", el("b.warn", "✕"), el("span", `${text} `, el("small", why)), action);
-  const [[, own], ...automatic] = causes;
-  const named = (all) => all.slice(0, 3).join(", ") + (all.length > 3 ? ` and ${all.length - 3} more:` : ":");
-  return [
-    ...listing(automatic, ([why, devices]) => row(named(devices), why)),
-    ...own.map((device) => row(device, "", button("Unmask", () => toggleMask(status, device)))),
-  ];
+  return [...groups].flatMap(([why, devices]) =>
+    devices.length > UNFOLDED
+      ? el("li", el("details", el("summary", `${devices.length} devices: ${why}`), el("ul", devices.map(row))))
+      : devices.map(row),
+  );
 }
 
 export function createPanel(name, layout) {
   const buttons = controls(name, layout);
-  const [summary, conditions, masked, missing] = [el("dl"), el("ul"), el("ul.short"), el("ul.short")];
+  const [summary, conditions, masked, missing] = [el("dl"), el("ul"), el("ul.short.masked"), el("ul.short")];
   const [changes, events] = [el("ul.short"), el("ul.events")];
-  const question = { title: `Revert “${name}”?`, text: "Every change listed is dropped.", accept: "Revert" };
-  const revert = button("Revert to the configuration", () => command(name, "revert", {}, question));
+  const maskable = new Set(layout.actuators.length ? [...layout.sensors, ...layout.actuators].map((one) => one.name) : []);
+  const revert = button("Undo all", () => command(name, "revert", {}, "Undo every change"));
   const tiles = {
     controls: tile(`Loop ${name}`, el("div.controls", buttons.map((one) => one.element)), summary),
     conditions: tile("Permits and holds", conditions),
     missing: tile("Not connected", missing),
     events: tile("Events", events),
-    masked: tile("Masked", masked, layout.actuators.length > 0 && maskByName(name, layout)),
+    masked: tile("Left out", masked, layout.actuators.length > 0 && maskByName(name, layout)),
     changes: tile("Differs from the configuration", changes, revert),
   };
 
-  function update(status) {
-    for (const { element, enabled } of buttons) element.disabled = !enabled(status);
+  function update(status, silent) {
+    for (const { element, enabled } of buttons) element.disabled = !enabled(status, silent);
     fill(summary, facts(status), (rows) => rows.flatMap(([term, text]) => [el("dt", term), el("dd", text)]));
     fill(conditions, status.conditions, (all) => (all.length ? all.map(condition) : el("li", el("small", "None"))));
     fill(missing, status.unconnected, (pvs) => listing(pvs, (pv) => el("li", el("b.bad", "✕"), el("span", pv))));
-    fill(masked, status.masked, () => masks(status));
-    fill(changes, status.changes, (all) => listing(all, change));
-    fill(events, status.events, (all) => all.map(event).reverse());
+    fill(masked, [status.masked, status.excluded], () => masks(status, maskable));
+    fill(changes, status.changes, (all) => all.map((one) => change(name, one)));
+    fill(events, status.events, (all) => all.map((one) => event(one)).reverse());
     tiles.missing.hidden = !status.unconnected.length;
     tiles.masked.hidden = !layout.actuators.length && !Object.keys(status.masked).length;
     tiles.changes.hidden = !status.changes.length;

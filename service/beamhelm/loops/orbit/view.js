@@ -1,11 +1,12 @@
 // An orbit loop: both planes along the ring, the correctors, and the rms trend.
 
-import { actuatorChart, maskedIndices, pick } from "./actuators.js";
-import { INK, axis, byDevice, chart, key, line, markMasked, trendChart } from "./charts.js";
-import { toggleMask } from "./commands.js";
-import { el } from "./dom.js";
-import { quantity } from "./format.js";
-import { followTrend } from "./service.js";
+import { actuatorChart, maskedIndices, pick } from "../static/actuators.js";
+import { INK, axis, byDevice, chart, key, line, markMasked, trendChart } from "../static/charts.js";
+import { toggleMask } from "../static/commands.js";
+import { el } from "../static/dom.js";
+import { quantity } from "../static/format.js";
+import { referenceButton } from "../static/reference.js";
+import { followTrend, latest } from "../static/service.js";
 
 const PLANES = { x: "Horizontal", y: "Vertical" };
 
@@ -22,20 +23,27 @@ function steadyRange() {
   };
 }
 
-function planeChart(plane, bpms) {
+function planeChart(plane, bpms, reference) {
   let status;
   const x = byDevice("BPM, in ring order", bpms.length);
   const keys = [
     key("●", "measured", INK.blue),
     key("━", "golden", INK.amber),
     key("┅", "predicted", INK.grey),
-    key("✕", "masked", INK.red),
+    key("┄", "reference", INK.green),
+    key("✕", "left out", INK.red),
   ];
   const dots = { show: bpms.length <= 400, size: 5, fill: INK.blue };
   const options = {
     scales: { x: x.scale, y: { range: steadyRange() } },
     axes: [x.axis, axis(`${plane} (µm)`)],
-    series: [{}, line(INK.amber), line(INK.grey, { dash: [4, 4] }), line(INK.blue, { points: dots })],
+    series: [
+      {},
+      line(INK.amber, { label: "golden (µm)" }),
+      line(INK.grey, { label: "predicted (µm)", dash: [4, 4] }),
+      line(INK.green, { label: "reference (µm)", dash: [1, 3] }),
+      line(INK.blue, { label: "measured (µm)", points: dots }),
+    ],
     hooks: { draw: [(plot) => markMasked(plot, maskedIndices(bpms, status))] },
   };
 
@@ -43,28 +51,31 @@ function planeChart(plane, bpms) {
     const { name, row } = bpms[index];
     const why = status.masked[name];
     const reading = `${name}: ${quantity(status.sensors[row], "m")}${why ? ` (${why})` : ""}`;
-    return `${reading} · click to ${why === "masked" ? "unmask" : "mask"}`;
+    return `${reading} · click to ${status.excluded[name] === "operator" ? "unmask" : "mask"}`;
   }
+  const names = bpms.map(({ name }) => name);
   const click = (index) => toggleMask(status, bpms[index].name);
-  const { element, draw } = chart(`${PLANES[plane]} orbit`, keys, options, { describe, click });
+  const { element, draw } = chart(`${PLANES[plane]} orbit`, keys, options, { describe, click, names });
   element.dataset.plane = plane;
 
   function update(newStatus) {
     status = newStatus;
     const masked = new Set(maskedIndices(bpms, status));
     const microns = (list) => bpms.map(({ row }, i) => (list[row] == null || masked.has(i) ? null : 1e6 * list[row]));
-    const curves = [status.target, status.predicted, status.sensors].map(microns);
+    const curves = [status.target, status.predicted, reference()?.sensors ?? [], status.sensors].map(microns);
     draw([bpms.map((_, index) => index + 1), ...curves], `rms ${quantity(status.rms_m[plane], "m")}`);
   }
   return { element, update };
 }
 
-export function orbitView(name, layout) {
+export default function (name, layout) {
   const planes = (devices, make) =>
     Object.keys(PLANES)
       .map((plane) => [plane, pick(devices, (device) => device.plane === plane)])
       .flatMap(([plane, picked]) => (picked.length ? [make(plane, picked)] : []));
-  const orbits = planes(layout.sensors, planeChart);
+  const reference = referenceButton(name, ({ sensors }) => ({ sensors }));
+  const orbits = planes(layout.sensors, (plane, bpms) => planeChart(plane, bpms, reference.value));
+  orbits[0].element.querySelector("h2 > span").after(reference.element);
   const correctors = planes(layout.actuators, (plane, picked) =>
     actuatorChart(`${PLANES[plane]} correctors`, "corrector", picked),
   );
@@ -72,7 +83,7 @@ export function orbitView(name, layout) {
     { label: "x", read: (point) => 1e6 * point.rms_m.x },
     { label: "y", read: (point) => 1e6 * point.rms_m.y, dash: [6, 3] },
   ];
-  const trend = trendChart("Orbit rms", "rms (µm)", curves, { log: true });
+  const trend = trendChart("Orbit rms", "rms (µm)", curves, { log: true, periodS: latest().statuses[name].period_s });
   const elements = (charts) => charts.map((one) => one.element);
   const element = el("div.stack", elements(orbits), el("div.beside", elements([...correctors, trend])));
   followTrend(element, name, trend.take);
