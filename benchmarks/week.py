@@ -39,6 +39,7 @@ def main():
                     f"{len(log.trips)} trips, a healthy BPM out for {log.longest_out_s:.1f} s, "
                     f"no write for {log.longest_idle_s:.1f} s; {dict(log.events)}",
                     *log.trips,
+                    *filter(None, [log.longest_out]),
                     sep="\n  ",
                     flush=True,
                 )

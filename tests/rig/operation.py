@@ -60,6 +60,7 @@ class Log:
     trips: list = field(default_factory=list)
     longest_out_s: float = 0.0
     """For which a healthy BPM was masked or rejected."""
+    longest_out: str = ""
     longest_idle_s: float = 0.0
     events: Counter = field(default_factory=Counter)
 
@@ -84,7 +85,7 @@ class Operation:
         self.closed = [0.0] * len(self.gaps)
         self.motions, self.glitch, self.late_until_s, self.top_up_until_s = [], None, 0.0, 0.0
         self.next_s = {name: self._wait_s(name) for name in EVERY_S}
-        self.next_second_s = 0.0
+        self.next_second_s, self.out_since_s = 0.0, {}
         conditions = {
             "permits": (Condition(pv="CURRENT", min=0.5),),
             "holds": (Condition(pv="INJECTION", equals=1),),
@@ -172,8 +173,7 @@ class Operation:
 
     def run(self, duration_s):
         """An operator closes the loop again after each trip."""
-        loop, log, out_since_s, wrote_s = self.loop, self.log, {}, 0.0
-        names = [sensor.name for sensor in loop.parts.wiring.sensors]
+        loop, log, wrote_s = self.loop, self.log, self.machine.time_s
         for _ in range(round(10 * duration_s)):
             tick = loop.tick()
             now_s = tick.snapshot.time_s
@@ -185,12 +185,15 @@ class Operation:
             elif tick.mode == "shadow" and tick.proposal:
                 loop.command(SetMode(mode="closed", confirm=True))
             if tick.proposal:
-                out = {*tick.masked, *tick.proposal.rejected}
-                if out and self.glitch and abs(self._glitch_m(now_s)) > BPM_RECOVERED_M:
-                    out.discard(names[self.glitch[1]])
-                out_since_s = {name: out_since_s.get(name, now_s) for name in out}
-                log.longest_out_s = max(
-                    log.longest_out_s, now_s - min(out_since_s.values(), default=now_s)
-                )
+                self._note_left_out({**tick.masked, **tick.proposal.rejected}, now_s)
         log.ticks, log.writes = loop.number, loop.writes
         return log
+
+    def _note_left_out(self, out, now_s):
+        if out and self.glitch and abs(self._glitch_m(now_s)) > BPM_RECOVERED_M:
+            out.pop(self.machine.wiring.sensors[self.glitch[1]].name, None)
+        self.out_since_s = {name: self.out_since_s.get(name, now_s) for name in out}
+        for name, since_s in self.out_since_s.items():
+            if now_s - since_s > self.log.longest_out_s:
+                self.log.longest_out_s = now_s - since_s
+                self.log.longest_out = f"from {since_s:.1f} s, {name} {out[name]}"

@@ -144,3 +144,37 @@ def test_any_damage_gives_usable_limits_or_a_message(read, at, cut, insert):
         for one in read(TABLE[:at].encode() + middle + TABLE[at + cut :].encode()).actuators:
             assert -1e300 < one.low < one.high < 1e300
             assert one.max_step > 0
+
+
+HELPED = """\
+name,kind,plane,pv,unit,min,max,max_step,enable_pv,status_pv,status_value,heartbeat_pv,offset_pv,status
+B1X,bpm,x,SR:X1,mm,,,,B1:ON,,,BEAT,,new
+B2X,bpm,x,SR:X2,mm,,,,,,,BEAT,,old
+C1X,corrector,x,SR:C1,mrad,-1,1,0.05,C1:ON,C1:STATE,2 | Ramping,,C1:FF,
+"""
+
+
+def test_a_device_s_own_pvs_are_read_and_written(read, tmp_path):
+    wiring = read(HELPED)
+    assert [(one.pv, one.allowed) for one in wiring.actuators[0].switches] == [
+        ("C1:ON", (1,)),
+        ("C1:STATE", (2, "Ramping")),
+    ]
+    scales = {signal.pv: signal.scale for signal in wiring.groups["helpers"]}
+    assert scales == {"C1:ON": 1, "C1:STATE": 1, "B1:ON": 1, "BEAT": 1, "C1:FF": 1e-3}
+    write_devices(tmp_path / "again.csv", wiring)
+    assert read_devices(tmp_path / "again.csv") == wiring
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2 | Ramping", "", "status_value is missing"),
+        ("C1:FF", "C1 FF", "offset_pv 'C1 FF' is not a PV name"),
+        ("heartbeat_pv", "hartbeat_pv", "is it heartbeat_pv"),
+        ("enable_pv", "enabled_pv", "is it enable_pv"),
+    ],
+)
+def test_a_slip_in_those_columns_is_named(read, old, new, message):
+    with pytest.raises(BeamhelmError, match=message):
+        read(HELPED.replace(old, new))

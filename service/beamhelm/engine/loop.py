@@ -87,7 +87,9 @@ class Loop(Cycle):
         return now_s - since_s < on_change.rest_s or on_change.undecided
 
     def refusal(self, reason: str) -> RefusedError:
-        return NotYetError(reason) if self.starting else RefusedError(reason)
+        """One that is worth waiting out at the start, and around a late reply."""
+        late = self.last and self.guard.silence.recovering(self.last.snapshot.time_s)
+        return NotYetError(reason) if self.starting or late else RefusedError(reason)
 
     def require_snapshot(self) -> Snapshot:
         if self.last is None:
@@ -104,8 +106,6 @@ class Loop(Cycle):
     def check_arming(self, task: Task, during_hold: bool = False) -> None:
         """Everything that must hold before writing starts."""
         snapshot, guard = self.require_snapshot(), self.guard
-        if guard.silence.lasts_within_limit(snapshot.time_s):
-            raise NotYetError(guard.silence.unanswered)
         found = findings(self.parts, guard, snapshot, task)
         if failures := [str(finding) for finding in found if finding.level == "failure"]:
             raise self.refusal(some(failures))

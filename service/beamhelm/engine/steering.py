@@ -28,10 +28,9 @@ if TYPE_CHECKING:
 def _mode(loop: "Loop", command: commands.SetMode, origin: str) -> str:
     if command.mode != "closed":
         message = _open(loop)
-    elif loop.guard.hand_over.question:
-        return _go_on(loop, command)
     elif loop.mode == "closed":
-        return "the loop is already closed"
+        asked = loop.guard.hand_over.question
+        return _go_on(loop, command) if asked else "the loop is already closed"
     else:
         message = _close(loop, command)
     loop.mode = command.mode

@@ -106,11 +106,10 @@ def _read(path: Path, required: Sequence[str], more: Sequence[str] = ()) -> Tabl
         # Sites add columns of their own, but a misspelt `enabled` must not pass for one.
         key = column_key(heading)
         meant = get_close_matches(key, absent, 1, 0.8) or [k for k in absent if key.startswith(k)]
-        if meant and key not in map(column_key, (*COLUMNS, *AUXILIARY_COLUMNS)):
-            raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {absent[meant[0]]}?")
         # A site's own `status` or `offset` is further from these than a slip of the pen.
-        if meant := get_close_matches(key, absent_auxiliary, 1, 0.87):
-            column = absent_auxiliary[meant[0]]
+        meant = get_close_matches(key, absent_auxiliary, 1, 0.87) or meant
+        if meant and key not in map(column_key, (*COLUMNS, *AUXILIARY_COLUMNS)):
+            column = (absent | absent_auxiliary)[meant[0]]
             raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {column}?")
     _check_identities(table)
     return table

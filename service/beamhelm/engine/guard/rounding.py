@@ -35,7 +35,7 @@ class Rounding(Checkpointed):
 
     def sent(self, now_s: float, before: Floats, after: Floats, by_controller: bool) -> None:
         """Learns from what became of the last put. A procedure's goal may lie on the DAC's grid."""
-        moved = (after != before) & (self.allowed > self._slack)
+        moved = (np.abs(after - before) > 0) & (self.allowed > self._slack)
         if not np.count_nonzero(moved):
             return
         was_put = np.isfinite(self.put)

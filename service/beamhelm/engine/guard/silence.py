@@ -40,7 +40,6 @@ class Silence(Checkpointed):
         return Stop("held", unanswered)
 
     def recovering(self, now_s: float) -> bool:
-        return now_s - self.last_s < RECOVERY_S
-
-    def lasts_within_limit(self, now_s: float) -> bool:
-        return 0 <= now_s - self.since_s <= self._config.max_silence_s
+        """Whether a reply was late just now, in a silence that is not yet too long."""
+        overlong = now_s - self.since_s > self._config.max_silence_s
+        return now_s - self.last_s < RECOVERY_S and not overlong
