@@ -1,18 +1,19 @@
 """Writes the loops' histories from a thread of its own, so that a slow disk delays no Stop."""
 
+import math
 import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from beamhelm.core.config.service import ServiceConfig
+from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus
 from beamhelm.daemon import logs
-from beamhelm.store.history.events import add_events
+from beamhelm.store.history.events import MAX_CHARACTERS, STARTED, STOPPED, add_events, find_events
 
 if TYPE_CHECKING:
     from beamhelm.store.history.published import Published
@@ -29,7 +30,8 @@ CLOSE_S = 3.0
 class Historian:
     """An `Observer`. `layout` gives a loop's, once it is known."""
 
-    def __init__(self, service: ServiceConfig, layout: Callable[[str], Layout | None]) -> None:
+    def __init__(self, config: Config, layout: Callable[[str], Layout | None]) -> None:
+        service, self._loops = config.service, list(config.loops)
         self._service, self._layout, self._budget = service, layout, 1e6 * service.history_mb
         self._events: deque[tuple[str, Event]] = deque(maxlen=MOST_EVENTS)
         self._statuses: deque[LoopStatus] = deque(maxlen=MOST_STATUSES)
@@ -38,15 +40,16 @@ class Historian:
         self._newest_s: dict[str, float] = {}
         self._repeats = logs.Repeats()
         self._wake, self._closing = threading.Event(), False
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._note(STARTED)
+        self._thread = threading.Thread(target=self._run, args=[time.time()], daemon=True)
         self._thread.start()
 
     def on_event(self, loop: str, event: Event) -> None:
         self._events.append((loop, event))
         self._wake.set()
 
-    def note(self, loops: Iterable[str], message: str) -> None:
-        for loop in loops:
+    def _note(self, message: str) -> None:
+        for loop in self._loops:
             self.on_event(loop, Event(wall_s=time.time(), level="info", message=message))
 
     def on_status(self, status: LoopStatus) -> None:
@@ -55,11 +58,15 @@ class Historian:
             self._statuses.append(status)
 
     def close(self) -> None:
+        self._note(STOPPED)
         self._closing = True
         self._wake.set()
         self._thread.join(CLOSE_S)
 
-    def _run(self) -> None:
+    def _run(self, started_s: float) -> None:
+        for loop in self._loops:
+            with suppress(BeamhelmError, OSError):
+                self._unwritten[loop] = deque(self._missed(loop, started_s), MOST_EVENTS)
         closing = False
         while not closing:
             self._wake.wait(ROUND_S)
@@ -71,6 +78,21 @@ class Historian:
         for loop, (_, writer) in self._trends.items():
             with self._reporting(loop):
                 writer.close()
+
+    def _missed(self, loop: str, started_s: float) -> list[Event]:
+        """The commands and trips that only the flight recorder had when the service was killed."""
+        from beamhelm.store.flight.recording import Recording
+
+        known = find_events(self._service.history_dir(loop), limit=100)
+        since_s = max((entry.last_s for entry in known), default=-math.inf)
+        had = {(entry.last_s, entry.message) for entry in known}
+        recording = Recording(self._service.recording_dir(loop), since_s, started_s, lambda _: None)
+        return [
+            event
+            for event in recording.events()
+            if (event.origin or event.by or event.message.startswith("tripped: "))
+            and (event.wall_s, event.message[:MAX_CHARACTERS]) not in had
+        ]
 
     def _write_events(self) -> None:
         while self._events:

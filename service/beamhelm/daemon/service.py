@@ -13,7 +13,6 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.daemon import logs
 from beamhelm.daemon.historian import Historian
 from beamhelm.daemon.supervisor import Supervisor
-from beamhelm.store.history.events import STARTED, STOPPED
 from beamhelm.store.token import ensure_token
 
 
@@ -63,8 +62,7 @@ async def _run_loops(config: Config, token: str) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    historian = Historian(config.service, lambda loop: supervisor.layouts.get(loop))
-    historian.note(config.loops, STARTED)
+    historian = Historian(config, lambda loop: supervisor.layouts.get(loop))
     supervisor = Supervisor(config, [historian])
     try:
         await _serve(supervisor, config, token, stop)
@@ -74,7 +72,6 @@ async def _run_loops(config: Config, token: str) -> None:
             raise
     finally:
         await supervisor.stop()
-        historian.note(config.loops, STOPPED)
         historian.close()
 
 

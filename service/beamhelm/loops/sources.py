@@ -44,6 +44,7 @@ class Sources:
             "sensors": [sensor.name for sensor in wiring.sensors],
             "actuators": [actuator.name for actuator in wiring.actuators],
             "conditions": [condition.pv for condition in (*wiring.permits, *wiring.holds)],
+            "helpers": [signal.pv for signal in wiring.groups["helpers"]],
             "scalars": [key for key, spec in parts.quantities.items() if spec.length == 1],
             "channels": save_channels(loop.guard.channels),
             "loop": loop.save(),

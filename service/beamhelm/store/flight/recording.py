@@ -45,6 +45,7 @@ class Stretch:
             "conditions": state["conditions"],
             "readbacks": state["actuators"],
             "sensors": state["sensors"],
+            "helpers": state.get("helpers", []),
         }
 
     def records(self, from_checkpoint: bool = False) -> Iterator[Record]:
