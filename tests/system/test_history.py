@@ -26,6 +26,9 @@ def test_after_kill_9_the_history_shows_who_did_what_and_that_the_service_died(s
         ("command", "Ana"),
         ("trip", ""),
     ]
+    report = s.service.cli("report", "orbit", "--out", "-").stdout
+    assert "the service died" in report
+    assert "Ana: mode closed" in report
     assert "no loop" in s.service.cli("history", "orbt").stderr
 
     s.service.start()
