@@ -152,7 +152,7 @@ def metrics() -> Iterator[str]:
 
 
 def http() -> Iterator[str]:
-    app = create_app(cast(Console, SimpleNamespace(statuses={}, layouts={})), token="")
+    app = create_app(cast(Console, SimpleNamespace(statuses={}, layouts={})), "", ServiceConfig())
     rows = []
     for route in app.routes:
         if isinstance(route, APIRoute):

@@ -120,6 +120,8 @@ class Parts:
     """For the kind's own commands, by action."""
     spectrum: Callable[[], dict[str, Spectrum]] = dict
     """The modes of the latest proposal, by plane."""
+    locate: Callable[[Floats], Sequence[str]] | None = None
+    """Says what may have caused a change of the sensors, which is NaN where it is not known."""
     learned: Stateful | None = None
     """What the policy has learned of the machine. It outlives a restart with the same model."""
     kept: KeptFiles | None = None

@@ -4,10 +4,12 @@ Each route's docstring is its entry in the reference manual.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
+from typing import cast
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -20,10 +22,12 @@ from starlette.exceptions import HTTPException
 
 from beamhelm.core.commands import Console
 from beamhelm.core.config.model import explain
+from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.kind import command_table, loop_kind
 from beamhelm.core.liveness import is_ticking
 from beamhelm.web.access import HostCheck, read_body, require_token
 from beamhelm.web.feed import Feed
+from beamhelm.web.history import add_history
 from beamhelm.web.metrics import create_registry
 from beamhelm.web.pictures import Gallery
 
@@ -32,8 +36,7 @@ MAX_STREAMS = 200
 MAX_MESSAGE_CHARACTERS = 1000
 
 
-def create_app(console: Console, token: str, hosts: Iterable[str] = ()) -> FastAPI:
-    """`hosts` are the names, besides this host's own, that requests may be addressed to."""
+def create_app(console: Console, token: str, service: ServiceConfig) -> FastAPI:
     feed = Feed(console)
 
     @asynccontextmanager
@@ -44,11 +47,12 @@ def create_app(console: Console, token: str, hosts: Iterable[str] = ()) -> FastA
 
     # FastAPI's own documentation pages load scripts from the internet.
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    app.add_middleware(HostCheck, names=hosts)
+    app.add_middleware(HostCheck, names=(service.http_host, *service.http_names))
     app.add_exception_handler(HTTPException, _failure)
     app.add_exception_handler(RequestValidationError, _failure)
     _add_loops(app, console, feed)
     _add_commands(app, console, token)
+    add_history(app, service, partial(_known, console))
     _add_monitoring(app, console)
     _add_dashboard(app, console, feed)
     return app
@@ -179,6 +183,7 @@ def _json(body: bytes, code: int = HTTPStatus.OK) -> Response:
 async def _failure(_: Request, error: Exception) -> Response:
     """Every failure has the shape of a refusal."""
     if not isinstance(error, HTTPException):
-        error = HTTPException(422, "a parameter of the query is not a number")
+        first = cast(RequestValidationError, error).errors()[0]
+        error = HTTPException(422, f"the query's {first['loc'][-1]}: {first['msg']}")
     message = error.detail[:MAX_MESSAGE_CHARACTERS]
     return JSONResponse({"ok": False, "message": message}, error.status_code, error.headers)

@@ -10,7 +10,6 @@ import math
 import re
 import sys
 from collections.abc import Callable
-from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,11 +18,9 @@ from fastapi import FastAPI, Query, Response
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
-from beamhelm.core.commands import Console
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.store.history.events import EventKind, find_events
-from beamhelm.web.app import _known
 
 MOST_WAITING = 16
 REPORT_S = 60.0
@@ -51,8 +48,8 @@ class _Turns:
         self._lock.release()
 
 
-def add_history(app: FastAPI, service: ServiceConfig, console: Console) -> None:
-    known = partial(_known, console)
+def add_history(app: FastAPI, service: ServiceConfig, known: Callable[[str], str]) -> None:
+    """`known` gives back a loop's name, or raises the error for an unknown one."""
     readers = _Turns()
 
     async def answer(name: str, read: Callable[[Path], Response]) -> Response:

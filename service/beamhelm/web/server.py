@@ -13,7 +13,6 @@ from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.listener import SENT_AFTER_S, Listener
 from beamhelm.web.app import create_app
-from beamhelm.web.history import add_history
 
 
 def listen(service: ServiceConfig) -> Listener:
@@ -44,8 +43,7 @@ async def serve(
     stop: asyncio.Event,
 ) -> None:
     """Serve until `stop` is set."""
-    app = create_app(console, token, (service.http_host, *service.http_names))
-    add_history(app, service, console)
+    app = create_app(console, token, service)
 
     async def dated(scope: Scope, receive: Receive, send: Send) -> None:
         SENT_AFTER_S.set(listener.opened_after_s(scope.get("client")))

@@ -44,7 +44,7 @@ def on_pyat(small_site):
             site.loop.tick()
 
     parts = assemble(config)
-    site.machine, site.run = MemoryMachine(parts.wiring, sense), run
+    site.machine, site.run, site.sense = MemoryMachine(parts.wiring, sense), run, sense
     site.machine.conditions[:] = [100.0, 0.0]
     site.loop = Loop(parts, config, site.machine)
     run(15)

@@ -1,6 +1,7 @@
 """An orbit loop's configuration to its wiring and controller."""
 
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from beamhelm.loops.feedback.controller import NoMatrix
 from beamhelm.loops.feedback.settings import STEP_KEYS, plane_switches, step_settings
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.loops.orbit.handlers import handlers
+from beamhelm.loops.orbit.kicks import describe_kicks
 from beamhelm.loops.orbit.least_squares import LeastSquares
 from beamhelm.loops.orbit.rf import planes_with_rf, rf_mask
 from beamhelm.loops.orbit.svd import Svd
+from beamhelm.loops.orbit.twiss import Twiss
 from beamhelm.store.devices import read_devices, read_fast_correctors
 from beamhelm.store.response import read_response
 
@@ -56,13 +59,15 @@ def read_fast_feedback(config: OrbitLoop, wiring: Wiring) -> FastFeedback | None
 def ring_parts(wiring: Wiring, response: Floats | None, optics: Path | None = None) -> Parts:
     """All of an orbit loop but its controller."""
     sensors = tuple(replace(bpm, resolution=RESOLUTION_M) for bpm in wiring.sensors)
+    twiss = Twiss.read(optics) if optics else None
     return Parts(
         replace(wiring, sensors=sensors, terms=TERMS),
         NoMatrix(),
         "" if response is None else matrix_hash(response),
         response,
         settings=plane_switches(wiring),
-        handlers=handlers(optics),
+        handlers=handlers(twiss),
+        locate=partial(describe_kicks, twiss, wiring) if twiss else None,
         cautions=[] if response is None else _cautions(wiring, response),
     )
 

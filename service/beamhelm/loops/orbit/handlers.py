@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 
 from beamhelm.core.protocols import Handler
 from beamhelm.loops.orbit import kicks, targets
 from beamhelm.loops.orbit.twiss import Twiss
 
 
-def handlers(optics: Path | None) -> Mapping[str, Handler]:
-    twiss = Twiss.read(optics) if optics else None
+def handlers(twiss: Twiss | None) -> Mapping[str, Handler]:
     return {
         "golden": targets.set_golden,
         "offsets": targets.set_offsets,

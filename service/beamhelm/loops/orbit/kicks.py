@@ -9,12 +9,12 @@ from beamhelm.core.arrays import Floats, Ints, Mask
 from beamhelm.core.commands import Reply
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.status import Outcome
-from beamhelm.core.wiring import Signal
+from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.engine import moves
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.names import by_name
 from beamhelm.loops.orbit.commands import LocateKick, ReduceKicks
-from beamhelm.loops.orbit.kick_search import MIN_BPMS, find_kick
+from beamhelm.loops.orbit.kick_search import MIN_BPMS, Kick, find_kick
 from beamhelm.loops.orbit.reduction import Reduction
 from beamhelm.loops.orbit.rf import rf_mask
 from beamhelm.loops.orbit.targets import believed_orbit, require_matrix, require_twiss
@@ -61,15 +61,25 @@ def locate_kick(twiss: Twiss | None, loop: Loop, command: LocateKick, origin: st
         raise RefusedError("a closed loop has corrected the kick; give a time before it, --since")
     else:
         orbit_m -= loop.overrides.target
+    if not (kicks := _best_kicks(twiss, wiring, orbit_m)):
+        raise RefusedError(f"no plane has {MIN_BPMS} BPMs that can be compared")
+    return Reply(message="; ".join(map(str, kicks)), data={one.plane: asdict(one) for one in kicks})
+
+
+def describe_kicks(twiss: Twiss, wiring: Wiring, orbit_m: Floats) -> list[str]:
+    """For the report of a trip. A plane that hardly moved is left out."""
+    kicks = _best_kicks(twiss, wiring, orbit_m)
+    return [f"{kick}." for kick in kicks if kick.orbit_m > 0.2 * kicks[0].orbit_m]
+
+
+def _best_kicks(twiss: Twiss, wiring: Wiring, orbit_m: Floats) -> list[Kick]:
+    """One for each plane, the larger orbit first."""
     planes, kicks = _planes(wiring.sensors, np.isfinite(orbit_m)), []
     for axis, plane in enumerate(PLANES):
         if len(rows := np.flatnonzero(planes == axis)) >= MIN_BPMS:
             bpms = twiss.at(twiss.rows_of([wiring.sensors[row] for row in rows]), axis)
             kicks.append(find_kick(twiss, bpms, orbit_m[rows], plane))
-    if not kicks:
-        raise RefusedError(f"no plane has {MIN_BPMS} BPMs that can be compared")
-    kicks.sort(key=lambda kick: -kick.orbit_m)
-    return Reply(message="; ".join(map(str, kicks)), data={one.plane: asdict(one) for one in kicks})
+    return sorted(kicks, key=lambda kick: -kick.orbit_m)
 
 
 def _in_order(values: Mapping[str, float], devices: Sequence[Signal]) -> Floats:

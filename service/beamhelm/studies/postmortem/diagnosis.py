@@ -36,7 +36,7 @@ def diagnose(incident: Incident) -> Diagnosis:
         if (onset_s := motion.onset_s) is not None:
             changes = sorted([*changes, Change(onset_s, "motion", text)], key=lambda c: c.time_s)
         if motion.disturbance is not None and not finding.of_a_sensor:
-            locate = getattr(incident.parts, "locate", None)
+            locate = incident.parts.locate
             kick = [*(locate(motion.disturbance) if locate else ()), motion.likeliest_actuator()]
     lasting = [one for one in changes if one.lasted_s is None and one.source != "command"]
     cause = _direct(incident, lasting, finding) or finding or Finding("unknown", "")
