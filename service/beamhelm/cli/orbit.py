@@ -110,6 +110,9 @@ def evaluate_orbit(
     samples: Annotated[int, typer.Option(min=1, max=10**5, help="Machines in each case.")] = 300,
     seed: Seed = 0,
     full: Annotated[bool, typer.Option("--full", help="Every case, and sweep SVD's gain.")] = False,
+    case: Annotated[
+        list[str] | None, typer.Option(help="Only this case of --full; a pattern will do.")
+    ] = None,
     as_json: AsJson = False,
     out: Annotated[
         Path | None,
@@ -143,7 +146,7 @@ def evaluate_orbit(
     )
     ring = _ring(loop, source)
     trained = load_model(model or (loop.model if loop else None))
-    chosen = cases.FULL if full else [cases.USUAL]
+    chosen = cases.named(case) if case else cases.FULL if full else [cases.USUAL]
     results = evaluate(ring, trained, chosen, samples, seed, Workers(workers, scheduler))
     typer.echo(json.dumps(summarise(results), indent=2) if as_json else report.tables(results))
     if out:

@@ -22,12 +22,16 @@ BAND_GROWTH = 1.4
 """Modes of like strength drift alike, and pool their evidence in bands that grow by this factor."""
 FALSE_JUMPS = 18.0
 """Noise passes for a jump in a band with a chance below exp(-this)."""
+SHARED_JUMP = 1.5
+"""Standard deviations by which a band must exceed its noise to have a share in a jump."""
 NOISE_MEMORY = 200
 """Readings over which the innovations' variance is averaged."""
 LONGEST_JUMP = 100
 """After this many jumps in a row, they are the new normal."""
 LAG_MEMORY = 100.0
 """The summed squared signal-to-noise ratio of the steps over which the lag is judged."""
+TINY = 1e-100
+"""Keeps the variance of noiseless readings above zero."""
 CAUTIOUS = 0.5
 """A gain that stays stable with a matrix four times too weak, or readings two steps late."""
 
@@ -38,7 +42,7 @@ def _transitions() -> Floats:
     return np.asarray(chances + np.diag(1 - chances.sum(axis=0)))
 
 
-_TRANSITIONS = _transitions()
+_TRANSITIONS, _GAINS = _transitions(), GAINS[:, None]
 
 
 def _bands(ranks: Ints) -> Ints:
@@ -47,7 +51,7 @@ def _bands(ranks: Ints) -> Ints:
 
 class ModalGains(Checkpointed):
     checkpointed = (
-        *("estimates", "estimate", "chances", "variance", "averaged", "samples"),
+        *("estimates", "estimate", "chances", "variance", "least_gain", "samples"),
         *("jumps", "innovation", "effect", "lag"),
     )
 
@@ -84,7 +88,8 @@ class ModalGains(Checkpointed):
         self.estimates = np.tile(amplitudes, (len(GAINS), 1))
         self.estimate = amplitudes
         """The blended estimate of the amplitudes without their noise."""
-        self.averaged = 1
+        self.least_gain = np.full(self.chances.shape[1], 0.5)
+        """For each band's next reading. It falls as 1/n, which makes a plain mean of n readings."""
 
     def update(self, amplitudes: Floats, effect: Floats) -> float:
         """Takes a reading, and the `effect` of the steps since the last one.
@@ -102,19 +107,20 @@ class ModalGains(Checkpointed):
             confirmed = self.jumps > 0 and innovation.dot(self.innovation) > 0
             self.jumps, self.innovation = self.jumps + 1, innovation
             self.samples *= self.jumps < LONGEST_JUMP
-            self.restart(amplitudes)
+            self._allow_for_jump(squares)
+            self._blend(amplitudes, effect, learn=False)
             return self._ceiling if confirmed else CAUTIOUS
         self.jumps = 0
         self.samples += 1
         rate = max(1 / math.sqrt(self.samples), 1 / NOISE_MEMORY)
-        self.variance = self.variance * (1 - rate) + (squares / self._sizes * rate + 1e-100)
-        self._blend(amplitudes, effect)
+        self.variance = self.variance * (1 - rate) + (squares / self._sizes * rate + TINY)
+        self._blend(amplitudes, effect, learn=True)
         return self._ceiling
 
     @property
     def gains(self) -> Floats:
         """Each mode's."""
-        gains: Floats = np.maximum(GAINS, 1 / self.averaged).dot(self.chances)[self._band]
+        gains: Floats = (np.maximum(_GAINS, self.least_gain) * self.chances).sum(axis=0)[self._band]
         return gains
 
     @property
@@ -125,7 +131,7 @@ class ModalGains(Checkpointed):
     def _first_variance(self, squares: Floats, effect: Floats) -> None:
         # What follows a large step is the matrix's error, not noise.
         if squares.sum() > effect.dot(effect):
-            self.variance = np.maximum(squares / self._sizes, squares.sum() / len(effect))
+            self.variance = np.maximum(squares / self._sizes, squares.sum() / len(effect) + TINY)
             self.samples, self.jumps = 1, 0
 
     def _measure_lag(self, effect: Floats, innovation: Floats, squares: Floats) -> None:
@@ -136,14 +142,20 @@ class ModalGains(Checkpointed):
         missing = -float(weighted.dot(innovation))
         self.lag += (missing - self.lag * signal) / (signal + LAG_MEMORY)
 
-    def _blend(self, amplitudes: Floats, effect: Floats) -> None:
-        self.averaged += 1
-        misses = (amplitudes - effect) - self.estimates
-        losses = (misses * misses).dot(self._members) / self.variance
-        chances = self.chances * np.exp(0.5 * (losses.min(axis=0) - losses))
-        chances /= chances.sum(axis=0)
-        kept = 1 - np.maximum(GAINS, 1 / self.averaged)
-        weighted = (amplitudes - kept[:, None] * misses) * chances.take(self._band, axis=1)
+    def _allow_for_jump(self, squares: Floats) -> None:
+        """Only bands that show it start again. Noisy steps in weak modes are large kicks."""
+        noise = self.variance * (self._sizes + SHARED_JUMP * np.sqrt(2 * self._sizes))
+        self.least_gain = np.maximum(self.least_gain, 1 - noise / np.maximum(squares, noise))
+
+    def _blend(self, amplitudes: Floats, effect: Floats, learn: bool) -> None:
+        misses, chances = (amplitudes - effect) - self.estimates, self.chances
+        if learn:
+            losses = (misses * misses).dot(self._members) / (2 * self.variance)
+            chances = chances * np.exp(losses.min(axis=0) - losses)
+            chances /= chances.sum(axis=0)
+        kept = (1 - np.maximum(_GAINS, self.least_gain)).take(self._band, axis=1)
+        self.least_gain = self.least_gain / (1 + self.least_gain)
+        weighted = (amplitudes - kept * misses) * chances.take(self._band, axis=1)
         self.estimate = weighted.sum(axis=0)
         # A filter that has fallen out of favour starts again from those that are in it.
         self.chances = _TRANSITIONS.dot(chances)

@@ -51,6 +51,9 @@ response = "response.csv"
 optics = "optics.csv"
 {permits}  # a failure trips the loop
 {holds}  # a failure only pauses it
+
+[loops.orbit.solver]
+gain = "auto"  # or a number, such as 0.5
 """
 _FAST_FEEDBACK = f"""\
 [loops.orbit.fast_feedback]

@@ -146,12 +146,14 @@ def test_a_bump_is_closed_and_the_correctors_can_make_it():
 @pytest.mark.parametrize(
     ("rows", "when"), [((40,), -2), ((200,), 1), ((40,), 12), ((3, 90, 300), 12)]
 )
-def test_a_bpm_that_jumps_is_named_and_steers_nothing(rows, when):
-    history = close_loop(controller(), lambda tick: MISALIGNED + spike(*rows) * (tick >= when), 25)
+@pytest.mark.parametrize("infer", [True, False])
+def test_a_bpm_that_jumps_is_named_and_steers_nothing(rows, when, infer):
+    policy = controller(infer_rejected=infer)
+    history = close_loop(policy, lambda tick: MISALIGNED + spike(*rows) * (tick >= when), 25)
     orbit, proposal = history[-1]
     assert set(proposal.rejected) == {RING.bpm_names[row] for row in rows}
     best = MISALIGNED - R @ np.linalg.lstsq(np.delete(R, rows, 0), np.delete(MISALIGNED, rows))[0]
-    assert rms(orbit - spike(*rows) - best) < 0.5e-6
+    assert rms(orbit - spike(*rows) - (FLOOR if infer and when > -2 else best)) < 0.5e-6
 
 
 def test_a_bpm_is_taken_back_when_it_returns_or_an_operator_masks_it():

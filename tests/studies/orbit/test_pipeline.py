@@ -79,8 +79,10 @@ def test_a_trained_model_is_evaluated_and_reported(data, tmp_path):
 
 @pytest.mark.parametrize("case", FULL, ids=lambda case: case.name)
 def test_auto_holds_in_every_case(ring, orbit_model, case):
-    entrants = tuple(one for one in case.entrants if one is case.entrants[0] or one.name == "auto")
-    results = evaluate(ring, orbit_model, [replace(case, entrants=entrants)], 3, 7, Workers(1))
+    contenders = tuple(
+        one for one in case.contenders if one is case.contenders[0] or one.name == "auto"
+    )
+    results = evaluate(ring, orbit_model, [replace(case, contenders=contenders)], 3, 7, Workers(1))
     svd, auto = summarise(results)["controllers"].values()
     assert (auto["lost"], auto["tripped"], auto["wrong_bpms"]) == (0, 0, 0)
     if case.name in ("saturated", "jump", "masked"):

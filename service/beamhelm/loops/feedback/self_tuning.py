@@ -49,7 +49,7 @@ class SelfTuning(Checkpointed):
                     self.wary = LONE_READINGS
         self.setpoints, self.target = readings.setpoints.copy(), readings.target.copy()
         self.error, self.wary = error, max(self.wary - 1, 0)
-        return pace if getattr(readings, "verified", False) and not self.wary else CAUTIOUS
+        return pace if readings.verified and not self.wary else CAUTIOUS
 
     def _has_new_modes(self, factors: Factors) -> bool:
         """Judged by their values, since a replay factorises the same matrix anew."""

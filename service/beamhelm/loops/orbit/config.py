@@ -27,6 +27,9 @@ class SolverConfig(StepConfig):
     """Move only this many correctors of each plane in a step. Not for `svd`."""
     reject_bpms: bool = True
     """Leave out a BPM whose reading no real orbit explains. Not for `svd`."""
+    infer_rejected: bool = True
+    """Infer a rejected BPM's reading from the others, so that losing it does not move the orbit.
+    If false it is dropped, as a masked one is. Not for `svd`."""
     learn_matrix: bool = True
     """Update the matrix from the orbit's answer to large steps. Not for `svd`."""
 

@@ -27,8 +27,8 @@ class OrbitKind(LoopKind):
         return assemble(config)
 
     def recorded(self, keys: dict[str, Any]) -> dict[str, Any]:
-        """The release that wrote recordings of version 1 had no damping."""
-        return keys | {"solver": {"damping": 0.0} | keys["solver"]}
+        """The release that wrote recordings of version 1 had no damping, and inferred no BPM."""
+        return keys | {"solver": {"damping": 0.0, "infer_rejected": False} | keys["solver"]}
 
     def pvs(self, layout: Layout) -> Sequence[Pv]:
         return list(orbit_pvs(layout))

@@ -30,23 +30,23 @@ class LeastSquares(MatrixController):
         super().__init__(response, wiring, solver, planes_with_rf(wiring), rf_scales(wiring))
         self._micado, self._deadband_m = solver.micado, solver.deadband_m
         self._micado_planes = np.unique(planes_of(wiring), return_inverse=True)[1]
-        self._observer = Observer(response, wiring, solver)
+        self.observer = Observer(response, wiring, solver)
 
     def observe(self, readings: Readings) -> Observation:
-        seen = self._observer.observe(readings)
-        self.matrix = self._observer.matrix
+        seen = self.observer.observe(readings)
+        self.matrix = self.observer.matrix
         return seen
 
     def glance(self, readings: Readings) -> Observation:
-        return self._observer.glance(readings)
+        return self.observer.glance(readings)
 
     def save(self) -> State:
-        return super().save() | {"observer": self._observer.save()}
+        return super().save() | {"observer": self.observer.save()}
 
     def load(self, state: State) -> None:
         super().load(state)
-        self._observer.load(state.get("observer") or self._observer.upgraded(state))
-        self.matrix = self._observer.matrix
+        self.observer.load(state.get("observer") or self.observer.upgraded(state))
+        self.matrix = self.observer.matrix
 
     def _damping(
         self, factors: Factors, amplitudes: Floats, settings: PlaneSettings

@@ -11,6 +11,8 @@ from beamhelm.loops.orbit.config import SolverConfig
 from beamhelm.loops.orbit.learning import LearntMatrix
 from beamhelm.loops.orbit.screen import BpmScreen
 
+FAR_M = 10.0
+"""Readings are clipped here, so that one absurd number cannot round the others away."""
 WATCHING = "leaving out a step, to tell a change of optics from a disturbance"
 
 
@@ -35,25 +37,30 @@ class Observer(Checkpointed):
     def matrix(self) -> Floats:
         return self._learnt.matrix
 
+    @property
+    def accepted(self) -> Mask:
+        """The BPMs that are not rejected."""
+        return self._screen.accepted
+
     def observe(self, readings: Readings) -> Observation:
         screen, matrix, was_accepted = self._screen, self.matrix, self._screen.accepted
         step = readings.setpoints - self.setpoints
-        effect, surprise, usable, compared = self._compare(readings, step, screen)
+        orbit, effect, surprise, usable, compared = self._compare(readings, step, screen)
         watch = False
         if self._solver.learn_matrix:
             # Across a gap the orbit's change counts as a disturbance, never as an answer.
             asked = np.zeros_like(effect) if readings.resumed else effect
             trusted = compared & screen.accepted & was_accepted
             watch = self._learnt.see(step, asked, surprise, trusted)
-        orbit = np.where(usable, readings.sensors, np.nan)
         earlier, self.orbits = self.orbits, orbit[None]
         if (average := self._solver.average) > 1 and self.usable.any():
             if not (readings.resumed or step.any() or (screen.accepted != was_accepted).any()):
                 self.orbits = np.vstack([earlier[1 - average :], orbit])
             counts = np.isfinite(self.orbits).sum(axis=0)
-            orbit = np.nansum(self.orbits, axis=0) / np.maximum(counts, 1)
+            mean = np.nansum(self.orbits, axis=0) / np.maximum(counts, 1)
+            orbit = np.where(screen.accepted, mean, orbit)
         self.usable, self.setpoints = usable, readings.setpoints.copy()
-        seen = _screened(readings, orbit, screen)
+        seen = self._screened(readings, orbit, screen)
         seen.wait = WATCHING if watch else self._wait()
         if self.matrix is not matrix:
             seen.counts = {"matrix_updates": 1}
@@ -62,20 +69,30 @@ class Observer(Checkpointed):
     def glance(self, readings: Readings) -> Observation:
         """What `observe` would make of one reading, with nothing learnt or remembered."""
         screen = self._screen.twin()
-        self._compare(readings, readings.setpoints - self.setpoints, screen)
-        return _screened(readings, readings.sensors, screen)
+        orbit, *_ = self._compare(readings, readings.setpoints - self.setpoints, screen)
+        return self._screened(readings, orbit, screen)
 
     def _compare(
         self, readings: Readings, step: Floats, screen: BpmScreen
-    ) -> tuple[Floats, Floats, Mask, Mask]:
-        """The step's expected effect, what happened besides, the BPMs that can be used, and those
-        that also could in the last reading. The screen is shown all four."""
+    ) -> tuple[Floats, Floats, Floats, Mask, Mask]:
+        """The orbit, the step's expected effect, what happened besides, the BPMs that can be used,
+        and those that also could in the last reading. The screen is shown them all."""
         usable = readings.weights > 0
+        orbit = np.where(usable, np.minimum(np.maximum(readings.sensors, -FAR_M), FAR_M), np.nan)
         compared, effect = usable & self.usable, self.matrix.dot(step)
-        surprise = np.where(compared, readings.sensors - self.orbits[-1] - effect, 0.0)
+        surprise = np.where(compared, orbit - self.orbits[-1] - effect, 0.0)
         if self._solver.reject_bpms:
-            screen.see(readings, effect, surprise, usable, compared)
-        return effect, surprise, usable, compared
+            screen.see(readings, orbit, effect, surprise, usable, compared)
+        return orbit, effect, surprise, usable, compared
+
+    def _screened(self, readings: Readings, orbit: Floats, screen: BpmScreen) -> Observation:
+        weights = readings.weights
+        if screen.reasons and self._solver.infer_rejected:
+            orbit = orbit - screen.offsets
+        elif screen.reasons:
+            weights = weights * screen.accepted
+        error = np.where(weights > 0, orbit - readings.target, 0.0)
+        return Observation(error, weights, screen.reasons, warnings=screen.warnings)
 
     def _wait(self) -> str:
         if self._screen.too_many:
@@ -112,12 +129,6 @@ class Observer(Checkpointed):
             "screen": screen | {"planes": planes},
             "learnt": {"matrix": matrix, "disturbances": state["disturbances"]},
         }
-
-
-def _screened(readings: Readings, orbit: Floats, screen: BpmScreen) -> Observation:
-    weights = readings.weights * screen.accepted if screen.reasons else readings.weights
-    error = np.where(weights > 0, orbit - readings.target, 0.0)
-    return Observation(error, weights, screen.reasons, warnings=screen.warnings)
 
 
 def _bare(text: str) -> Floats:

@@ -31,7 +31,7 @@ class OrbitFit:
         strengths = np.linalg.norm(every.T @ response, axis=1)
         strong = np.count_nonzero(strengths > STRONG * strengths.max(initial=0.0))
         # With as many correctors as BPMs, a fit of every mode would leave nothing to judge by.
-        self._basis = np.ascontiguousarray(every[:, : min(strong, len(response) // 2)])
+        self._basis = np.ascontiguousarray(every[:, : min(strong, len(response) // 3)])
 
     def basis(self, trusted: Mask) -> Floats:
         """At every BPM, with columns that are orthonormal over the trusted ones."""

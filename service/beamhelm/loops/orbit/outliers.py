@@ -12,6 +12,7 @@ from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.loops.orbit.orbit_fit import (
     ALONE,
+    MAX_FITTED,
     PEERS_PER_SUSPECT,
     OrbitFit,
     Sizes,
@@ -115,23 +116,21 @@ class Outliers(Checkpointed):
                 self.offsets[at] = 0.0
 
     def _take_back(self, seen: PlaneReading, trusted: Mask) -> None:
-        sizes, errors = np.abs(self.offsets), np.abs(seen.orbit - seen.target)
-        out, uncertainty = seen.usable & (sizes > 0), np.abs(self.unexplained).max()
-        back = out & (sizes < RETURNED_M + uncertainty)
+        out, uncertainty = seen.usable & (self.offsets != 0), np.abs(self.unexplained).max()
+        back = out & (np.abs(self.offsets) < RETURNED_M + uncertainty)
         self.slack[back] = uncertainty
-        if trusted.any():
-            # One that now reads like the others on a corrected orbit was wrong before, not now.
-            near = np.maximum(errors, np.median(errors[trusted])) < RETURNED * sizes
-            mended = out & near & (sizes > 3 * SMALLEST_JUMP_M)
-            self.drift[mended] -= self.offsets[mended]
-            back |= mended
-        self.offsets[back] = 0.0
+        # One whose old reading stands out, while its new one fits, was wrong before and not now.
+        residual = self.fit.residual(seen.orbit - seen.target, trusted)
+        usual = np.maximum(np.abs(residual[trusted]).max(initial=0.0), 2 * np.abs(residual))
+        mended = out & (np.abs(residual - self.offsets) > usual + RETURNED_M)
+        self.drift[mended] -= self.offsets[mended]
+        self.offsets[back | mended] = 0.0
 
     def _judge_newcomers(self, seen: PlaneReading) -> None:
         """BPMs with no earlier reading are judged on the orbit itself."""
         error, trusted = seen.orbit - seen.target, seen.usable & (self.offsets == 0)
         found = self.fit.outliers(error, trusted, SMALLEST_JUMP_M)
-        cusp = CUSP * largest_other(error, trusted, found)
+        cusp = _cusp(error, trusted, found)
         found = {at: e for at, e in found.items() if not seen.compared[at] and abs(e) > cusp}
         self._reject(found, error, trusted)
         self.drift[list(found)] += list(found.values())
@@ -150,7 +149,7 @@ class Outliers(Checkpointed):
         found = found or self.fit.outliers(drift, trusted, SMALLEST_DRIFT_M)
         misread = GAIN_ERROR * np.abs(seen.target - self.reference)
         smallest = np.maximum(SMALLEST_DRIFT_M + 2 * self.slack, misread)
-        cusp = CUSP * largest_other(drift, trusted, found)
+        cusp = _cusp(drift, trusted, found)
         found = {at: size for at, size in found.items() if abs(size) > smallest[at]}
         few = len(found) <= _most_rejected(trusted)
         wrong = {at: size for at, size in found.items() if few and abs(size) > cusp}
@@ -165,6 +164,11 @@ class Outliers(Checkpointed):
         self.offsets[list(found)] = list(found.values())
         others = trusted & (self.offsets == 0)
         self.unexplained += np.where(others, self.fit.residual(orbit, others), 0.0)
+
+
+def _cusp(orbit: Floats, trusted: Mask, found: Sizes) -> float:
+    """The more readings that are fitted freely, the larger the real cusp that they can absorb."""
+    return CUSP * min(len(found), MAX_FITTED) * largest_other(orbit, trusted, found)
 
 
 def _most_rejected(trusted: Mask) -> int:

@@ -36,21 +36,27 @@ class BpmScreen(Checkpointed):
         self._summarise()
 
     def see(
-        self, readings: Readings, effect: Floats, surprise: Floats, usable: Mask, compared: Mask
+        self,
+        readings: Readings,
+        orbit: Floats,
+        effect: Floats,
+        surprise: Floats,
+        usable: Mask,
+        compared: Mask,
     ) -> None:
         """`effect` is what our last step should have done, and `surprise` what happened besides."""
         expected = self.expected + effect
         self.moved += surprise
         due = usable.tobytes() != self.usable.tobytes()
         if due:
-            self.moved += np.nan_to_num(readings.sensors - expected) * (usable & ~compared)
-        self.expected, self.usable = np.where(usable, readings.sensors, expected), usable
-        if not due and np.abs(self.moved).max() < NOTICED_M:
+            self.moved += np.nan_to_num(orbit - expected) * (usable & ~compared)
+        self.expected, self.usable = np.where(usable, orbit, expected), usable
+        if not (due or self.reasons) and np.abs(self.moved).max() < NOTICED_M:
             return
         # An operator who masks a BPM has taken charge of it; unmasked, it is judged afresh.
         masked = ~usable & np.isfinite(readings.sensors)
         self.expected[masked] = np.nan
-        orbit = np.where(usable, readings.sensors, 0.0)
+        orbit = np.where(usable, orbit, 0.0)
         arrays = orbit, readings.target, effect, surprise, self.moved, usable, compared
         for rows, outliers in zip(self._planes, self._outliers, strict=True):
             outliers.offsets[masked[rows]] = 0.0
@@ -75,19 +81,21 @@ class BpmScreen(Checkpointed):
         self._summarise()
 
     def _summarise(self) -> None:
-        self.accepted = np.ones(len(self._names), bool)
+        self.offsets = np.zeros(len(self._names))
+        """How wrong each rejected BPM is thought to be; zero for the others."""
         self.reasons: dict[str, str] = {}
         """By the name of each rejected BPM."""
         self.too_many = False
         blind, suspected = [], []
         for rows, outliers in zip(self._planes, self._outliers, strict=True):
-            self.accepted[rows] = outliers.offsets == 0
+            self.offsets[rows] = outliers.offsets
             self.too_many |= bool(np.count_nonzero(outliers.offsets) > MAX_REJECTED * len(rows))
             for at in np.flatnonzero(outliers.offsets):
                 name, offset_mm = self._names[rows[at]], 1e3 * outliers.offsets[at]
                 self.reasons[name] = f"reads {offset_mm:+.2f} mm off, which no real orbit explains"
                 blind += [name] * bool(outliers.fit.leverage[at] > MAX_LEVERAGE)
             suspected += [self._names[row] for row in rows[outliers.suspected != 0]]
+        self.accepted: Mask = self.offsets == 0
         doubts = (
             (blind, "the other BPMs cannot show the orbit where one is rejected"),
             (

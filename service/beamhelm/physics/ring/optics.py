@@ -12,7 +12,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints
 
-PATH = 5
+MOMENTUM, PATH = 4, 5
 # A closed orbit sets the first five coordinates so that these five repeat after a turn.
 _REPEATING = [0, 1, 2, 3, PATH]
 # Finite differences leave the eigenvalues of a stable ring this far from the unit circle.
@@ -71,6 +71,18 @@ class Optics:
     def path_response(self) -> Floats:
         """The orbit at the BPMs for each metre by which a turn is made longer."""
         return np.asarray(self.bpms.positions(self.maps) @ -self.newton[:, PATH])
+
+    @cached_property
+    def dispersion(self) -> Floats:
+        """The closed orbit at each point, for each unit of momentum deviation."""
+        return np.asarray(self.maps @ self.newton[:, PATH] / self.newton[MOMENTUM, PATH])
+
+    def betatron_response_to(self, points: Ints) -> Floats:
+        """`response_to`, less the dispersive orbit of the change in momentum."""
+        launch = self._launch(Places.in_planes(points, points))
+        momentum = (self.newton @ self.maps[-1] @ launch)[MOMENTUM]
+        dispersive = np.outer(self.bpms.positions(self.dispersion), momentum)
+        return np.asarray(self.response_to(points) - dispersive)
 
     def response_to(self, points: Ints) -> Floats:
         """The orbit at the BPMs for a horizontal kick at each point, then a vertical, in m/rad."""

@@ -15,7 +15,7 @@ from beamhelm.physics.ring.errors import (
     draw_magnet_errors,
 )
 from beamhelm.physics.ring.lattice import Ring
-from beamhelm.physics.ring.optics import Optics
+from beamhelm.physics.ring.optics import MOMENTUM, Optics
 
 # A ramp is checked for stability whenever the orbit has moved this far (rms).
 _RAMP_STEP_M = 250e-6
@@ -62,8 +62,13 @@ class RingPlant:
 
     @property
     def sextupole_orbit(self) -> Floats:
-        """The true orbit in each sextupole, which no BPM reads."""
-        return self.ring.tracker.sextupole_orbit(self.beam.points)
+        """The true betatron orbit in each sextupole, which no BPM reads.
+
+        The dispersive orbit is left out: its feed-down cancels the quadrupoles' chromatic kicks.
+        """
+        points = self.beam.points
+        dispersive = self.ring.optics.dispersion * points[0, MOMENTUM]
+        return self.ring.tracker.sextupole_orbit(points - dispersive)
 
     def respond(self, settings: Floats) -> Floats | None:
         """Ramp the correctors. None if no stable closed orbit exists somewhere on the way.

@@ -51,7 +51,7 @@ class Tracker:
         """The observation points at each sextupole's entrance, and at its exit."""
         self.sextupole_strengths = np.array([_sextupole(lattice[i]) for i in sextupoles])
         """Integrated, in 1/m²: each kicks by `-strength * (x² - y²)` and `strength * 2xy`."""
-        self._sextupole_lengths_m = np.array([lattice[i].Length for i in sextupoles])
+        self.sextupole_lengths_m = np.array([lattice[i].Length for i in sextupoles])
         self.nominal = self._nominal_optics()
         """Around the closed orbit of the ring without errors; None if it has none."""
 
@@ -78,7 +78,7 @@ class Tracker:
     def sextupole_orbit(self, points: Floats) -> Floats:
         """The orbit averaged along each sextupole, allowing for its curvature inside."""
         enters, leaves = points[self.sextupole_faces, :4]
-        sag = (leaves - enters)[:, 1::2] * self._sextupole_lengths_m[:, None] / 12
+        sag = (leaves - enters)[:, 1::2] * self.sextupole_lengths_m[:, None] / 12
         return np.ravel(((enters + leaves)[:, ::2] / 2 - sag).T)
 
     def _nominal_optics(self) -> Optics | None:

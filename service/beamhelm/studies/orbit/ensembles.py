@@ -4,7 +4,7 @@ Each row is one machine. `orbits` (m) and `kicks` (rad) hold its correction from
 to the last. A generated set also has:
 
 - `disturbed_orbits` and `disturbed_kicks`: random kicks added to the first state, and to the last;
-- `sextupole_orbits`: the true orbit in the sextupoles in the first, last and disturbed states;
+- `sextupole_orbits`: the betatron orbit in the sextupoles in the first, last and disturbed states;
 - `hard`: machines with larger errors, which the paper's networks do not see.
 """
 

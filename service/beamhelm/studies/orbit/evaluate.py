@@ -28,7 +28,7 @@ _STREAM = 2
 class Result:
     case: Case
     runs: dict[str, list[Run]]
-    """By entrant, one for each machine."""
+    """By contender, one for each machine."""
     skipped: str = ""
 
 
@@ -41,8 +41,8 @@ def evaluate(
     spans = [range(at, min(at + _PER_TASK, samples)) for at in range(0, samples, _PER_TASK)]
     results = []
     for listed in cases:
-        entrants = tuple(one for one in listed.entrants if one.controller not in absent)
-        case = replace(listed, entrants=entrants, error_scale=scale * listed.error_scale)
+        contenders = tuple(one for one in listed.contenders if one.controller not in absent)
+        case = replace(listed, contenders=contenders, error_scale=scale * listed.error_scale)
         try:
             true_ring = retuned(ring, case.tunes) if case.tunes else ring
         except BeamhelmError as error:
@@ -50,17 +50,19 @@ def evaluate(
             continue
         work = partial(_machines, Scenario.of(case, ring, model), true_ring, seed)
         machines = [one for task in ordered_map(work, spans, workers, case.title) for one in task]
-        by_entrant = zip(entrants, zip(*machines, strict=True), strict=True)
-        results.append(Result(case, {entrant.name: list(runs) for entrant, runs in by_entrant}))
+        by_contender = zip(contenders, zip(*machines, strict=True), strict=True)
+        results.append(
+            Result(case, {contender.name: list(runs) for contender, runs in by_contender})
+        )
     return results
 
 
-def _machines(arena: Scenario, true_ring: Ring, seed: int, indices: range) -> list[list[Run]]:
+def _machines(scenario: Scenario, true_ring: Ring, seed: int, indices: range) -> list[list[Run]]:
     machines = []
     for index in indices:
         rng = sample_rng(seed, index, _STREAM)
-        trial = Trial(arena, draw_plant(true_ring, rng, arena.case.error_scale), rng)
-        machines.append([trial.run(entrant) for entrant in arena.case.entrants])
+        trial = Trial(scenario, draw_plant(true_ring, rng, scenario.case.error_scale), rng)
+        machines.append([trial.run(contender) for contender in scenario.case.contenders])
     return machines
 
 

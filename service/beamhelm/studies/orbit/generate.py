@@ -109,7 +109,10 @@ def _read(plant: RingPlant, rng: np.random.Generator) -> Floats:
 
 
 def _sextupole_response(ring: Ring) -> Floats:
-    """The orbit at the BPMs for a unit x² − y² in each sextupole, then for a unit 2xy, in 1/m."""
-    faces = [ring.optics.response_to(points) for points in ring.tracker.sextupole_faces]
+    """The orbit at the BPMs for a unit x² − y² in each sextupole, then for a unit 2xy, in 1/m.
+
+    The momentum is fixed, since the betatron orbit's own length cancels the sextupoles' share.
+    """
+    faces = [ring.optics.betatron_response_to(points) for points in ring.tracker.sextupole_faces]
     strengths = ring.tracker.sextupole_strengths
     return np.asarray(np.mean(faces, axis=0) * np.concatenate([-strengths, strengths]))

@@ -40,8 +40,9 @@ def training_tables(model: OrbitModel) -> str:
 
 
 def write_report(folder: Path, ring: Ring, model: OrbitModel, results: Sequence[Result]) -> None:
-    usual = results[0].runs
-    figures = {"orbits": _orbits(ring, usual["auto"]), "errors": _distributions(usual)}
+    figures = {}
+    if first := results[0].runs:
+        figures = {"orbits": _orbits(ring, first["auto"]), "errors": _distributions(first)}
     for result in results:
         if result.runs and result.case.steps > 1:
             figures[f"convergence-{result.case.name}"] = _convergence(result)
@@ -116,20 +117,20 @@ def _orbits(ring: Ring, runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def _distributions(entrants: dict[str, list[Run]]) -> Figure:
-    figure = Figure((11, 2 + 0.3 * len(entrants)), layout="constrained")
+def _distributions(contenders: dict[str, list[Run]]) -> Figure:
+    figure = Figure((11, 2 + 0.3 * len(contenders)), layout="constrained")
     titles = ("After the first step", "After the last step")
     for axes, step, title in zip(
         figure.subplots(1, 2, sharey=True), (1, None), titles, strict=True
     ):
         excesses = [
-            np.array([run.excess_after(step) for run in runs]) for runs in entrants.values()
+            np.array([run.excess_after(step) for run in runs]) for runs in contenders.values()
         ]
         kept = [1e6 * one[np.isfinite(one)] for one in excesses]
         axes.boxplot(kept, orientation="horizontal", whis=(5, 95), flierprops={"markersize": 2})
         axes.set(xscale="log", xlabel="Excess (µm); whiskers at 5 and 95%", title=title)
         axes.grid(alpha=0.3)
-    axes.set_yticks(range(1, len(entrants) + 1), list(entrants))
+    axes.set_yticks(range(1, len(contenders) + 1), list(contenders))
     return figure
 
 

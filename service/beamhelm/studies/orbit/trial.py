@@ -1,7 +1,8 @@
-"""One machine on pyAT, corrected by each entrant in turn through the service's own tick."""
+"""One machine on pyAT, corrected by each contender in turn through the service's own tick."""
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,22 @@ import numpy as np
 from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.commands import SetMode
 from beamhelm.core.config.guard import Condition, GuardConfig
+from beamhelm.core.protocols import Policy
 from beamhelm.core.wiring import Wiring
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.memory import MemoryMachine, Sensed
 from beamhelm.loops.orbit.assembly import orbit_parts, ring_parts
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from beamhelm.loops.orbit.learned.assembly import model_policy
+from beamhelm.loops.orbit.learned.auto import Auto
 from beamhelm.loops.orbit.learned.model import OrbitModel
-from beamhelm.physics.ring.errors import BPM_NOISE_M
+from beamhelm.loops.orbit.learned.policies import Lineariser
+from beamhelm.loops.orbit.least_squares import LeastSquares
+from beamhelm.physics.ring.errors import BPM_NOISE_M, BPM_OFFSET_M
 from beamhelm.physics.ring.lattice import Ring
 from beamhelm.physics.ring.plant import RingPlant
-from beamhelm.studies.orbit.cases import FAULT_M, MASKED_FRACTION, Case, Contender
+from beamhelm.studies.orbit.cases import FAULT_M, MASKED_FRACTION, UNTRAINED, Case, Contender
+from beamhelm.studies.orbit.sextupole_model import untrained_lineariser
 from beamhelm.studies.site import ring_wiring
 
 AT_THE_FLOOR = 1.01
@@ -78,15 +84,17 @@ class Scenario:
             actuators = tuple(replace(one, max_step=_NO_LIMIT_RAD / 10) for one in actuators)
         return cls(case, ring, model, replace(wiring, actuators=actuators, permits=(_BEAM,)))
 
-    def closed_loop(self, entrant: Contender, machine: MemoryMachine) -> Loop:
-        solver, response = SolverConfig(gain=entrant.gain, cut=entrant.cut), self.ring.response
+    def closed_loop(self, contender: Contender, machine: MemoryMachine) -> Loop:
+        solver, response = SolverConfig(gain=contender.gain, cut=contender.cut), self.ring.response
+        if not contender.damped:
+            solver = solver.model_copy(update={"damping": 0.0})
         guard = GuardConfig(soft_start=not self.case.lifted)
         config = OrbitLoop(devices=Path(), response=Path(), solver=solver, guard=guard)
-        if entrant.controller in ("svd", "least-squares"):
-            config = config.model_copy(update={"controller": entrant.controller})
+        if contender.controller in ("svd", "least-squares"):
+            config = config.model_copy(update={"controller": contender.controller})
             parts = orbit_parts(config, self.wiring, response)
         else:
-            policy = model_policy(self.model, entrant.controller, self.wiring, response, solver)
+            policy = self._learned(contender.controller, solver)
             parts = replace(ring_parts(self.wiring, response), policy=policy)
         loop = Loop(parts, config, machine)
         # The guard believes a BPM only once it has seen it update.
@@ -95,16 +103,27 @@ class Scenario:
         loop.command(SetMode(mode="closed", confirm=True))
         return loop
 
+    def _learned(self, controller: str, solver: SolverConfig) -> Policy:
+        if controller == UNTRAINED:
+            return Auto(self._untrained, LeastSquares(self.ring.response, self.wiring, solver))
+        return model_policy(self.model, controller, self.wiring, self.ring.response, solver)
+
+    @cached_property
+    def _untrained(self) -> Lineariser:
+        return untrained_lineariser(self.ring)
+
 
 class Trial:
-    def __init__(self, arena: Scenario, plant: RingPlant, rng: np.random.Generator) -> None:
-        self._arena, self._plant, self._seed = arena, plant, rng.integers(2**63)
+    def __init__(self, scenario: Scenario, plant: RingPlant, rng: np.random.Generator) -> None:
+        self._scenario, self._plant, self._seed = scenario, plant, rng.integers(2**63)
+        offsets_m = plant.instruments.bpm_offset_m * (scenario.case.offsets_m / BPM_OFFSET_M)
+        plant.instruments = replace(plant.instruments, bpm_offset_m=offsets_m)
         self._floor = plant.floor()
         self._fault = np.zeros(len(plant.orbit))
         """What is added to the readings: a jump, or NaN for a masked BPM."""
         self._magnets = (plant.magnets, plant.magnets)
         """Before the fault and after it."""
-        match arena.case.twist:
+        match scenario.case.fault:
             case "masked":
                 masked = int(MASKED_FRACTION * len(self._fault))
                 self._fault[rng.permutation(len(self._fault))[:masked]] = np.nan
@@ -133,18 +152,18 @@ class Trial:
                     break
         plant.magnets, plant.beam = before, beam
 
-    def run(self, entrant: Contender) -> Run:
-        case, plant, noise = self._arena.case, self._plant, np.random.default_rng(self._seed)
+    def run(self, contender: Contender) -> Run:
+        case, plant, noise = self._scenario.case, self._plant, np.random.default_rng(self._seed)
         plant.magnets, plant.beam = self._magnets[0], self._beam
-        sudden = case.twist in ("jump", "distortion")
+        sudden = case.fault in ("jump", "distortion")
         fault = np.zeros_like(self._fault) if sudden else self._fault
 
         def sense(setpoints: Floats, time_s: float) -> Sensed:
             return plant.orbit + fault + BPM_NOISE_M * noise.standard_normal(len(fault)), {}
 
-        machine = MemoryMachine(self._arena.wiring, sense)
+        machine = MemoryMachine(self._scenario.wiring, sense)
         machine.setpoints = plant.beam.kicks.copy()
-        loop = self._arena.closed_loop(entrant, machine)
+        loop = self._scenario.closed_loop(contender, machine)
         if sudden:
             for _ in range(_TICKS_BEFORE_A_FAULT):
                 loop.tick()
@@ -152,13 +171,13 @@ class Trial:
             fault += self._fault
             if plant.move_magnets(self._magnets[1]) is None:
                 return Run([math.inf], [math.inf], rms(self._floor.orbit), lost=True)
-        return self._follow(loop, machine, entrant.steps or case.steps)
+        return self._follow(loop, machine, contender.steps or case.steps)
 
     def _follow(self, loop: Loop, machine: MemoryMachine, steps: int) -> Run:
         plant, floor = self._plant, self._floor.orbit
         first = plant.orbit
         run = Run([rms(first)], [rms(first - floor)], rms(floor))
-        sensors = self._arena.wiring.sensors
+        sensors = self._scenario.wiring.sensors
         faulty = {sensors[row].name for row in np.flatnonzero(np.nan_to_num(self._fault))}
         for _ in range(_TICKS_PER_STEP * steps):
             tick = loop.tick()
@@ -169,7 +188,7 @@ class Trial:
                 run.rms_m.append(math.inf if run.lost else rms(plant.orbit))
                 run.excess_m.append(math.inf if run.lost else rms(plant.orbit - floor))
             run.tripped = loop.mode == "tripped"
-            done = len(run.rms_m) > steps or (self._arena.case.stop_early and run.at_the_floor)
+            done = len(run.rms_m) > steps or (self._scenario.case.stop_early and run.at_the_floor)
             if run.lost or run.tripped or done:
                 break
         run.orbits = (first, plant.orbit)

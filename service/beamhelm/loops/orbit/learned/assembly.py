@@ -10,7 +10,7 @@ from beamhelm.core.text import some
 from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from beamhelm.loops.orbit.learned.auto import Auto
-from beamhelm.loops.orbit.learned.feed_down import Familiarity, FeedDown
+from beamhelm.loops.orbit.learned.feed_down import FeedDown
 from beamhelm.loops.orbit.learned.folded import FoldedController
 from beamhelm.loops.orbit.learned.model import PAPER_CONTROLLERS, OrbitModel, load_model
 from beamhelm.loops.orbit.learned.policies import Lineariser, Neural, PaperPolicy
@@ -32,7 +32,7 @@ def model_policy(
     model: OrbitModel, name: str, wiring: Wiring, response: Floats, settings: SolverConfig
 ) -> Learned:
     rows, columns = match_devices(model, wiring, response)
-    familiarity = Familiarity.from_arrays(model.weights("familiarity"))
+    familiarity = model.familiarity
     if name != "auto":
         settings = settings.model_copy(update={"learn_matrix": False})
     solver = LeastSquares(response, wiring, settings)

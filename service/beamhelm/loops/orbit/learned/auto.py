@@ -89,7 +89,7 @@ class Auto:
             turn.dismiss(_UNHELPFUL, correctable_m)
             objection, given = _UNHELPFUL, readings
         seen = self.solver.observe(given)
-        turn.kept = ~usable | (seen.weights > 0)
+        turn.kept = ~usable | self.solver.observer.accepted
         if not objection and (known & ~turn.kept).any():
             objection = "a BPM has just been rejected"
         if objection:
@@ -101,7 +101,7 @@ class Auto:
         return explained(self._lineariser.credit(proposal, readings, known), why)
 
     def whole_move(self, readings: Readings) -> Proposal:
-        return self.solver.whole_move(readings)
+        return self.solver.whole_move(self._lineariser.if_familiar(readings))
 
     def _to_go_m(self, linear: Readings, known: Mask) -> float:
         return self._lineariser.correctable_m(self._lineariser.error(linear, known))

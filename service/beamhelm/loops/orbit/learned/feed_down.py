@@ -7,7 +7,8 @@ Nothing here depends on the correctors, so they may start anywhere.
 """
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,16 @@ from numpy.typing import NDArray
 from beamhelm.core.arrays import Arrays, Floats, Mask
 
 Weights = NDArray[Any]
+
+
+class FeedDownModel(Protocol):
+    """From an orbit to the correctable part of it that the sextupoles cause."""
+
+    @property
+    def basis(self) -> Weights:
+        """The orbits that the correctors can make, as orthonormal rows."""
+
+    def __call__(self, orbit: Floats) -> Weights: ...
 
 
 def sextupole_kicks(beam: Weights) -> Weights:
@@ -61,16 +72,21 @@ class FeedDown:
 
 @dataclass(frozen=True)
 class Familiarity:
-    """The training orbits as a Gaussian: it fills in masked BPMs and recognises strange orbits."""
+    """The training orbits as a Gaussian.
+
+    It fills in masked BPMs, measures BPM offsets, and recognises strange orbits.
+    """
 
     precision: Floats
     max_surprise: float
     max_rms_m: float
+    max_offsets_m: float = 60e-6
+    """The rms of further BPM offsets that the network stands. This is for one that has seen none."""
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        precision = arrays["precision"].astype(float)
-        return cls(precision, float(arrays["max_surprise"]), float(arrays["max_rms_m"]))
+        limits = {name: float(value) for name, value in arrays.items() if name != "precision"}
+        return cls(arrays["precision"].astype(float), **limits)
 
     def to_arrays(self) -> Arrays:
         return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
@@ -83,6 +99,25 @@ class Familiarity:
         whole[~known] = -np.linalg.solve(rows[:, ~known], rows @ whole)
         return whole
 
+    def _smoothed(self, orbit: Floats) -> tuple[Floats, float]:
+        """The orbit as the training's BPMs would have read it, and the rms of the further offsets.
+
+        Those show in the patterns that real orbits hardly have; a Wiener filter then removes them.
+        """
+        variances, patterns = self._patterns
+        amplitudes, rare = orbit @ patterns, slice(len(orbit) // 3 + 1)
+        usual = variances[rare].mean()
+        extra = np.mean(amplitudes[rare] ** 2) - usual
+        if not extra > 2 * usual:
+            return orbit, 0.0
+        return patterns @ (amplitudes * variances / (variances + extra)), float(np.sqrt(extra))
+
+    @cached_property
+    def _patterns(self) -> tuple[Floats, Floats]:
+        """The training orbits' variances, ascending, and their principal axes."""
+        precisions, patterns = np.linalg.eigh(self.precision)
+        return 1 / precisions[::-1], np.ascontiguousarray(patterns[:, ::-1])
+
     def surprise(self, orbits: Floats) -> Floats:
         """The squared Mahalanobis distance for each BPM: about 1 for a training orbit."""
         return np.asarray(np.mean(orbits @ self.precision * orbits, axis=-1))
@@ -91,6 +126,9 @@ class Familiarity:
         """Why the networks should not be trusted on this orbit, if they should not."""
         if np.mean(orbit**2) > self.max_rms_m**2:
             return "the orbit is larger than any that the network was trained on"
-        if self.surprise(orbit) > self.max_surprise:
+        smoothed, offsets_m = self._smoothed(orbit)
+        if offsets_m > self.max_offsets_m:
+            return "the BPMs' offsets are unlike those that the network was trained on"
+        if self.surprise(smoothed) > self.max_surprise:
             return "the orbit is unlike those that the network was trained on"
         return ""

@@ -1,10 +1,12 @@
 """An orbit bundle: the ring that it was trained for, and its networks' weights. Loads no torch."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from beamhelm.core.arrays import Arrays, Floats
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.loops.orbit.learned.feed_down import Familiarity
 from beamhelm.store.bundle import Bundle, load_bundle
 
 KIND = "orbit"
@@ -36,6 +38,10 @@ class OrbitModel:
     def machines(self) -> Floats:
         """Uncorrected orbits of machines that no network was trained on."""
         return self.weights("ring")["machines"]
+
+    @cached_property
+    def familiarity(self) -> Familiarity:
+        return Familiarity.from_arrays(self.weights("familiarity"))
 
     def weights(self, network: str) -> Arrays:
         if network not in self.bundle.parts:

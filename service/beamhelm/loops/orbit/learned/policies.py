@@ -12,7 +12,7 @@ from beamhelm.core.arrays import Floats, Ints, Mask
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings
-from beamhelm.loops.orbit.learned.feed_down import Familiarity, FeedDown
+from beamhelm.loops.orbit.learned.feed_down import Familiarity, FeedDownModel
 from beamhelm.loops.orbit.least_squares import LeastSquares
 
 NEURAL = "neural"
@@ -22,7 +22,7 @@ NEURAL = "neural"
 class Lineariser:
     """`neural`'s network on a loop's readings. `rows` is where each of its BPMs is in them."""
 
-    network: FeedDown
+    network: FeedDownModel
     familiarity: Familiarity
     rows: Ints
 
@@ -42,6 +42,11 @@ class Lineariser:
         sensors = readings.sensors.copy()
         sensors[self.rows] -= self._removable(error)
         return replace(readings, sensors=sensors)
+
+    def if_familiar(self, readings: Readings) -> Readings:
+        """Linearised, unless the network should not be trusted on them."""
+        error = self.error(readings, readings.weights > 0)
+        return readings if self.familiarity.objection(error) else self.linearise(readings, error)
 
     def credit(self, proposal: Proposal, readings: Readings, known: Mask) -> Proposal:
         """A step solved on linearised readings, with the sextupoles put back in its prediction."""
@@ -73,7 +78,7 @@ class Neural:
         return self._lineariser.credit(proposal, readings, known)
 
     def whole_move(self, readings: Readings) -> Proposal:
-        return self.solver.whole_move(readings)
+        return self.solver.whole_move(self._lineariser.if_familiar(readings))
 
     def save(self) -> State:
         return self.solver.save()

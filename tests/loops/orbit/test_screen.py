@@ -1,0 +1,97 @@
+"""Wrong BPMs steer nothing, or raise a warning; healthy ones are not left out."""
+
+import numpy as np
+import pytest
+
+from beamhelm.physics.ring.lattice import load_ring
+from beamhelm.physics.ring.plant import draw_plant
+from rig.linear_loop import LinearLoop
+from rig.toy_ring import ToyRing
+
+
+@pytest.fixture(scope="module")
+def quadrupole_kicks():
+    kicks = load_ring(correctors="Q*").response
+    return kicks / np.abs(kicks).max(axis=0)
+
+
+@pytest.fixture(params=["Elettra", "as many correctors as BPMs"])
+def rig(request, ring):
+    if request.param == "Elettra":
+        return LinearLoop(ring.response, draw_plant(ring, 1).orbit).close(40)
+    return LinearLoop(ToyRing(bpms=40, correctors=40).response).close(40)
+
+
+def at(rig, *rows):
+    return 1.0 * np.isin(np.arange(len(rig.fault)), rows)
+
+
+def assert_held(rig, orbits, before, rows):
+    assert rig.loop.mode == "closed", rig.loop.reason
+    assert rig.rejected == rows
+    assert np.abs(orbits - before).max() < 50e-6
+    blind = rig.true.shape[0] == rig.true.shape[1]
+    assert any("cannot show the orbit" in text for text in rig.loop.warnings()) == blind
+
+
+@pytest.mark.parametrize("row", [6, 21, 63])
+def test_a_bpm_that_drifts_to_2_mm_is_left_out_early(rig, row):
+    before = rig.real
+    orbits = [*rig.run(100, fault_step=1e-6 * at(rig, row))]
+    orbits += [*rig.run(95, fault_step=20e-6 * at(rig, row))]
+    assert_held(rig, orbits, before, [row])
+
+
+@pytest.mark.parametrize("jump_m", [1e-3, 1e30])
+def test_four_neighbours_that_jump_are_left_out_and_come_back(rig, jump_m):
+    before, rows = rig.real, [20, 21, 22, 23]
+    rig.fault += jump_m * at(rig, *rows)
+    assert_held(rig, rig.run(20), before, rows)
+    rig.fault[:] = 0.0
+    rig.run(2)
+    assert (rig.rejected, rig.loop.warnings()) == ([], [])
+
+
+@pytest.mark.parametrize(("size_m", "decay_ticks"), [(2e-3, 40), (-2e-4, 40), (1e-3, 3)])
+def test_a_bpm_comes_back_when_its_glitch_has_decayed(rig, size_m, decay_ticks):
+    before = rig.real
+    for tick in range(6 * decay_ticks):
+        rig.fault[9] = size_m * np.exp(-tick / decay_ticks)
+        assert np.abs(rig.run(1) - before).max() < 35e-6
+        assert rig.rejected == [9] or abs(rig.fault[9]) < 30e-6
+    assert rig.rejected == []
+
+
+def test_a_drift_that_too_few_bpms_can_judge_raises_a_lasting_warning():
+    rig = LinearLoop(ToyRing(bpms=6, correctors=4).response).close(20)
+    rig.run(200, fault_step=5e-6 * at(rig, 2))
+    for _ in range(2):
+        (warning,) = rig.loop.warnings()
+        assert warning.endswith("cannot tell whether it is real: BPM002")
+        rig.run(50)
+    rig.run(200, fault_step=-5e-6 * at(rig, 2))
+    assert rig.loop.warnings() == []
+
+
+def test_a_drifting_bpm_is_found_on_a_drifting_ring(ring, quadrupole_kicks, rng):
+    rig = LinearLoop(ring.response).close(20)
+    real_drift = quadrupole_kicks @ rng.normal(size=quadrupole_kicks.shape[1])
+    rig.run(200, 0.5e-6 * real_drift / np.abs(real_drift).max(), 0.7e-6 * at(rig, 50))
+    assert rig.rejected == [50]
+
+
+def test_a_magnet_that_creeps_gets_no_bpm_rejected(ring, quadrupole_kicks):
+    for kick in quadrupole_kicks.T[::29]:
+        rig = LinearLoop(ring.response).close(5)
+        for _ in range(25):
+            rig.run(1, orbit_step=20e-6 * kick)
+            assert rig.rejected == []
+
+
+def test_a_bpm_whose_fault_went_unnoticed_is_not_left_out_for_recovering(ring, rng):
+    rig = LinearLoop(ring.response, rng.normal(0, 10e-6, 336))
+    rig.orbit, rig.fault[100] = rig.orbit + 1e-4 * ring.response[:, 5], 4e-4
+    rig.close(40)
+    assert rig.rejected == []
+    rig.run(100, fault_step=-4e-6 * at(rig, 100))
+    assert rig.rejected == []
