@@ -111,8 +111,8 @@ class Calibrator:
         if not phase.raising and camera.config.streak is camera.config.um_per_deg is None:
             raise RefusedError("give phase.raising, or a rough streak: the scan needs its sign")
         column = [actuator.pv for actuator in guard.wiring.actuators].index(phase.pv)
-        if not loop.overrides.actuators_on[column]:
-            raise RefusedError(f"{guard.wiring.actuators[column].name} is masked")
+        if not guard.actuators_on[column]:
+            raise RefusedError(f"{guard.wiring.actuators[column].name} is not in use")
         loop.check_arming(PhaseScan.task)
         start = guard.supplies.expected.copy()
         goals = start[column] + (command.step_deg or phase.max_step) * np.array(SCAN_STEPS)
