@@ -8,6 +8,8 @@ import pytest
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.store.flight.export import export
 from beamhelm.store.flight.recording import Recording
+from beamhelm.store.history.events import find_events
+from beamhelm.store.history.trends import read_trend
 from beamhelm.store.saved_state import read_saved_state
 from beamhelm.studies.replay import replay
 
@@ -65,6 +67,17 @@ def test_a_version_1_memo_opens():
     assert memo.changes["weight BPM002X"].value == 2
     assert memo.restore_points["armed"].setpoints["COR001X"] == 0
     assert "SR:CURRENT" in memo.last_trip.message
+
+
+def test_a_version_1_history_opens():
+    folder = VERSION_1 / "history"
+    trip, warning, command = find_events(folder)
+    assert (trip.kind, warning.count, command.by) == ("trip", 2, "operator")
+    trend = read_trend(folder, "IP:bunch_length", 0, 2e9, 10)
+    assert trend.series.unit == "m"
+    assert [trend.columns[key][0] for key in ("low", "mean", "high")] == pytest.approx(
+        [6e-5, 7e-5, 8e-5]
+    )
 
 
 def test_a_newer_recording_is_refused_by_its_version(tmp_path):

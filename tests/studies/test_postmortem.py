@@ -125,6 +125,13 @@ def test_a_kick_that_the_loop_corrected_is_found_with_its_time_place_and_size(tm
     assert "0.04 mrad at COR004X" in diagnosis.kick[-1]
 
 
+def test_a_kick_in_the_very_tick_that_lost_the_beam_is_found(tmp_path):
+    def fault(run):
+        run.kicks[12], run.machine.conditions[0] = 3e-4, 0
+
+    assert "0.3 mrad at COR005Y" in diagnose(tripped(tmp_path, fault)).kick[-1]
+
+
 def test_a_trip_is_chosen_by_its_time_and_recorded_text_stays_text(tmp_path):
     with RecordedLoop(tmp_path) as run:
         run.closed().ticks(10)

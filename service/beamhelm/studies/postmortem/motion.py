@@ -40,7 +40,7 @@ class Motion:
         self._wiring, self._terms = incident.wiring, incident.wiring.terms
         self._resolutions = incident.loop.guard.sensors.resolutions
         self._response = response / self._resolutions[:, None]
-        ticks = np.flatnonzero(incident.settled)
+        ticks = _comparable_ticks(incident, self._response, self._resolutions)
         self.times_s: Floats = incident.times_s[ticks[1:]]
         self._moves = np.nan_to_num(np.diff(incident.part("setpoints")[ticks], axis=0))
         change = np.diff(incident.part("sensors")[ticks], axis=0) / self._resolutions
@@ -187,6 +187,19 @@ class Motion:
         if texts:
             text = " ".join(texts).replace("check its", "check the matrix's")
             yield Finding("matrix", text, explained / total)
+
+
+def _comparable_ticks(incident: Incident, response: Floats, resolutions: Floats) -> Ints:
+    """The settled ones; and the trip's own, if it moved far more than a step under way could."""
+    ticks, last = np.flatnonzero(incident.settled), len(incident.records) - 1
+    if not len(ticks) or ticks[-1] == last:
+        return ticks
+    move, change = (
+        np.nan_to_num(incident.part(part)[last] - incident.part(part)[ticks[-1]])
+        for part in ("setpoints", "sensors")
+    )
+    sudden = rms(response @ move) < 0.05 * rms(change / resolutions)
+    return np.append(ticks, last) if sudden else ticks
 
 
 def _answer(gain: float, if_reversed: str, if_scaled: str, if_dead: str) -> str:
