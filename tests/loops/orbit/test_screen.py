@@ -95,3 +95,13 @@ def test_a_bpm_whose_fault_went_unnoticed_is_not_left_out_for_recovering(ring, r
     assert rig.rejected == []
     rig.run(100, fault_step=-4e-6 * at(rig, 100))
     assert rig.rejected == []
+
+
+def test_real_kicks_that_nearly_close_on_each_other_get_no_bpm_rejected(ring, rng):
+    """Two sources between the same correctors leave a cusp that is larger than their orbit."""
+    for place in rng.integers(len(ring.optics.points) - 12, size=12):
+        first, second = ring.optics.response_to(np.array([place, place + 10])).T[:2]
+        pair = first - 0.7 * second * (first @ second) / (second @ second)
+        rig = LinearLoop(ring.response).close(5)
+        rig.run(25, orbit_step=12e-6 * pair / np.abs(pair).max())
+        assert (rig.rejected, rig.loop.warnings()) == ([], [])

@@ -130,8 +130,9 @@ class Outliers(Checkpointed):
         """BPMs with no earlier reading are judged on the orbit itself."""
         error, trusted = seen.orbit - seen.target, seen.usable & (self.offsets == 0)
         found = self.fit.outliers(error, trusted, SMALLEST_JUMP_M)
-        cusp = _cusp(error, trusted, found)
-        found = {at: e for at, e in found.items() if not seen.compared[at] and abs(e) > cusp}
+        if _may_be_a_cusp(error, trusted, found):
+            return
+        found = {at: size for at, size in found.items() if not seen.compared[at]}
         self._reject(found, error, trusted)
         self.drift[list(found)] += list(found.values())
 
@@ -147,16 +148,17 @@ class Outliers(Checkpointed):
             return
         found = standing_alone(drift, trusted, count // 3, SMALLEST_DRIFT_M)
         found = found or self.fit.outliers(drift, trusted, SMALLEST_DRIFT_M)
+        cusp = _may_be_a_cusp(drift, trusted, found)
+        if cusp and len(found) > 1:
+            return
         misread = GAIN_ERROR * np.abs(seen.target - self.reference)
         smallest = np.maximum(SMALLEST_DRIFT_M + 2 * self.slack, misread)
-        cusp = _cusp(drift, trusted, found)
         found = {at: size for at, size in found.items() if abs(size) > smallest[at]}
-        few = len(found) <= _most_rejected(trusted)
-        wrong = {at: size for at, size in found.items() if few and abs(size) > cusp}
-        self._reject(wrong, drift, trusted)
-        for at in found.keys() - wrong.keys():
-            if abs(found[at]) * self.fit.leverage[at] > SMALLEST_DRIFT_M:
-                self.suspected[at] = found[at]
+        if not cusp and len(found) <= _most_rejected(trusted):
+            self._reject(found, drift, trusted)
+            return
+        for at, size in found.items():
+            self.suspected[at] = size * (abs(size) * self.fit.leverage[at] > SMALLEST_DRIFT_M)
 
     def _reject(self, found: Sizes, orbit: Floats, trusted: Mask) -> None:
         if not found:
@@ -166,9 +168,10 @@ class Outliers(Checkpointed):
         self.unexplained += np.where(others, self.fit.residual(orbit, others), 0.0)
 
 
-def _cusp(orbit: Floats, trusted: Mask, found: Sizes) -> float:
+def _may_be_a_cusp(orbit: Floats, trusted: Mask, found: Sizes) -> bool:
     """The more readings that are fitted freely, the larger the real cusp that they can absorb."""
-    return CUSP * min(len(found), MAX_FITTED) * largest_other(orbit, trusted, found)
+    limit = CUSP * min(len(found), MAX_FITTED) * largest_other(orbit, trusted, found)
+    return any(abs(size) < limit for size in found.values())
 
 
 def _most_rejected(trusted: Mask) -> int:
