@@ -15,7 +15,7 @@ class _List(caproto.ChannelString):  # type: ignore[misc]
         return caproto.AccessRights.READ
 
 
-class Switch(caproto.ChannelString):  # type: ignore[misc]
+class FaultSwitch(caproto.ChannelString):  # type: ignore[misc]
     def __init__(self, devices: Collection[str]) -> None:
         super().__init__(value=OFF)
         self.struck: frozenset[str] = frozenset()
@@ -37,8 +37,8 @@ class Switch(caproto.ChannelString):  # type: ignore[misc]
         return CAStatus.ECA_NORMAL
 
 
-def switch(database: Database, fault: Fault, devices: Collection[str] = ()) -> Switch:
-    added: Switch = database.add(fault.pv, Switch(devices))
+def switch(database: Database, fault: Fault, devices: Collection[str] = ()) -> FaultSwitch:
+    added: FaultSwitch = database.add(fault.pv, FaultSwitch(devices))
     return added
 
 

@@ -179,6 +179,8 @@ class LoopRuntime:
                 loop.outcome = outcome
                 loop.note("info" if outcome.ok else "warning", outcome.message)
         self._recorder.checkpoint()
+        # Its result may have changed the target.
+        self._state_file.write()
 
     def _pass_on(self) -> None:
         """Hands the trips and events of a tick or a command to the disk, log and supervisor."""

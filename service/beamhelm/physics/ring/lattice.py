@@ -18,7 +18,7 @@ from beamhelm.physics.ring import elettra
 from beamhelm.physics.ring.devices import Devices, choose_bpms, choose_correctors
 from beamhelm.physics.ring.files import LatticeSource, read_lattice
 from beamhelm.physics.ring.optics import Optics
-from beamhelm.physics.ring.tracker import Tracker
+from beamhelm.physics.ring.tracker import RingTracker
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,8 @@ class Ring:
         return replace(self, bpms=bpms, correctors=correctors)
 
     @cached_property
-    def tracker(self) -> Tracker:
-        return Tracker(self.lattice, self.bpms.places, self.correctors.places)
+    def tracker(self) -> RingTracker:
+        return RingTracker(self.lattice, self.bpms.places, self.correctors.places)
 
     @cached_property
     def optics(self) -> Optics:

@@ -27,7 +27,7 @@ _KEPT_LATTICE = threading.RLock()
 _signatures = count(1)
 
 
-class Tracker:
+class RingTracker:
     """A working copy of a lattice that takes on any machine's errors and kicks."""
 
     def __init__(self, lattice: at.Lattice, bpms: Places, correctors: Places) -> None:
