@@ -71,7 +71,7 @@ class ResponseCheck(Checkpointed):
         self._plane_share = 0.9 * math.sqrt(min(shares, default=1.0))
         """The least of a change in one plane that shows in the rms over all, with a margin."""
         self._watching = Stop("waiting", f"watching {terms.readings} without a step")
-        self.noise = Noise()
+        self.noise = Noise(sum(int(plane.sum()) for plane in self._planes))
         self.before: Floats | None = None
         """The last readings, NaN where they were not trusted."""
         self.before_s = math.inf
@@ -97,7 +97,7 @@ class ResponseCheck(Checkpointed):
         self.suspicion = Suspicion()
         self.sum_suspect = False
         self._watch(0.0)
-        if self.noise.jitters or not soft:
+        if self.noise.is_known or not soft:
             self.phase = Phase.STEPPING
 
     @property
@@ -185,7 +185,7 @@ class ResponseCheck(Checkpointed):
         moved = change if vectors is None else StepResponse.of(vectors).change
         self.watched, watched_s = max(self.watched, moved), readings.time_s - self.origin_s
         # Readings come at a steady pace, but not exactly so.
-        over = watched_s >= 0.75 * self.watch_s
+        over = watched_s >= 0.75 * self.watch_s and self.noise.is_known
         explained = (
             (over or watched_s >= SHORTEST_WATCH_S)
             and self.watched > 1.5 * jitter

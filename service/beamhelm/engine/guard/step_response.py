@@ -9,7 +9,6 @@ from beamhelm.core.checkpointed import Checkpointed
 
 TOO_STRONG, TOO_WEAK = 8.0, 0.1
 """The measured change over the predicted one."""
-JITTERS_KEPT = 9
 DRIFT_DECAY = 0.95
 """For each step, so that a disturbance which has ended stops hiding faults."""
 
@@ -75,7 +74,11 @@ class Noise(Checkpointed):
 
     checkpointed = ("jitters", "drift", "drift_s")
 
-    def __init__(self) -> None:
+    def __init__(self, sensors: int) -> None:
+        # The rms of a few sensors scatters widely, so it takes more samples and a wider margin.
+        sensors = max(sensors, 1)
+        self._needed, self._kept = max(1, 8 // sensors), max(9, 100 // sensors)
+        self._margin = max(2.0, 7 / math.sqrt(sensors))
         self.jitters: list[float] = []
         """Recent changes from one reading to the next that no step explains."""
         self.drift = 0.0
@@ -83,14 +86,18 @@ class Noise(Checkpointed):
         """The readings moved by `drift` in this time, when last they were watched."""
 
     @property
+    def is_known(self) -> bool:
+        return len(self.jitters) >= self._needed
+
+    @property
     def jitter(self) -> float:
         return statistics.median(self.jitters or [0.0])
 
     def add_jitter(self, change: float) -> None:
-        self.jitters = [*self.jitters[1 - JITTERS_KEPT :], change]
+        self.jitters = [*self.jitters[1 - self._kept :], change]
 
     def level(self, duration_s: float) -> float:
         """For a change that took this long. What drift exceeds the jitter may have gone on."""
         jitter = self.jitter
         steady = math.sqrt(max(self.drift**2 - jitter**2, 0.0)) * duration_s / self.drift_s
-        return 2 * max(jitter, self.drift, steady)
+        return max(self._margin * jitter, 2 * self.drift, 2 * steady)
