@@ -7,7 +7,13 @@ import pytest
 
 from beamhelm.core.commands import SetMode, Step
 from beamhelm.core.errors import UnconfirmedError
+from beamhelm.engine.loop import Loop
+from beamhelm.engine.memory import MemoryMachine
+from beamhelm.loops.assembly import assemble
+from beamhelm.loops.feedback.config import FeedbackLoop
 from beamhelm.loops.orbit.commands import SetBump
+from beamhelm.store.devices import read_signals
+from beamhelm.store.response import write_response
 
 
 def test_no_trip_in_ten_thousand_ticks_with_noise_drift_jumps_and_supply_lag(closed_loop):
@@ -248,3 +254,36 @@ def test_a_disturbance_does_not_hide_a_wrong_matrix(closed_loop, name, readback_
         site.run(5)
     assert "check the matrix's sign" in site.loop.reason
     assert max(site.errors_m) < 2 * site.errors_m[0]
+
+
+def tune_loop(folder, sensors, seed, sign=1):
+    """Each reading has its own knob, and noise of fifty times its resolution."""
+    rows = [f"Q{i},sensor,Q{i},,,,0\nK{i},actuator,K{i},-20,20,0.2," for i in range(sensors)]
+    (folder / "d.csv").write_text("\n".join(["name,kind,pv,min,max,max_step,target", *rows]))
+    wiring, rng = read_signals(folder / "d.csv"), np.random.default_rng(seed)
+    (folder / "r.csv").unlink(missing_ok=True)
+    write_response(folder / "r.csv", wiring, 0.01 * np.eye(sensors))
+    permits = [{"pv": "BEAM", "min": 0.5}]
+    config = FeedbackLoop(devices=folder / "d.csv", response=folder / "r.csv", permits=permits)
+    parts = assemble(config)
+
+    def sense(knobs, time_s):
+        return 0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors), {}
+
+    loop = Loop(parts, config, MemoryMachine(parts.wiring, sense))
+    loop.tick()
+    loop.tick()
+    loop.command(SetMode(mode="closed", confirm=True))
+    return loop
+
+
+@pytest.mark.parametrize("sensors", [1, 2])
+def test_the_noise_of_a_few_sensors_raises_no_doubt_and_hides_no_wrong_sign(tmp_path, sensors):
+    loop = tune_loop(tmp_path, sensors, seed=0)
+    ticks = [loop.tick() for _ in range(1500)]
+    assert all(tick.sent for tick in ticks[10:])
+    wrong = tune_loop(tmp_path, sensors, seed=0, sign=-1)
+    for _ in range(60):
+        wrong.tick()
+    assert "check the matrix's sign" in wrong.reason
+    assert wrong.machine.setpoints.min() > -1

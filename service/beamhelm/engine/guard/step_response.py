@@ -78,7 +78,7 @@ class Noise(Checkpointed):
         # The rms of a few sensors scatters widely, so it takes more samples and a wider margin.
         sensors = max(sensors, 1)
         self._needed, self._kept = max(1, 8 // sensors), max(9, 100 // sensors)
-        self._margin = max(2.0, 7 / math.sqrt(sensors))
+        self._sensors = sensors
         self.jitters: list[float] = []
         """Recent changes from one reading to the next that no step explains."""
         self.drift = 0.0
@@ -100,4 +100,6 @@ class Noise(Checkpointed):
         """For a change that took this long. What drift exceeds the jitter may have gone on."""
         jitter = self.jitter
         steady = math.sqrt(max(self.drift**2 - jitter**2, 0.0)) * duration_s / self.drift_s
-        return max(self._margin * jitter, 2 * self.drift, 2 * steady)
+        samples = self._sensors * max(len(self.jitters), 1)
+        margin = max(2.0, 7 / math.sqrt(self._sensors) * (1 + 8 / samples))
+        return max(margin * jitter, 2 * self.drift, 2 * steady)
