@@ -61,6 +61,15 @@ def test_two_bunches_are_told_apart_at_either_crossing(streak, rng):
         assert found[key].value == pytest.approx(value, rel=0.03), key
 
 
+def test_two_bunches_that_overlap_in_z_are_told_apart_in_energy(rng):
+    trailing = rng.random(PARTICLES) < 0.25
+    z = rng.normal(np.where(trailing, -20e-6, 0), np.where(trailing, 12e-6, 40e-6))
+    energy = rng.normal(np.where(trailing, 1.006e10, 0.998e10), 1e7)
+    found = read(camera_with(), photograph(z, energy, rng)).measured
+    assert found["bunch_spacing"].value == pytest.approx(20e-6, rel=0.03)
+    assert found["trailing_length"].value == pytest.approx(12e-6, rel=0.03)
+
+
 def test_a_tilt_is_allowed_for_until_both_crossings_remove_it(rng):
     camera, (z, energy) = camera_with(), gaussian(rng, 60e-6)
 

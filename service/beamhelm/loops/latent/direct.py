@@ -5,12 +5,14 @@ Sizes have the instrument's resolution taken out in quadrature. z is positive to
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.proposal import Quantity, QuantitySpec
+from beamhelm.loops.latent.frames.valley import deepest_valley
 from beamhelm.loops.latent.observations import View, Width
 
 LIGHT_M_S = 299_792_458.0
@@ -20,10 +22,8 @@ RESOLUTION_ERROR = 0.1
 """The rms relative error of an instrument's resolution."""
 TAIL_ERROR = 0.5
 """The relative error of an rms size, over the reading's noise-to-peak ratio."""
-DEEPEST_VALLEY = 1 / 3
+HIGHEST_VALLEY = 1 / 3
 """Two bunches count as apart if the current between them falls to this share of the lower peak."""
-LEAST_BUNCH = 0.05
-"""Of the charge."""
 _BROAD_SLICES = 12
 _LEAST_NOISE = 0.002
 _LEAST_SLICE = 0.03
@@ -62,6 +62,15 @@ SLICE_SPECS = {
 }
 
 
+class Split(NamedTuple):
+    """A division into two bunches, with the `height` and `size_errors` of its `Valley`."""
+
+    second: Floats
+    """The second bunch's part of each slice's share."""
+    height: float
+    size_errors: tuple[float, float]
+
+
 @dataclass(frozen=True, slots=True)
 class Slices:
     """The beam in equal slices of z, which ascend."""
@@ -73,6 +82,8 @@ class Slices:
     """The rms resolution, a slice's own width included."""
     energy_moments: tuple[Floats, Floats] | None = None
     """`share` times each slice's mean, and its mean square, of the energy less the centroid."""
+    in_energy: Split | None = None
+    """Two bunches that overlap in z may be apart in energy."""
 
 
 def measured(value: float, error: float) -> Quantity:
@@ -168,43 +179,34 @@ def _blurred(share: Floats, sigma: float) -> Floats:
     return np.ravel(cv2.GaussianBlur(share[None], (0, 0), sigma))
 
 
-def _smoothed(share: Floats) -> Floats:
-    return np.convolve(share, [0.25, 0.5, 0.25], "same")
-
-
 def _two_bunches(slices: Slices, noise: float, scale_error: float, charge_c: float) -> Quantities:
-    """Cut at the deepest valley, if there is one."""
-    share, smooth = slices.share, _smoothed(slices.share)
-    before = np.cumsum(share)
-    lower_peak = np.minimum(
-        np.maximum.accumulate(smooth), np.maximum.accumulate(smooth[::-1])[::-1]
-    )
-    between = np.flatnonzero((before > LEAST_BUNCH) & (before < 1 - LEAST_BUNCH) & (lower_peak > 0))
-    depth = smooth[between] / lower_peak[between]
-    if not between.size or depth.min() > DEEPEST_VALLEY:
+    """Cut at the deepest valley in z or in energy, if there is one."""
+    split = slices.in_energy
+    if valley := deepest_valley(slices.share, split.height if split else HIGHEST_VALLEY):
+        split = Split(slices.share * valley.beyond, valley.height, valley.size_errors)
+    if split is None:
         return {}
-    cut, valley = between[np.argmin(depth)], max(float(depth.min()), 0.0)
-    ahead = np.clip(np.arange(len(share)) - cut + 0.5, 0, 1)
+    parts = np.array([slices.share - split.second, split.second])
+    shares = parts.sum(axis=1)
+    centres_m = parts @ slices.z_m / shares
+    variances = (parts @ slices.z_m**2 / shares - centres_m**2).clip(0)
     # Where the bunches overlap, some charge lands on the wrong side of the cut.
-    share_error = math.hypot(0.2 * valley * min(before[cut], 1 - before[cut]), noise)
-    found, centres_m, errors_m = {}, [], []
-    for name, part in (("leading", share * ahead), ("trailing", share * (1 - ahead))):
-        total = float(part.sum())
-        if total <= 0:
-            return {}
-        centres_m.append(float(part @ slices.z_m) / total)
-        variance = max(float(part @ (slices.z_m - centres_m[-1]) ** 2) / total, 0.0)
-        error = math.hypot(noise / total, share_error / total, 0.3 * valley)
-        errors_m.append(error * math.sqrt(variance))
-        found[f"{name}_length"] = _size(variance, slices.blur_m, error, scale_error)
-        found[f"{name}_share"] = measured(total, share_error)
+    share_error = math.hypot(0.2 * split.height * shares.min(), noise)
+    errors = np.hypot(share_error / shares, split.size_errors)
+    spacing_error_m = math.sqrt(errors**2 @ variances) / 2
+    spacing_m = float(np.ptp(centres_m))
+    found = {
+        "bunch_spacing": measured(spacing_m, math.hypot(scale_error * spacing_m, spacing_error_m))
+    }
+    for name, at in zip(("trailing", "leading"), np.argsort(centres_m), strict=True):
+        share = float(shares[at])
+        found[f"{name}_length"] = _size(
+            float(variances[at]), slices.blur_m, float(errors[at]), scale_error
+        )
+        found[f"{name}_share"] = measured(share, share_error)
         if charge_c > 0:
-            found[f"{name}_charge"] = measured(total * charge_c, share_error * charge_c)
-    spacing_m = centres_m[0] - centres_m[1]
-    if spacing_m <= 0:
-        return {}
-    error = math.hypot(scale_error, math.hypot(*errors_m) / spacing_m)
-    return found | {"bunch_spacing": _scaled(spacing_m, error)}
+            found[f"{name}_charge"] = measured(share * charge_c, share_error * charge_c)
+    return found
 
 
 def _slice_energies(

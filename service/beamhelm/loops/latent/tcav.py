@@ -184,13 +184,17 @@ class TcavCamera(Instrument):
         )
         count, width_px = summary.slice_count, summary.slice_px
         z_m = (summary.first_px + width_px * (np.arange(count) + 0.5) - centre_px)[across] * z_step
-        share, first, second = summary.slices[:, :count][:, across].astype(np.float64)
+        share, first, second, beyond = summary.slices[:, :count][:, across].astype(np.float64)
         slice_blur_m = math.sqrt(blur_m**2 + (width_px**2 - 1) * z_step**2 / 12)
         moments = first * energy_step, second * energy_step**2
+        height, before_error, beyond_error = summary.valley
+        in_energy = None
+        if config.dipole and height < 1:
+            in_energy = direct.Split(beyond, height, (before_error, beyond_error))
         if not config.dipole:
             profile = view.shape.sum(axis=0, keepdims=True)
             view = replace(view, shape=profile, energy_ev=0.0, energy=None, energy_error=0.0)
-        return view, direct.Slices(z_m, share, slice_blur_m, moments)
+        return view, direct.Slices(z_m, share, slice_blur_m, moments, in_energy)
 
     def save(self) -> State:
         own = {"crossings": self.calibrations.tilt_meter.save(), "since": self._streak_since}

@@ -32,6 +32,8 @@ class Spot:
     """The beam's box, less the pedestal, and zero outside its islands. Its noise is not cut."""
     smooth: Image
     """`beam` as means of 3 by 3 pixels."""
+    profiles: list[Floats]
+    """The sums of `beam`'s columns, and of its rows."""
     corner_px: tuple[int, int]
     centroid_px: tuple[float, float]
     rms_px: tuple[float, float]
@@ -91,6 +93,7 @@ def find_spot(
     return Spot(
         beam=beam,
         smooth=smooth,
+        profiles=profiles,
         corner_px=(columns.start, rows.start),
         centroid_px=(columns.start + x, rows.start + y),
         rms_px=(x_rms, y_rms),
@@ -129,7 +132,7 @@ def _trimmed(islands: Islands, beam: Image, noise: float) -> tuple[Islands, Imag
         first, last = (int(lit[0]), int(lit[-1])) if lit.size else (0, len(profile))
         # Only a profile that stands well above that threshold has little left beyond it.
         bright = profile.max() > 40 * noise * summed**0.5
-        margin = 2 + (last - first) // 4 if bright else len(profile)
+        margin = 2 + (last - first) // 2 if bright else len(profile)
         kept.append(slice(max(first - margin, 0), min(last + 1 + margin, len(profile))))
     columns, rows = kept
     top, left = (span.start for span in islands.box)

@@ -15,9 +15,12 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import overlap, window_edges
 from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.loops.latent.frames.spot import Spot, find_spot
+from beamhelm.loops.latent.frames.valley import deepest_valley
 
 BINS = 64
 MOST_SLICES = 256
+_HIGHEST_VALLEY_ACROSS = 0.1
+"""Lower than in z: one bunch's energy spectrum often has two horns."""
 _VERSION = b"\x01"
 _RECORD = np.dtype(
     [
@@ -30,7 +33,8 @@ _RECORD = np.dtype(
         ("first_px", "<i4"),
         ("slice_px", "<i4"),
         ("slice_count", "<i4"),
-        ("slices", "<f4", (3, MOST_SLICES)),
+        ("slices", "<f4", (4, MOST_SLICES)),
+        ("valley", "<f8", 3),
         ("picture", "u1", (BINS, BINS)),
     ]
 )
@@ -49,7 +53,10 @@ class FrameSummary:
     slice_count: int
     """Where the slices begin along the streak, how wide each is, and how many there are."""
     slices: NDArray[np.float32]
-    """Each slice's share of the counts, times 1, d and d², where d is across from the centre."""
+    """Each slice's share of the counts, times 1, d and d², where d is across from the centre;
+    and its share past the valley."""
+    valley: Sequence[float]
+    """The `Valley` across the streak: its height, which is 1 if it has none, and its errors."""
     picture: NDArray[np.uint8]
     """[across, along] on ±4 rms. It holds the density's square root, which keeps faint tails."""
 
@@ -77,10 +84,12 @@ def summarise(
     beam = spot.beam.T if along else spot.beam
     first_row = spot.corner_px[1 - along] - spot.centroid_px[1 - along]
     distance = np.arange(len(beam), dtype=np.float32) + np.float32(first_row)
-    moments = np.array([weight @ beam for weight in (distance**0, distance, distance**2)])
+    valley = deepest_valley(spot.profiles[1 - along] / spot.counts, _HIGHEST_VALLEY_ACROSS)
+    beyond = valley.beyond.astype(np.float32) if valley else 0 * distance
+    moments = np.array([spot.profiles[along], distance @ beam, distance**2 @ beam, beyond @ beam])
     slice_px = -(-beam.shape[1] // MOST_SLICES)
     starts = np.arange(0, beam.shape[1], slice_px)
-    slices = np.zeros((3, MOST_SLICES), np.float32)
+    slices = np.zeros((4, MOST_SLICES), np.float32)
     slices[:, : len(starts)] = np.add.reduceat(moments, starts, axis=1) / spot.counts
     return FrameSummary(
         size_px=[frame.shape[1 - axis] for axis in axes],
@@ -91,6 +100,7 @@ def summarise(
         slice_px=slice_px,
         slice_count=len(starts),
         slices=slices,
+        valley=[valley.height, *valley.size_errors] if valley else [1.0, 0.0, 0.0],
         picture=_picture(spot, along) if picture else np.zeros((BINS, BINS), np.uint8),
     )
 
