@@ -157,6 +157,26 @@ def test_any_spectrum_gives_a_finite_view_or_a_reason(counts):
     assert isinstance(view, BadFrame) or (isinstance(view, View) and np.isfinite(view.shape).all())
 
 
+@pytest.mark.parametrize(
+    ("key", "factor"),
+    [("streak", -1), ("streak", 3), ("dispersion_m", -1), ("dispersion_m", 3), ("energy_ev", 1.2)],
+)
+def test_a_grossly_wrong_calibration_raises_the_alarm(key, factor, rig, truths):
+    """Even with the default allowance for a tilt, which loosens the z scale."""
+    right = getattr(rig.config().cameras["TCAV-IP"], key)
+    feed = Feed(rig, truths[0], loop(rig, tilt_error=0.07, **{key: "CAL"}))
+    assert not feed(100.0, CAL=(right, 5.0)).estimate.alarm
+    assert feed(100.1, CAL=(right * factor, 5.0)).estimate.alarm
+
+
+def test_a_camera_with_no_dipole_tells_the_model_the_length(rig, truths):
+    feed = Feed(rig, truths[0], loop(rig, dipole=False, tilt_error=0.0, tcav_on={"pv": "ON"}))
+    estimate = feed(100.0, ON=(1, 1.0)).estimate
+    assert not estimate.alarm
+    length_m = estimate.quantities["IP:bunch_length"].value
+    assert length_m == pytest.approx(truths[0].beam.size[-1, 4], rel=0.02)
+
+
 @pytest.mark.parametrize("tracker", ["auto", "es"])
 @pytest.mark.parametrize("key", ["streak", "dispersion_m", "energy_ev", "pixel_m"])
 def test_a_calibration_in_the_wrong_unit_is_never_believed(key, tracker, rig, truths):
