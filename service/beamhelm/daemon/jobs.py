@@ -108,6 +108,8 @@ def _checked(work: Callable[[], Result]) -> Result:
 
 
 def _serve(pipe: "Connection[Any, Callable[[], Any]]") -> None:
+    # Linux may share the CPU out by session, and this must not use up the worker's share.
+    os.setsid()
     os.nice(5)
     work = pipe.recv()
 
