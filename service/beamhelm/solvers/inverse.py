@@ -30,6 +30,8 @@ class Factors:
         self.matrix, self.weights, self.free, self.gram = matrix, weights.copy(), free.copy(), gram
         self.key = weights.tobytes() + free.tobytes()
         self._inverse, self._squared_weights = inverse, weights**2
+        self.total_weight = float(weights @ weights)
+        """Turns a sum of squared amplitudes into the mean square of the readings."""
         scales = inverse.scales(np.diag(gram) * free)[free]
         # These eigenvalues are the squared singular values, and far cheaper than an SVD.
         squares, vectors = np.linalg.eigh(gram[np.ix_(free, free)] * np.outer(scales, scales))

@@ -24,12 +24,14 @@ FALSE_JUMPS = 18.0
 """Noise passes for a jump in a band with a chance below exp(-this)."""
 SHARED_JUMP = 1.5
 """Standard deviations by which a band must exceed its noise to have a share in a jump."""
-NOISE_MEMORY = 200
+NOISE_MEMORY = 400
 """Readings over which the innovations' variance is averaged."""
 LONGEST_JUMP = 100
 """After this many jumps in a row, they are the new normal."""
 LAG_MEMORY = 100.0
 """The summed squared signal-to-noise ratio of the steps over which the lag is judged."""
+STRIDE = 4
+"""On calm readings, what changes slowly is updated only once in this many, to save time."""
 TINY = 1e-100
 """Keeps the variance of noiseless readings above zero."""
 CAUTIOUS = 0.5
@@ -37,12 +39,12 @@ CAUTIOUS = 0.5
 
 
 def _transitions() -> Floats:
-    """The chance of going from each filter (a column) to each filter (a row)."""
-    chances = SWITCHING + np.diag(CALMING * GAINS[:-1], -1)
+    """The chance of going from each filter (a column) to each filter (a row), in one stride."""
+    chances = STRIDE * (SWITCHING + np.diag(CALMING * GAINS[:-1], -1))
     return np.asarray(chances + np.diag(1 - chances.sum(axis=0)))
 
 
-_TRANSITIONS, _GAINS = _transitions(), GAINS[:, None]
+_TRANSITIONS, _KEPT, _ONES = _transitions(), 1 - GAINS[:, None], np.ones(len(GAINS))
 
 
 def _bands(ranks: Ints) -> Ints:
@@ -102,25 +104,31 @@ class ModalGains(Checkpointed):
             self._first_variance(squares, effect)
             self.restart(amplitudes)
             return CAUTIOUS
-        self._measure_lag(effect, innovation, squares)
-        if (squares > self._jump * self.variance).any():
+        jumped = np.count_nonzero(squares > self._jump * self.variance)
+        due = jumped or self.jumps or self.samples < 10 * STRIDE or not self.samples % STRIDE
+        if due:
+            self._measure_lag(effect - self.effect, innovation, squares)
+        self.effect = effect
+        if jumped:
             confirmed = self.jumps > 0 and innovation.dot(self.innovation) > 0
             self.jumps, self.innovation = self.jumps + 1, innovation
             self.samples *= self.jumps < LONGEST_JUMP
             self._allow_for_jump(squares)
-            self._blend(amplitudes, effect, learn=False)
+            self._blend(amplitudes, effect)
             return self._ceiling if confirmed else CAUTIOUS
-        self.jumps = 0
-        self.samples += 1
-        rate = max(1 / math.sqrt(self.samples), 1 / NOISE_MEMORY)
-        self.variance = self.variance * (1 - rate) + (squares / self._sizes * rate + TINY)
-        self._blend(amplitudes, effect, learn=True)
+        self.jumps, self.samples = 0, self.samples + 1
+        if due:
+            rate = max(1 / math.sqrt(self.samples), STRIDE / NOISE_MEMORY)
+            self.variance = self.variance * (1 - rate) + (squares / self._sizes * rate + TINY)
+        self._blend(amplitudes, effect, squares)
         return self._ceiling
 
     @property
     def gains(self) -> Floats:
         """Each mode's."""
-        gains: Floats = (np.maximum(_GAINS, self.least_gain) * self.chances).sum(axis=0)[self._band]
+        gains: Floats = (np.maximum(1 - _KEPT, self.least_gain) * self.chances).sum(axis=0)[
+            self._band
+        ]
         return gains
 
     @property
@@ -134,9 +142,8 @@ class ModalGains(Checkpointed):
             self.variance = np.maximum(squares / self._sizes, squares.sum() / len(effect) + TINY)
             self.samples, self.jumps = 1, 0
 
-    def _measure_lag(self, effect: Floats, innovation: Floats, squares: Floats) -> None:
+    def _measure_lag(self, change: Floats, innovation: Floats, squares: Floats) -> None:
         """Regresses the innovation on the step's change, which a steady drift leaves at zero."""
-        change, self.effect = effect - self.effect, effect
         weighted = change / np.maximum(self.variance, squares / self._sizes).take(self._band)
         signal = float(weighted.dot(change))
         missing = -float(weighted.dot(innovation))
@@ -147,16 +154,19 @@ class ModalGains(Checkpointed):
         noise = self.variance * (self._sizes + SHARED_JUMP * np.sqrt(2 * self._sizes))
         self.least_gain = np.maximum(self.least_gain, 1 - noise / np.maximum(squares, noise))
 
-    def _blend(self, amplitudes: Floats, effect: Floats, learn: bool) -> None:
+    def _blend(self, amplitudes: Floats, effect: Floats, squares: Floats | None = None) -> None:
+        """With the innovation's `squares`, the filters are first weighed by how well they did."""
         misses, chances = (amplitudes - effect) - self.estimates, self.chances
-        if learn:
-            losses = (misses * misses).dot(self._members) / (2 * self.variance)
-            chances = chances * np.exp(losses.min(axis=0) - losses)
-            chances /= chances.sum(axis=0)
-        kept = (1 - np.maximum(_GAINS, self.least_gain)).take(self._band, axis=1)
+        if squares is not None:
+            merits = (squares - (misses * misses).dot(self._members)) / (2 * self.variance)
+            chances = chances * np.exp(merits)
+            chances /= _ONES.dot(chances)
+        misses *= np.minimum(_KEPT, 1 - self.least_gain).take(self._band, 1)
         self.least_gain = self.least_gain / (1 + self.least_gain)
-        weighted = (amplitudes - kept * misses) * chances.take(self._band, axis=1)
-        self.estimate = weighted.sum(axis=0)
-        # A filter that has fallen out of favour starts again from those that are in it.
-        self.chances = _TRANSITIONS.dot(chances)
-        self.estimates = _TRANSITIONS.dot(weighted) / self.chances.take(self._band, axis=1)
+        self.estimates, self.chances = amplitudes - misses, chances
+        weighted = self.estimates * chances.take(self._band, 1)
+        self.estimate = _ONES.dot(weighted)
+        if not self.samples % STRIDE:
+            # A filter that has fallen out of favour starts again from those that are in it.
+            self.chances = _TRANSITIONS.dot(chances)
+            self.estimates = _TRANSITIONS.dot(weighted) / self.chances.take(self._band, 1)

@@ -188,7 +188,7 @@ class MatrixController:
     ) -> tuple[Floats, int]:
         """The full step from `least` to `most`, and how many actuators it takes to a limit."""
         step = modes.factors.step(-modes.shares * amplitudes)
-        if not ((step < least) | (step > most)).any():
+        if not np.count_nonzero((step < least) | (step > most)):
             return step, 0
         step = self._bounded.nearest(modes.factors, modes.costs, step, least, most)
         return step, int(np.count_nonzero(((step <= least) | (step >= most)) & (least < most)))

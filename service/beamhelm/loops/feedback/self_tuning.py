@@ -35,10 +35,12 @@ class SelfTuning(Checkpointed):
 
         Nothing is averaged while the machine is too far from its target to be `linear`.
         """
-        pace = CAUTIOUS
+        pace, retargeted = CAUTIOUS, readings.target.tobytes() != self.target.tobytes()
+        if retargeted:
+            self.target = readings.target.copy()
         if factors is not self._factors and self._has_new_modes(factors):
             self.modal.reset(amplitudes)
-        elif not linear or readings.target.tobytes() != self.target.tobytes():
+        elif retargeted or not linear:
             self.modal.restart(amplitudes)
         else:
             step = readings.setpoints - self.setpoints
@@ -47,7 +49,7 @@ class SelfTuning(Checkpointed):
                 squares = ((error - self.error - factors.matrix @ step) * factors.weights) ** 2
                 if squares.max() > LONE_SHARE * squares.sum():
                     self.wary = LONE_READINGS
-        self.setpoints, self.target = readings.setpoints.copy(), readings.target.copy()
+        self.setpoints = readings.setpoints.copy()
         self.error, self.wary = error, max(self.wary - 1, 0)
         return pace if readings.verified and not self.wary else CAUTIOUS
 

@@ -52,8 +52,11 @@ class LeastSquares(MatrixController):
         self, factors: Factors, amplitudes: Floats, settings: PlaneSettings
     ) -> Floats | None:
         """Large kicks in the weak modes, on a large orbit, push the tunes on to a resonance."""
+        total = factors.total_weight
+        if not amplitudes.dot(amplitudes) > LINEAR_M**2 * total:
+            return None
         correctable = amplitudes * (settings.filter(factors).shares > 0)
-        squares = correctable.dot(correctable) / (factors.weights.dot(factors.weights) or 1.0)
+        squares = correctable.dot(correctable) / total
         if not squares > LINEAR_M**2 or not (per_mm := settings.numbers("damping")).any():
             return None
         excess_mm = 1e3 * (math.sqrt(squares) - LINEAR_M)

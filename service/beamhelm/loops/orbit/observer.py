@@ -44,13 +44,15 @@ class Observer(Checkpointed):
 
     def observe(self, readings: Readings) -> Observation:
         screen, matrix, was_accepted = self._screen, self.matrix, self._screen.accepted
-        step = readings.setpoints - self.setpoints
+        step, any_out = readings.setpoints - self.setpoints, bool(screen.reasons)
         orbit, effect, surprise, usable, compared = self._compare(readings, step, screen)
         watch = False
         if self._solver.learn_matrix:
             # Across a gap the orbit's change counts as a disturbance, never as an answer.
             asked = np.zeros_like(effect) if readings.resumed else effect
-            trusted = compared & screen.accepted & was_accepted
+            trusted = compared
+            if any_out or screen.reasons:
+                trusted = compared & screen.accepted & was_accepted
             watch = self._learnt.see(step, asked, surprise, trusted)
         earlier, self.orbits = self.orbits, orbit[None]
         if (average := self._solver.average) > 1 and self.usable.any():

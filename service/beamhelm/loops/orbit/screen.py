@@ -51,7 +51,7 @@ class BpmScreen(Checkpointed):
         if due:
             self.moved += np.nan_to_num(orbit - expected) * (usable & ~compared)
         self.expected, self.usable = np.where(usable, orbit, expected), usable
-        if not (due or self.reasons) and np.abs(self.moved).max() < NOTICED_M:
+        if not (due or self.reasons or np.count_nonzero(np.abs(self.moved) > NOTICED_M)):
             return
         # An operator who masks a BPM has taken charge of it; unmasked, it is judged afresh.
         masked = ~usable & np.isfinite(readings.sensors)

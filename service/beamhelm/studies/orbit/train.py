@@ -8,11 +8,16 @@ from threadpoolctl import threadpool_limits
 
 from beamhelm.core.arrays import Arrays, Floats
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.loops.orbit.learned.model import KIND, OrbitModel
+from beamhelm.loops.orbit.learned.model import KIND, TOLERANT, OrbitModel
 from beamhelm.store.bundle import check_free, save_bundle
 from beamhelm.store.dataset import Dataset
 from beamhelm.studies.orbit.ensembles import Ensembles
-from beamhelm.studies.orbit.train_neural import fit_familiarity, fit_feed_down, score_feed_down
+from beamhelm.studies.orbit.train_neural import (
+    fit_familiarity,
+    fit_feed_down,
+    fit_tolerant_feed_down,
+    score_feed_down,
+)
 
 _SIMULATED_MACHINES = 16
 
@@ -29,12 +34,12 @@ def train(
         raise BeamhelmError(
             f"{data}: the paper's networks need as many devices in x as in y; give --neural-only"
         )
-    network = fit_feed_down(
-        training, validation, response, dataset.constants.get("sextupole_response")
-    )
+    given = training, validation, response, dataset.constants.get("sextupole_response")
+    network = fit_feed_down(*given)
     parts: dict[str, Arrays] = {
         "ring": {"response": response, "machines": _typical(test)},
         "neural": network.to_arrays(),
+        TOLERANT: fit_tolerant_feed_down(*given).to_arrays(),
         "familiarity": fit_familiarity(training, validation).to_arrays(),
     }
     meta = {**dataset.settings, "machines": len(dataset)}

@@ -11,25 +11,45 @@ from beamhelm.core.arrays import Floats
 from beamhelm.loops.orbit.learned.feed_down import Familiarity, FeedDown, sextupole_kicks
 from beamhelm.studies.orbit.ensembles import SVD_CUT, Ensembles
 
-_ORBIT_PATTERNS = 48
-_KICK_PATTERNS = 96
+_PRECISE_PATTERNS, _TOLERANT_PATTERNS = (48, 96), (24, 160)
+"""How many patterns of the orbit, and of the sextupoles' kicks, the first layer keeps."""
+_TRAINING_OFFSETS_M, _MAX_OFFSETS_M = 110e-6, 250e-6
+"""The rms of the BPM offsets that the tolerant network is trained with, and that it stands."""
 _RIDGES = 10.0 ** np.arange(-4, 7)
 _MARGIN = 1.5
 
 
-def fit_feed_down(
+def fit_tolerant_feed_down(
     training: Ensembles, validation: Ensembles, response: Floats, sextupole_response: Floats | None
+) -> FeedDown:
+    """Each machine's BPMs get further offsets, the same in all its states."""
+    rng = np.random.default_rng(0)
+
+    def with_offsets(machines: Ensembles) -> Ensembles:
+        offsets_m = rng.normal(0, _TRAINING_OFFSETS_M, (len(machines), 1, len(response)))
+        return replace(machines, orbits=machines.orbits + offsets_m.astype(np.float32))
+
+    both = with_offsets(training), with_offsets(validation)
+    return fit_feed_down(*both, response, sextupole_response, _TOLERANT_PATTERNS)
+
+
+def fit_feed_down(
+    training: Ensembles,
+    validation: Ensembles,
+    response: Floats,
+    sextupole_response: Floats | None,
+    patterns: tuple[int, int] = _PRECISE_PATTERNS,
 ) -> FeedDown:
     """Imported data say nothing of the sextupoles, so the BPMs' places stand in for theirs."""
     orbits = _states(training)
     paired = orbits[:, : orbits.shape[1] // 2 * 2]
     beams = paired if training.sextupole_orbits is None else _rows(training.sextupole_orbits)
     beams, weights = _alternate(beams), _weights(orbits)
-    modes = _strongest(orbits * weights, _ORBIT_PATTERNS)
+    modes = _strongest(orbits * weights, patterns[0])
     rough = _regress(orbits @ modes * weights, beams * weights)
     rough_kicks = sextupole_kicks(orbits @ modes @ rough)
     # Scaled to the readings' size, which keeps the next fit well conditioned.
-    gather = _strongest(rough_kicks * weights**2, _KICK_PATTERNS) / orbits.std()
+    gather = _strongest(rough_kicks * weights**2, patterns[1]) / orbits.std()
     features = np.hstack([orbits, rough_kicks @ gather])
     locate = _regress(features * weights, beams * weights)
     left, values, _ = np.linalg.svd(response, full_matrices=False)
@@ -47,7 +67,8 @@ def fit_familiarity(training: Ensembles, validation: Ensembles) -> Familiarity:
     # A few machines leave directions with no variance at all.
     covariance += np.eye(len(covariance)) * np.mean(orbits**2) / len(orbits) ** 1.5
     largest_m = float(np.sqrt(np.mean(orbits**2, axis=1)).max())
-    gaussian = Familiarity(np.linalg.inv(covariance).astype(float), np.inf, _MARGIN * largest_m)
+    precision = np.linalg.inv(covariance).astype(float)
+    gaussian = Familiarity(precision, np.inf, _MARGIN * largest_m, _MAX_OFFSETS_M)
     return replace(gaussian, max_surprise=_MARGIN * float(gaussian.surprise(unseen).max()))
 
 

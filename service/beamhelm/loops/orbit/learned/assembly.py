@@ -10,7 +10,6 @@ from beamhelm.core.text import some
 from beamhelm.core.wiring import Signal, Wiring
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
 from beamhelm.loops.orbit.learned.auto import Auto
-from beamhelm.loops.orbit.learned.feed_down import FeedDown
 from beamhelm.loops.orbit.learned.folded import FoldedController
 from beamhelm.loops.orbit.learned.model import PAPER_CONTROLLERS, OrbitModel, load_model
 from beamhelm.loops.orbit.learned.policies import Lineariser, Neural, PaperPolicy
@@ -39,7 +38,7 @@ def model_policy(
     if name in PAPER_CONTROLLERS:
         network = FoldedController(model.weights(name), len(rows))
         return PaperPolicy(name, network, familiarity, solver, rows, columns)
-    lineariser = Lineariser(FeedDown.from_arrays(model.weights("neural")), familiarity, rows)
+    lineariser = Lineariser(model.feed_down, familiarity, rows)
     return Auto(lineariser, solver) if name == "auto" else Neural(lineariser, solver)
 
 

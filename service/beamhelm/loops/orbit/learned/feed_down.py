@@ -6,6 +6,7 @@ beam roughly in each sextupole, and the second places it again, knowing the kick
 Nothing here depends on the correctors, so they may start anywhere.
 """
 
+import math
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -13,7 +14,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from beamhelm.core.arrays import Arrays, Floats, Mask
+from beamhelm.core.arrays import Arrays, Floats, Mask, rms
 
 Weights = NDArray[Any]
 
@@ -99,24 +100,22 @@ class Familiarity:
         whole[~known] = -np.linalg.solve(rows[:, ~known], rows @ whole)
         return whole
 
-    def _smoothed(self, orbit: Floats) -> tuple[Floats, float]:
-        """The orbit as the training's BPMs would have read it, and the rms of the further offsets.
+    def offsets_m(self, orbit: Floats) -> float:
+        """The rms of BPM offsets beyond the training's; zero unless they stand out.
 
-        Those show in the patterns that real orbits hardly have; a Wiener filter then removes them.
+        They show in the patterns that real orbits hardly have.
         """
         variances, patterns = self._patterns
-        amplitudes, rare = orbit @ patterns, slice(len(orbit) // 3 + 1)
-        usual = variances[rare].mean()
-        extra = np.mean(amplitudes[rare] ** 2) - usual
-        if not extra > 2 * usual:
-            return orbit, 0.0
-        return patterns @ (amplitudes * variances / (variances + extra)), float(np.sqrt(extra))
+        rare = len(orbit) // 3 + 1
+        usual = variances[:rare].mean()
+        extra = rms(patterns[:rare] @ orbit) ** 2 - usual
+        return math.sqrt(extra) if extra > 2 * usual else 0.0
 
     @cached_property
     def _patterns(self) -> tuple[Floats, Floats]:
-        """The training orbits' variances, ascending, and their principal axes."""
+        """The training orbits' variances, ascending, and their principal axes as rows."""
         precisions, patterns = np.linalg.eigh(self.precision)
-        return 1 / precisions[::-1], np.ascontiguousarray(patterns[:, ::-1])
+        return 1 / precisions[::-1], np.ascontiguousarray(patterns.T[::-1])
 
     def surprise(self, orbits: Floats) -> Floats:
         """The squared Mahalanobis distance for each BPM: about 1 for a training orbit."""
@@ -126,9 +125,28 @@ class Familiarity:
         """Why the networks should not be trusted on this orbit, if they should not."""
         if np.mean(orbit**2) > self.max_rms_m**2:
             return "the orbit is larger than any that the network was trained on"
-        smoothed, offsets_m = self._smoothed(orbit)
-        if offsets_m > self.max_offsets_m:
+        if (offsets_m := self.offsets_m(orbit)) > self.max_offsets_m:
             return "the BPMs' offsets are unlike those that the network was trained on"
-        if self.surprise(smoothed) > self.max_surprise:
+        if offsets_m:
+            # A Wiener filter, so that the offsets themselves do not count as strange.
+            variances, patterns = self._patterns
+            orbit = (patterns @ orbit * variances / (variances + offsets_m**2)) @ patterns
+        if self.surprise(orbit) > self.max_surprise:
             return "the orbit is unlike those that the network was trained on"
         return ""
+
+
+@dataclass(frozen=True)
+class NetworkPair:
+    """A network that reads every detail of the orbit, and one for BPMs with large offsets."""
+
+    precise: FeedDown
+    tolerant: FeedDown
+    familiarity: Familiarity
+
+    @property
+    def basis(self) -> Weights:
+        return self.precise.basis
+
+    def __call__(self, orbit: Floats) -> Weights:
+        return (self.tolerant if self.familiarity.offsets_m(orbit) else self.precise)(orbit)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from beamhelm.core.arrays import Arrays, Floats
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.loops.orbit.learned.feed_down import Familiarity
+from beamhelm.loops.orbit.learned.feed_down import Familiarity, FeedDown, FeedDownModel, NetworkPair
 from beamhelm.store.bundle import Bundle, load_bundle
 
 KIND = "orbit"
+TOLERANT = "neural-tolerant"
 PAPER_CONTROLLERS = ("paper-cnn-untuned", "paper-cnn", "mlp")
 
 
@@ -42,6 +43,14 @@ class OrbitModel:
     @cached_property
     def familiarity(self) -> Familiarity:
         return Familiarity.from_arrays(self.weights("familiarity"))
+
+    @property
+    def feed_down(self) -> FeedDownModel:
+        """A bundle from the first release has only the precise network."""
+        precise = FeedDown.from_arrays(self.weights("neural"))
+        if TOLERANT not in self.bundle.parts:
+            return precise
+        return NetworkPair(precise, FeedDown.from_arrays(self.weights(TOLERANT)), self.familiarity)
 
     def weights(self, network: str) -> Arrays:
         if network not in self.bundle.parts:
