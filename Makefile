@@ -39,10 +39,16 @@ models-orbit: $(VENV)/.linac
 	$(BIN)/beamhelm generate orbit work/orbit --seed 1
 	$(BIN)/beamhelm train orbit work/orbit $(MODELS)/orbit --overwrite
 
+# DECK is the folder `elegant` of SLAC's facet2-lattice, and ELEGANT must be on the PATH.
+DECK_INPUTS = charge:C,L1_amplitude:V,L1_phase:deg,L2_amplitude:V,L2_phase:deg,drive_share,separation,drive_length:m,witness_length:m,skew,energy_spread:eV,x_emittance:m,y_emittance:m,x_size:m,y_size:m
 models-latent: $(VENV)/.linac
-	$(BIN)/beamhelm generate latent work/latent --seed 1
-	$(BIN)/beamhelm generate latent work/latent-test --seed 2 --samples 500 --particles 100000
-	$(BIN)/beamhelm train latent work/latent $(MODELS)/latent --test work/latent-test --overwrite
+	$(BIN)/python benchmarks/facet2_deck.py $(DECK) work/deck fitting
+	$(BIN)/beamhelm import latent work/deck/runs.csv work/deck-beams --inputs $(DECK_INPUTS) \
+		--incoming IN --places BC11,BC14,LI15,BC20,IP --first-bunch drive_particles
+	$(BIN)/beamhelm generate latent work/latent --seed 1 --samples 24000 --particles 16384
+	$(BIN)/beamhelm generate latent work/latent-test --seed 2 --samples 500 --particles 65536
+	$(BIN)/beamhelm train latent work/latent $(MODELS)/latent --test work/latent-test \
+		--reference work/deck-beams --epochs 250 --overwrite
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

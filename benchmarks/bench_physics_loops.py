@@ -13,7 +13,7 @@ from beamhelm.core.arrays import Floats, rms
 from beamhelm.core.beam import ZE, total_variation
 from beamhelm.core.loopback import free_port
 from beamhelm.loops.latent.models.loading import load_model
-from beamhelm.physics.linac.catalogue import load_linac
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from beamhelm.core.beam import PAIRS, WINDOW_SIGMAS, Cloud, Shapes
-from beamhelm.physics.linac.catalogue import load_linac
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 from beamhelm.physics.linac.projections import observe
 from benchmarks.harness import Comparison, compare

@@ -77,3 +77,23 @@ def latent_model(rig):
 @pytest.fixture(scope="session")
 def truths(beam_source):
     return [beam_source.truth(index) for index in range(8)]
+
+
+@pytest.fixture(scope="session")
+def deck_truths():
+    """The first four `held-out` beams of benchmarks/facet2_deck.py, with their (z,E) at the IP."""
+    from beamhelm.core.beam import Beam, Cloud
+    from beamhelm.studies.latent.rig import Truth
+
+    kept, truths = dict(np.load(Path(__file__).parent / "data" / "facet2-deck.npz")), []
+    for index, inputs in enumerate(kept["settings"]):
+        centroid, covariance, scalars = (
+            kept[k][index] for k in ("centroid", "covariance", "scalars")
+        )
+        beam, coordinates = Beam(centroid, covariance, None, scalars, None), np.zeros((6, 16_384))
+        # They are stored in thousandths of the rms size.
+        coordinates[4:] = kept["particles"][index] / 1000 * beam.size[-1, 4:, None]
+        truths.append(
+            Truth(inputs, beam, [Cloud(coordinates, centroid[-1, 5], scalars[-1, 0])] * 5)
+        )
+    return truths

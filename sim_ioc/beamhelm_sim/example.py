@@ -3,7 +3,7 @@
 from pathlib import Path
 
 KNOB = "L2_phase"
-SPACING_M = 170e-6
+SPACING_M = 135e-6
 MONITOR_PV = "SIM:LI:TRUE:IP:bunch_spacing"
 
 _LATENT = """\

@@ -28,6 +28,7 @@ TRUTH = f"{PREFIX}LI:TRUE:"
 DRIFT = 0.06
 JITTER = 0.02
 STEP = 0.4
+READBACK_OFFSET = 0.2
 REACH = 1.3
 """How far the inputs can go: neither a model nor the instruments are good for much more."""
 
@@ -100,7 +101,7 @@ class SimulatedLinac:
         for instrument, view, counts in zip(instruments, views, pulse.counts, strict=True):
             instrument.show(view, counts, stamp_s)
             instrument.stamp(self._pulses, stamp_s)
-        self._show_numbers(pulse.quantities, stamp_s)
+        self._show_numbers(pulse.quantities, settings, stamp_s)
         self._settings.post(settings, stamp_s)
         self._supplies.show(stamp_s)
         self._permits.show(stamp_s, met=True)
@@ -113,9 +114,16 @@ class SimulatedLinac:
         settings += half * self._rng.normal(STEP * stepped, JITTER)
         return settings.clip(beamline.nominal - REACH * half, beamline.nominal + REACH * half)
 
-    def _show_numbers(self, quantities: Mapping[str, float], stamp_s: float) -> None:
+    def _show_numbers(
+        self, quantities: Mapping[str, float], settings: Floats, stamp_s: float
+    ) -> None:
+        # A readback does not show a phase step, which the tracker is left to find.
+        stepped = [name in self._stepped.struck for name in self._beamline.input_names]
+        read = settings - self._half_range * (READBACK_OFFSET + STEP * np.array(stepped))
+        inputs = dict(zip(self._beamline.input_names, read, strict=True))
         for one, station, cell in self._measurements.values():
-            value = quantities[f"{one.place}:{one.quantity}"] * station.in_use
+            value = inputs[one.input] if one.input else quantities[f"{one.place}:{one.quantity}"]
+            value *= station.in_use
             cell.post(value + one.scale * self._rng.normal(0, one.noise), stamp_s)
             station.stamp(self._pulses, stamp_s)
         for key, value in quantities.items():

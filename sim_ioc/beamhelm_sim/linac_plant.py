@@ -95,7 +95,7 @@ class InstrumentedLinac:
 
 
 def _physics(model: Path | None, seed: int) -> tuple[Beamline, Callable[[Floats], Shot]]:
-    from beamhelm.physics.linac.catalogue import load_linac
+    from beamhelm.physics.linac.loading import load_linac
     from beamhelm.physics.linac.plant import LinacPlant
 
     source = load_model(model).card.source if model else "facet2"

@@ -55,8 +55,16 @@ def init(
     cells: Annotated[
         int | None, typer.Option(min=1, help="How many equal cells the ring has, for a pattern.")
     ] = None,
+    linac: Annotated[
+        Text, typer.Option(help="For a linac: facet2, hires, its TOML file or a Cheetah lattice.")
+    ] = None,
 ) -> None:
-    """Write a configuration, a device table, a response matrix and the optics for a ring."""
+    """Write a ring's configuration, device table, response matrix and optics, or a linac's."""
+    if linac:
+        if lattice:
+            raise typer.BadParameter("--lattice is for a ring; give it or --linac")
+        typer.echo(_init_linac(folder, linac))
+        return
     from beamhelm.studies.pv_patterns import PvPatterns
     from beamhelm.studies.pytac import pytac_site
     from beamhelm.studies.site import simulated_site, write_site
@@ -101,4 +109,19 @@ def _summary(site: "Site", config: str) -> str:
     else:
         commands = (f"  beamhelm {command} --config {config}" for command in ("sim", "run"))
         lines += ["To try it, in two terminals:", *commands]
+    return "\n".join(lines)
+
+
+def _init_linac(folder: Path, source: str) -> str:
+    from beamhelm.studies.latent.site import write_linac_site
+
+    untrained = write_linac_site(folder, source)
+    lines = [f"Wrote {folder / DEFAULT_CONFIG}."]
+    if untrained:
+        lines += [
+            f"Check the beam and the ranges in {untrained}. Then train its model, in that folder:",
+            f"  beamhelm generate latent beams --linac {shlex.quote(untrained)} --pixels 64",
+            "  beamhelm train latent beams model",
+        ]
+    lines += ["To try it, in two terminals in that folder:", "  beamhelm sim", "  beamhelm run"]
     return "\n".join(lines)

@@ -32,6 +32,10 @@ def train_latent(
     test: Annotated[
         Path | None, typer.Option(help="Test beams. Unset, the last 500 or tenth are held back.")
     ] = None,
+    reference: Annotated[
+        Path | None,
+        typer.Option(help="Another code's beams. Intervals allow for the differences from them."),
+    ] = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -39,7 +43,8 @@ def train_latent(
     from beamhelm.studies.latent.train import Recipe, split
     from beamhelm.studies.latent.train import train as run
 
-    card = run(split(data, test, samples), out, Recipe(latent, epochs, seed), overwrite=overwrite)
+    beams = split(data, test, samples, reference)
+    card = run(beams, out, Recipe(latent, epochs, seed), overwrite=overwrite)
     typer.echo(
         f"{out}: trained on {card.beams} beams. Median errors of test beams, given their inputs: "
         f"{card.test['all_projections']:.3f} over all projections, "

@@ -24,6 +24,7 @@ def generate_latent(
     ] = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
+    force: Annotated[bool, typer.Option("--force", help="Accept an absurd nominal beam.")] = False,
 ) -> None:
     """Track beams through a linac, and keep their 15 projections at each place."""
     from beamhelm.studies.executor import Workers
@@ -38,6 +39,8 @@ def generate_latent(
         pixels=pixels,
         vary=None if vary is None else _names(vary),
         workers=Workers(workers, scheduler),
+        show=typer.echo,
+        force=force,
     )
     typer.echo(f"{folder}: {count} beams")
 
@@ -47,7 +50,9 @@ def import_latent(
     table: Annotated[Path, typer.Argument(help="A CSV file with one row for each beam.")],
     folder: Folder,
     inputs: Annotated[str, typer.Option(help="The columns of settings, as NAME or NAME:UNIT.")],
-    places: Annotated[str, typer.Option(help="The columns of openPMD files, in the beam's order.")],
+    places: Annotated[
+        str, typer.Option(help="The columns of particle files, in the beam's order.")
+    ],
     incoming: Annotated[
         str | None, typer.Option(help="The column of incoming beams. Unset, the first place.")
     ] = None,
@@ -55,19 +60,28 @@ def import_latent(
         str | None, typer.Option(help="The places where (z,E) is measured. Unset, the last.")
     ] = None,
     spectrometers: Annotated[str, typer.Option(help="The places with an energy spectrum.")] = "",
+    bunches: Annotated[
+        str | None,
+        typer.Option(help="One name, or two with the larger first. Unset, as the beam shows."),
+    ] = None,
+    first_bunch: Annotated[
+        str | None, typer.Option(help="The column of the first bunch's highest particle ID.")
+    ] = None,
     pixels: Pixels = 128,
     workers: WorkerCount = None,
 ) -> None:
     """Project another code's particles. Lists are separated by commas."""
     from beamhelm.studies.executor import Workers
-    from beamhelm.studies.latent.importing import Columns, import_beams
+    from beamhelm.studies.latent.importing import TableColumns, import_beams
 
-    columns = Columns(
+    columns = TableColumns(
         inputs=_names(inputs),
         places=_names(places),
         incoming=incoming,
         tcavs=None if tcavs is None else _names(tcavs),
         spectrometers=_names(spectrometers),
+        bunches=None if bunches is None else _names(bunches),
+        first_bunch=first_bunch,
     )
     typer.echo(f"{folder}: {import_beams(table, folder, columns, pixels, Workers(workers))} beams")
 

@@ -40,6 +40,10 @@ class Input(Strict):
     low: float
     high: float
     """Training beams are drawn uniformly from `low` to `high`."""
+    design: float | None = None
+    """Its nominal value. Unset, the middle of the range."""
+    slow: bool = False
+    """It changes over days, and nobody sets it from shot to shot. A loop learns such inputs."""
     in_image: bool = False
     """The encoder is not given the number: it shows only in the incoming (x,y) image."""
     transverse: bool = False
@@ -49,7 +53,13 @@ class Input(Strict):
     def _ordered(self) -> Self:
         if self.low >= self.high:
             raise ValueError(f"{self.name}: low must be below high")
+        if not self.low <= self.nominal <= self.high:
+            raise ValueError(f"{self.name}: design must lie between low and high")
         return self
+
+    @property
+    def nominal(self) -> float:
+        return (self.low + self.high) / 2 if self.design is None else self.design
 
 
 class Place(Strict):
@@ -100,7 +110,7 @@ class Beamline(Strict):
 
     @property
     def nominal(self) -> Floats:
-        return (self.low + self.high) / 2
+        return np.array([setting.nominal for setting in self.inputs])
 
     @property
     def tcavs(self) -> list[int]:
@@ -165,6 +175,8 @@ class Cloud:
     """Each particle's share of the charge, unless all are equal."""
     leading: int | None = None
     """Of two bunches, the first is this many particles from the start."""
+    ids: NDArray[Any] | None = None
+    """Each particle's number in its file, if it has one."""
 
 
 def momentum_ev(energy_ev: float) -> float:

@@ -6,7 +6,8 @@ from typing import Literal
 
 from beamhelm.core.arrays import Floats
 
-Label = Literal["measured", "inferred", "prior"]
+Label = Literal["measured", "inferred", "prior", "withheld"]
+"""A `withheld` value must not be used. It has no interval, and its PV is INVALID."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,6 +67,8 @@ def _quantity(key: str, field: str, status: LoopStatus) -> Sample | None:
     doubt, stamp_s = estimate.stale or estimate.alarm, estimate.stamp_s
     if instrument := estimate.instruments.get(instrument_of(key)):
         doubt, stamp_s = instrument.problem, instrument.stamp_s or 0.0
+    if estimate.quantities[key].label == "withheld":
+        doubt = "withheld"
     return Sample(value, _alarm(doubt, Severity.INVALID), None if field == "label" else stamp_s)
 
 

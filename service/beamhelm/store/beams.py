@@ -5,6 +5,7 @@ halves what training must read, and rounds by far less than the particles' shot 
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import PAIRS, Beam, Beamline, Shapes
+from beamhelm.core.beam import PAIRS, Beam, Beamline, Shapes, overlap
 from beamhelm.core.config.model import Strict, explain
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.store.atomic import is_vacant
 from beamhelm.store.dataset import Dataset, Rows
 
 KIND = "latent"
@@ -38,6 +40,12 @@ class Recipe(Strict):
 
 
 def create_beams(path: Path, recipe: Recipe) -> Dataset:
+    if not is_vacant(path):
+        # An older set's recipe lacks the keys that were added since, and is the same without them.
+        begun = Dataset.open(path, KIND)
+        with suppress(ValidationError):
+            if Recipe.model_validate(begun.settings) == recipe:
+                return begun
     return Dataset.create(path, KIND, recipe.model_dump(mode="json"))
 
 
@@ -55,7 +63,13 @@ def beam_rows(shots: Iterable[tuple[Floats, Beam]]) -> Rows:
 class BeamSet:
     """The beams that were complete when it was opened. Images are read only when asked for."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self, path: Path, like: Beamline | None = None, rest_nominal: bool = False
+    ) -> None:
+        """With `like`, the beams are given in that beamline's inputs and on its image window.
+
+        Its inputs that the set lacks are refused, or with `rest_nominal` taken to be nominal.
+        """
         self._dataset = Dataset.open(path, KIND)
         try:
             self.recipe = Recipe.model_validate(self._dataset.settings)
@@ -69,6 +83,34 @@ class BeamSet:
         self.centroid: Floats = numbers["centroid"]
         self.covariance: Floats = numbers["covariance"]
         self.scalars: Floats = numbers["scalars"]
+        if like:
+            self.settings, self.beamline = self._settings_for(like, rest_nominal), like
+
+    def _settings_for(self, other: Beamline, rest_nominal: bool) -> Floats:
+        def listed(names: Iterable[str]) -> list[str]:
+            return [name.casefold() for name in names]
+
+        ours = self.recipe.beamline
+        if listed(ours.place_names) != listed(other.place_names):
+            raise BeamhelmError(
+                f"{self.path} has the places {', '.join(ours.place_names)}, "
+                f"not {', '.join(other.place_names)}"
+            )
+        if len(ours.scalars) != len(other.scalars):
+            raise BeamhelmError(f"{self.path} has {'two bunches' if ours.bunches else 'one bunch'}")
+        mine, theirs = listed(ours.input_names), listed(other.input_names)
+        for one in ours.inputs:
+            if one.name.casefold() not in theirs:
+                raise BeamhelmError(f"{self.path} has the input {one.name}, which the model lacks")
+            unit = other.inputs[theirs.index(one.name.casefold())].unit
+            if one.unit and unit and one.unit != unit:
+                raise BeamhelmError(f"{self.path} has {one.name} in {one.unit}, not in {unit}")
+        for name in other.input_names:
+            if name.casefold() not in mine and not rest_nominal:
+                raise BeamhelmError(f"{self.path} lacks the input {name}")
+        settings = np.tile(other.nominal, (len(self.settings), 1))
+        settings[:, [theirs.index(name) for name in mine]] = self.settings
+        return settings
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -92,7 +134,14 @@ class BeamSet:
     def images(self, rows: ArrayLike) -> Shapes:
         """The incoming (x,y) densities, [beam, y, x]."""
         codes = self._dataset.take(rows, ["image"])["image"]
-        return _decode(codes, np.empty(codes.shape, np.float32))
+        images = _decode(codes, np.empty(codes.shape, np.float32))
+        stored, wanted = self.recipe.beamline.image_half_width_m, self.beamline.image_half_width_m
+        if stored != wanted:
+            edges = np.linspace(-1, 1, self.pixels + 1)
+            rebin = overlap(stored * edges, wanted * edges)
+            images = rebin @ images @ rebin.T
+            images /= np.maximum(images.sum(axis=(-2, -1), keepdims=True), 1e-9)
+        return images
 
     def beam(self, row: int) -> Beam:
         shapes, image = self.shapes([row])[0], self.images([row])[0]

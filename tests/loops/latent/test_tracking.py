@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from beamhelm.core.beam import PAIRS, ZE, E, Z
+from beamhelm.core.beam import PAIRS, ZE, E, Y, Z
 from beamhelm.loops.latent.config import SeekingConfig
 from beamhelm.studies.latent.scoring import identifiable_error, score
 from beamhelm.studies.latent.watch import Watch
@@ -38,24 +38,31 @@ def test_three_frames_give_all_that_can_be_known(rig, truths, see):
     assert np.mean([one.unseen_error for one in scores]) < 1.1 * limit
     assert max(one.bunch_length_error for one in scores) < 0.01
     assert not any(one.alarm for one in scores)
-    assert 0.8 < np.mean([held for one in scores for *_, held in one.intervals]) < 0.99
+    assert (
+        0.8
+        < np.mean([c.held for one in scores for c in one.checks.values() if c.half_width])
+        < 0.99
+    )
 
 
 def test_labels_say_what_was_seen_and_an_early_tcav_claims_nothing_downstream(watch, see):
     proposal = watch.pulse(see(["TCAV-BC11"]))
     quantities = proposal.estimate.quantities
     assert quantities["residual"].value < 0.1
-    assert quantities["BC11:bunch_length"].label == "measured"
-    assert quantities["IP:y"].label == quantities["IP:energy"].label == "prior"
+    assert quantities["BC11:bunch_length"].label == "inferred"
+    assert (quantities["IP:y"].label, quantities["IP:y"].low) == ("withheld", None)
+    assert quantities["IP:energy"].label == "prior"
     assert width(proposal) > 0.3 * quantities[LENGTH].value
 
 
 def test_a_bpm_pins_what_no_tcav_can(rig, watch, see, truths):
     blind = watch.pulse(see(rig.cameras))
     proposal = watch.pulse(see([*rig.cameras, "y"]))
-    assert proposal.estimate.quantities["BC11:y"].label == "measured"
+    assert blind.estimate.quantities["IP:y"].label == "withheld"
     assert proposal.estimate.quantities["IP:y"].label == "inferred"
-    assert width(proposal, "IP:y") < 0.3 * width(blind, "IP:y")
+    assert proposal.estimate.quantities["IP:y"].value == pytest.approx(
+        truths[0].beam.centroid[-1, Y], abs=width(proposal, "IP:y")
+    )
 
 
 def test_intervals_widen_as_a_frame_ages_and_repeats_do_not_narrow_them(rig, watch, see):
@@ -76,7 +83,10 @@ def test_a_beam_that_cannot_be_explained_raises_an_alarm_that_only_a_frame_clear
     rig, watch, see, truths
 ):
     mixed = see(rig.cameras) | see(["TCAV-IP"], truths[1])
-    assert "cannot explain" in watch.pulse(mixed).estimate.alarm
+    estimate = watch.pulse(mixed).estimate
+    assert "cannot explain" in estimate.alarm
+    modelled = [one for key, one in estimate.quantities.items() if ":measured:" not in key]
+    assert all(one.low is None and one.high is None for one in modelled)
     assert watch.pulse(see(rig.spectra)).estimate.alarm
     assert not watch.pulse(see(rig.cameras)).estimate.alarm
 

@@ -5,7 +5,7 @@ import cheetah
 import pytest
 import torch
 
-from beamhelm.physics.linac.catalogue import load_linac
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 
 MANUAL = Path(__file__).parents[3] / "docs" / "linac.md"

@@ -1,6 +1,7 @@
 """`generate latent` and `import latent`."""
 
 import json
+import re
 
 import h5py
 import numpy as np
@@ -11,8 +12,9 @@ from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
 from beamhelm.core.beam import ELECTRON_EV, ZE, E, X, Z
+from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.physics.linac.catalogue import load_linac
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BeamSet, Recipe, beam_rows, create_beams
@@ -73,7 +75,7 @@ def test_a_set_does_not_grow_from_a_changed_lattice(own_linac, tmp_path):
 
 
 def test_a_users_lattice_leads_to_a_model_that_tracks(own_linac, tmp_path):
-    generate(own_linac, tmp_path / "set", 150)
+    generate(own_linac, tmp_path / "set", 200)
     model, runner = str(tmp_path / "model"), CliRunner()
     for words in (
         ["train", "latent", str(tmp_path / "set"), model, "--epochs", "40"],
@@ -84,9 +86,38 @@ def test_a_users_lattice_leads_to_a_model_that_tracks(own_linac, tmp_path):
     assert energy["auto"] < 0.7 * energy["mean_image"]
 
 
+def test_generate_shows_the_nominal_beam_and_refuses_an_absurd_one(own_linac, tmp_path):
+    words = [
+        "generate",
+        "latent",
+        str(tmp_path / "set"),
+        "--linac",
+        str(own_linac),
+        "--samples",
+        "1",
+    ]
+    words += ["--workers", "1", "--particles", "1024", "--pixels", "16"]
+    own_linac.write_text(own_linac.read_text().replace("r56 = -0.03", "r56 = -30"))
+    result = CliRunner().invoke(command_tree(), words)
+    assert re.search(r"length \(um\).*\nexit +147\.\d+ +200 +(99|100)\d", result.stdout)
+    assert "absurd at dump: its length has grown" in str(result.exception)
+    assert not (tmp_path / "set").exists()
+    assert CliRunner().invoke(command_tree(), [*words, "--force"]).exit_code == 0
+
+
+def test_init_writes_a_site_for_a_bare_lattice(own_linac, tmp_path):
+    words = ["init", str(tmp_path / "site"), "--linac", str(tmp_path / "lattice.json")]
+    assert "--linac linac.toml" in CliRunner().invoke(command_tree(), words).stdout
+    loop = load_config(tmp_path / "site" / "beamhelm.toml").loops["latent"]
+    beams = generate(tmp_path / "site" / "linac.toml", tmp_path / "set", 2)
+    assert [one.place for one in loop.cameras.values()] == beams.beamline.place_names == ["dump"]
+    assert [one.input for one in loop.measurements.values()] == beams.beamline.input_names[:3]
+    assert "already holds" in str(CliRunner().invoke(command_tree(), words).exception)
+
+
 def test_only_the_named_inputs_vary(own_linac, tmp_path):
     beams = generate(own_linac, tmp_path / "set", 4, "--vary", "phase, focus")
-    assert np.ptp(beams.settings, axis=0).astype(bool).tolist() == [True, False, True]
+    assert np.ptp(beams.settings, axis=0).nonzero()[0].tolist() == [0, 2]
     with pytest.raises(BeamhelmError, match="no input 'volts'"):
         generate(own_linac, tmp_path / "unmade", 4, "--vary", "volts")
     assert not (tmp_path / "unmade").exists()
@@ -210,3 +241,70 @@ def test_a_bad_table_is_refused(table, old, new, more, message):
     table.write_text(table.read_text().replace(old, new))
     with pytest.raises(BeamhelmError, match=message):
         import_table(table, *more)
+
+
+def test_elegant_files_import_with_their_two_bunches_apart(tmp_path, sdds, deck_truths):
+    rows = [
+        f"{phase},{sdds}/facet2-IN.sdds,{sdds}/facet2-IP.sdds,{sdds}/facet2-IP.sdds"
+        for phase in (1, 2)
+    ]
+    (tmp_path / "scan.csv").write_text("\n".join(["phase,gun,middle,end", *rows]))
+    beams = import_table(tmp_path / "scan.csv")
+    assert beams.beamline.bunches == ("drive", "witness")
+    # The files hold every 37th particle of the first of the deck's beams.
+    compared = [0, 1, 3, 6, 8]
+    whole = deck_truths[0].beam.scalars[-1]
+    np.testing.assert_allclose(beams.scalars[0, -1, compared], whole[compared], rtol=0.1)
+
+
+@pytest.mark.parametrize("writer", ["write_astra", "write_elegant", "write_lucretia"])
+def test_other_codes_files_read_as_openpmd_does(tmp_path, writer):
+    path = write_bunch(tmp_path / "b.h5")
+    getattr(ParticleGroup.from_hdf5(path), writer)(str(tmp_path / "other.mat"))
+    ours, theirs = read_particles(tmp_path / "other.mat"), read_particles(path)
+    assert ours.charge_c == pytest.approx(theirs.charge_c, rel=0.01, abs=0)
+    ours, theirs = (observe(one, [one], 1e-3, 16) for one in (ours, theirs))
+    np.testing.assert_allclose(ours.size, theirs.size, rtol=0.01)
+    assert ours.covariance[0, Z, E] == pytest.approx(theirs.covariance[0, Z, E], rel=0.02)
+
+
+def test_held_out_imports_are_accepted_whatever_their_names_and_ranges(tmp_path):
+    def imported(name, lengths_mm):
+        rows = [
+            f"{one},{write_bunch(tmp_path / f'{one}.h5', one * 1e-3, x=one * spot).name}"
+            for one in lengths_mm
+        ]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["length,end", *rows]))
+        run(
+            "import",
+            "latent",
+            tmp_path / f"{name}.csv",
+            tmp_path / name,
+            "--inputs",
+            "length",
+            "--places",
+            "end",
+        )
+        return str(tmp_path / name)
+
+    spot = 1e-4 * np.random.default_rng(1).standard_normal(500)
+    trained, held = imported("scan", np.linspace(1, 2, 40)), imported("later", [1.21, 1.42, 1.63])
+    model = str(tmp_path / "model")
+    for words in (
+        ["train", "latent", trained, model, "--epochs", "30", "--test", held],
+        [
+            "evaluate",
+            "latent",
+            "--model",
+            model,
+            "--data",
+            held,
+            "--samples",
+            "3",
+            "--workers",
+            "1",
+            "--json",
+        ],
+    ):
+        printed = CliRunner().invoke(command_tree(), words, catch_exceptions=False).stdout
+    assert json.loads(printed)["trackers"]["auto"]["bunch_length_error"] < 0.03

@@ -20,7 +20,7 @@ def writable_outputs(keys: Iterable[str], estimate: Estimate | None) -> dict[str
         if instrument := estimate.instruments.get(instrument_of(key)):
             withheld = bool(instrument.problem)
         quantity = estimate.quantities.get(key)
-        if quantity and not withheld and str(quantity.label) != "withheld":
+        if quantity and not withheld and quantity.label != "withheld":
             outputs[key] = np.atleast_1d(np.asarray(quantity.value, dtype=float))
             if not math.isfinite(outputs[key].sum()):
                 return Stop("tripped", f"the estimate's {key} is not finite")

@@ -4,7 +4,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
 from beamhelm.loops.latent.calibrating import Calibrator, phase_actuators
-from beamhelm.loops.latent.config import Camera, CurrentProfile, LatentLoop, Spectrum
+from beamhelm.loops.latent.config import Camera, CurrentProfile, LatentLoop, Measurement, Spectrum
 from beamhelm.loops.latent.instruments import Instrument, Monitor, ProfileMonitor, SpectrumMonitor
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.model import LatentModel
@@ -24,7 +24,8 @@ def model_of(config: LatentLoop) -> LatentModel | None:
 
 def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
     instruments = [make_instrument(name, config, model) for name in config.diagnostics]
-    policy = LatentPolicy(config, instruments, ModelTracking(model, config) if model else None)
+    tracking = ModelTracking(model, config) if model else None
+    policy = LatentPolicy(config, instruments, tracking)
     for key in config.outputs.keys() - policy.specs.keys():
         endings = ", ".join(dict.fromkeys(one.rpartition(":")[2] for one in policy.specs))
         raise BeamhelmError(
@@ -48,13 +49,16 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
         places=model.beamline.place_names if model else (),
         instruments={name: one.place for name, one in config.diagnostics.items()},
         pictures=policy.pictures,
-        handlers=calibrator.handlers,
+        handlers={**calibrator.handlers, **({"forget": tracking.forget} if tracking else {})},
+        learned=tracking.learner if tracking else None,
         kept=calibrator,
     )
 
 
 def make_instrument(name: str, loop: LatentLoop, model: LatentModel | None) -> Instrument:
     config, places = loop.diagnostics[name], model.beamline.place_names if model else []
+    if model and isinstance(config, Measurement) and config.input:
+        return Monitor(name, config, 0, model.columns)
     if model and config.place not in places:
         problem = f"the model has no place {config.place!r}" if config.place else "give its place"
         raise BeamhelmError(f"{name}: {problem}; the model's places are {', '.join(places)}")

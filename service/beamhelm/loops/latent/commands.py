@@ -1,4 +1,4 @@
-"""The commands that calibrate a latent loop's cameras."""
+"""The commands that calibrate a latent loop's cameras, and the one that resets its learning."""
 
 from typing import Annotated, Literal
 
@@ -48,3 +48,10 @@ class ForgetCalibration(Command):
     camera: Note = ""
     """Needed if the loop has several."""
     what: Literal["all", "dark", "resolution", "streak", "tilt"] = "all"
+
+
+class ForgetLessons(Command):
+    """Forget what was learned of the machine, and the score."""
+
+    action = "forget"
+    rules = {action: Rule(title="Forget learning", effect="changes")}

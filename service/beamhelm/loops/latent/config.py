@@ -181,15 +181,43 @@ class Spectrum(Diagnostic):
 
 
 class Measurement(Diagnostic):
-    """One number per pulse: a BPM's position, a toroid's charge, a screen's spot size."""
+    """One number per pulse: a BPM's position, a toroid's charge, a screen's spot size.
+
+    With `input` in place of `place` and `quantity`, it is a readback with an unknown offset.
+    """
 
     pv: PvName
-    quantity: str
+    quantity: str = ""
     """A published quantity at the place, such as `x`, `y`, `charge`, `size_x` or `energy`."""
     scale: float = 1.0
     """The quantity's units (m, C, eV) in one of the PV's."""
     noise: PositiveFloat
     """The rms error of a reading, in the PV's unit."""
+    input: str | None = None
+    """The model's input that it reads back, such as `L2_phase` or `charge`."""
+    offset_error: PositiveFloat | None = None
+    """The rms of a readback's offset, in the PV's unit. Unset, that of the input's range."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.input) == bool(self.quantity) or (self.input and self.place):
+            raise ValueError("give either `place` and `quantity`, or `input`")
+        if self.offset_error and not self.input:
+            raise ValueError("offset_error is for a readback; give `input`")
+        if not self.scale:
+            raise ValueError("scale must not be zero")
+        return self
+
+
+class LearningConfig(Strict):
+    """Learning from shots with the TCAV on. It needs a spectrum or a measurement too."""
+
+    enabled: bool = True
+    """Off, a pulse without a frame is fitted from the model's training range alone."""
+    drift_time_s: PositiveFloat = 604_800.0
+    """The time in which slow inputs and offsets wander by the rms of their range."""
+    start: ConfigPath | None = None
+    """What `beamhelm learn` wrote. It is used until the loop has kept something of its own."""
 
 
 class SeekingConfig(Strict):
@@ -241,6 +269,7 @@ class LatentLoop(LoopConfig):
     jitter: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The rms change from one pulse to the next, as a fraction of the model's rms range."""
     es: SeekingConfig = Field(default_factory=SeekingConfig)
+    learning: LearningConfig = Field(default_factory=LearningConfig)
 
     @property
     def diagnostics(self) -> dict[str, Camera | Spectrum | CurrentProfile | Measurement]:
@@ -253,6 +282,11 @@ class LatentLoop(LoopConfig):
             raise ValueError("give at least one of cameras, spectra, profiles and measurements")
         if self.tracker == "none" and self.measurements:
             raise ValueError("measurements are for a model; a camera takes a toroid as charge_c")
+        read = [one.input for one in self.measurements.values() if one.input]
+        if read and self.tracker != "auto":
+            raise ValueError("only the `auto` tracker takes readbacks")
+        if len(set(read)) < len(read):
+            raise ValueError(f"two measurements read {max(read, key=read.count)}")
         name, count = names.most_common(1)[0]
         if count > 1:
             raise ValueError(f"two diagnostics are named {name}")

@@ -28,7 +28,7 @@ from beamhelm.loops.latent.config import (
 from beamhelm.loops.latent.frames.raw import unsigned
 from beamhelm.loops.latent.frames.trace import clean_trace
 from beamhelm.loops.latent.models.columns import Columns
-from beamhelm.loops.latent.observations import Number, Observation, View, energy_error
+from beamhelm.loops.latent.observations import Number, Observation, Readback, View, energy_error
 
 Values = Mapping[str, float]
 """A number for each of an instrument's settings; NaN for one that has none."""
@@ -97,7 +97,7 @@ class Monitor(Instrument):
     """One number for each pulse."""
 
     def __init__(self, name: str, config: Measurement, place: int, columns: Columns) -> None:
-        if config.quantity not in columns.quantities:
+        if not config.input and config.quantity not in columns.quantities:
             raise BeamhelmError(
                 f"{name}: there is no quantity {config.quantity!r}; "
                 f"there are {', '.join(columns.quantities)}"
@@ -109,8 +109,10 @@ class Monitor(Instrument):
     def read(self, waveform: Waveform, values: Values) -> Reading:
         return Reading(absurd(values) or self._number(values["value"]))
 
-    def _number(self, value: float) -> Number | BadFrame:
+    def _number(self, value: float) -> Number | Readback | BadFrame:
         config = self._config
+        if config.input:
+            return Readback(self.name, config.input, value)
         column, _ = self._columns.quantities[config.quantity]
         noise = config.noise * abs(config.scale)
         if self._columns.logged[column]:

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from beamhelm.core.commands import EVERY_LOOP, Restore, ShowPictures
 from beamhelm.core.kind import LoopKind
-from beamhelm.loops.latent.commands import ForgetCalibration, MeasureResolution, ScanPhase, TakeDark
+from beamhelm.loops.latent.commands import (
+    ForgetCalibration,
+    ForgetLessons,
+    MeasureResolution,
+    ScanPhase,
+    TakeDark,
+)
 from beamhelm.loops.latent.config import LatentLoop
 
 if TYPE_CHECKING:
@@ -23,6 +29,7 @@ class LatentKind(LoopKind):
         MeasureResolution,
         ScanPhase,
         ForgetCalibration,
+        ForgetLessons,
     )
     controller_key = "tracker"
 

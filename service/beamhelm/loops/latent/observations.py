@@ -64,7 +64,7 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Number:
-    """A measured column of the decoder, as a logarithm if that is how it is held."""
+    """A measured column of the model, as a logarithm if that is how it is held."""
 
     name: str
     place: int
@@ -74,7 +74,16 @@ class Number:
     weight: float
 
 
-Observation = View | Number
+@dataclass(frozen=True, slots=True)
+class Readback:
+    """One of the model's inputs as the control system reads it, in the input's unit."""
+
+    name: str
+    input: str
+    value: float
+
+
+Observation = View | Number | Readback
 
 
 def energy_error(config: Camera | Spectrum, mean_ev: float, middle_ev: float) -> float:
@@ -90,7 +99,7 @@ def save_observation(observation: Observation) -> State:
 
 def load_observation(state: State) -> Observation:
     if "shape" not in state:
-        return Number(**state)
+        return Readback(**state) if "input" in state else Number(**state)
     widths = {key: state[key] and Width(*state[key]) for key in ("energy", "z")}
     # Recordings of version 1 hold a bare list.
     shape = np.array(kept) if isinstance(kept := state["shape"], list) else decode(kept)

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.errors import RefusedError
 from beamhelm.core.proposal import Estimate, Picture
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.lesson_file import load_lessons
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import View
 from beamhelm.loops.latent.pictures import comparisons, projections
 from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.quantities import Publisher
+from beamhelm.loops.latent.score import SCORE_SPECS, score_quantities
 from beamhelm.loops.latent.trackers.auto import AutoTracker
 from beamhelm.loops.latent.trackers.es import EsTracker
 from beamhelm.loops.latent.trackers.tracker import Posterior, Tracker
@@ -19,15 +22,22 @@ from beamhelm.loops.latent.trackers.tracker import Posterior, Tracker
 def make_tracker(model: LatentModel, config: LatentLoop) -> Tracker:
     if config.tracker == "es":
         return EsTracker(model, config.es)
-    return AutoTracker(model, config.drift_time_s, config.jitter)
+    return AutoTracker(model, config)
 
 
 class ModelTracking:
     def __init__(self, model: LatentModel, config: LatentLoop) -> None:
         self._model = model
         self.tracker = make_tracker(model, config)
-        self._publisher = Publisher(model)
-        self.specs = self._publisher.specs
+        self._publisher = Publisher(
+            model, [one.input for one in config.measurements.values() if one.input]
+        )
+        auto = self.tracker if isinstance(self.tracker, AutoTracker) else None
+        self.learner = auto.learner if auto else None
+        self._steps = auto.steps if auto else None
+        self.specs = self._publisher.specs | (SCORE_SPECS if self.learner else {})
+        if self.learner and config.learning.start:
+            load_lessons(config.learning.start, self.learner, model.digest)
         self.pulse: Pulse | None = None
         """The latest that was fitted."""
         self._posterior: Posterior | None = None
@@ -37,7 +47,7 @@ class ModelTracking:
     def follow(self, pulse: Pulse) -> None:
         """Fit a pulse that has at least one observation."""
         observations = pulse.observations
-        posterior = self.tracker.follow(observations, pulse.time_s)
+        posterior = self.tracker.follow(pulse)
         self.pulse, self._posterior, self._estimate = pulse, posterior, None
         views = (seen for seen in observations if isinstance(seen, View))
         self._frames |= {view.name: (view, posterior.latent) for view in views}
@@ -46,8 +56,22 @@ class ModelTracking:
         """That of the latest pulse. It is worked out once, and only if it is asked for."""
         if self._estimate is None and self.pulse and self._posterior:
             quantities = self._publisher.quantities(self._posterior, self.pulse.observations)
+            quantities |= score_quantities(self.learner) if self.learner else {}
             self._estimate = Estimate(quantities, self.pulse.stamp_s, alarm=self._posterior.alarm)
         return self._estimate
+
+    def remark(self, time_s: float) -> str:
+        """What moved in the latest step of the machine, if that was recent."""
+        return self._steps.remark(time_s) if self._steps else ""
+
+    def forget(self, *_: object) -> str:
+        """Handles the `forget` command."""
+        if self.learner is None:
+            raise RefusedError("this loop does not learn")
+        shots = self.learner.lessons.shots
+        self.learner.forget()
+        self._estimate = None
+        return f"forgot what {shots} shots had taught"
 
     def pictures(self, place: str) -> Sequence[Picture]:
         """A place's projections; for "", each camera's measured and predicted (z,E)."""

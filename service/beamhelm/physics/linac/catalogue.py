@@ -1,73 +1,44 @@
 """A linac as data: the TOML file that describes it, whether it is built in or a user's own."""
 
 import hashlib
-import math
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import Beamline, Input, Name, Place
+from beamhelm.core.beam import Beamline, Input, Place
 from beamhelm.core.config.model import ConfigPath, Strict
-from beamhelm.core.config.toml_file import read_toml
-from beamhelm.core.errors import BeamhelmError
+from beamhelm.physics.linac.source import Positive, Source
 
-BUILT_IN = Path(__file__).parent / "beamlines"
-
-Positive = Annotated[float, Field(gt=0)]
-
-
-class Bunch(Strict):
-    """A Gaussian bunch of electrons."""
-
-    name: Name = "bunch"
-    length_m: Positive
-    z_m: float = 0.0
-    """Its centre; the head is positive."""
-    share: Positive = 1.0
-    """Of the charge."""
-
-
-class Source(Strict):
-    """The incoming beam. Sizes and spreads are rms."""
-
-    energy_ev: Annotated[float, Field(gt=511e3)]
-    """The design energy, rest mass included, for which the magnets are set."""
-    energy_error_ev: float = 0.0
-    energy_spread_ev: Positive
-    """Uncorrelated."""
-    chirp_per_m: float = 0.0
-    curvature_per_m2: float = 0.0
-    """The relative energy grows by `chirp * z + curvature * z**2`."""
-    charge_c: Positive
-    x_offset_m: float = 0.0
-    y_offset_m: float = 0.0
-    x_size_m: Positive
-    y_size_m: Positive
-    x_emittance_m: Positive
-    y_emittance_m: Positive
-    """Normalised."""
-    x_alpha: float = 0.0
-    y_alpha: float = 0.0
-    bunches: Annotated[tuple[Bunch, ...], Field(min_length=1, max_length=2)]
-    stretch: Positive = 1.0
-    """Multiplies the bunches' lengths and positions, so that an input can vary them."""
-
-    @model_validator(mode="after")
-    def _whole(self) -> Self:
-        if not math.isclose(sum(bunch.share for bunch in self.bunches), 1.0):
-            raise ValueError("the bunches' shares must add up to 1")
-        return self
+Target = Annotated[str, Field(pattern=r"^.+\.\w+$")]
 
 
 class Knob(Input):
     """An input, and what it sets."""
 
-    sets: Annotated[str, Field(pattern=r"^.+\.\w+$")]
-    """`beam.KEY`, or `ELEMENT.PARAMETER` in Cheetah's units."""
+    sets: Target | Annotated[tuple[Target, ...], Field(min_length=1)]
+    """`beam.KEY`, `beam.BUNCH.KEY` or `ELEMENTS.PARAMETER` in Cheetah's units, or a list of them.
+
+    `ELEMENTS` is a name, a pattern such as `K11_*`, or a type such as `Wake`.
+    """
     scale: float = 1.0
     """The parameter's value for one `unit`."""
+    mode: Literal["set", "add", "multiply"] = "set"
+    """What the input does to each parameter's own value."""
+
+    @property
+    def targets(self) -> list[tuple[str, str]]:
+        """Each owner, with its parameter. The source's owner is `beam`."""
+        texts = [self.sets] if isinstance(self.sets, str) else self.sets
+        splits = (t.partition(".") if t.startswith("beam.") else t.rpartition(".") for t in texts)
+        return [(owner, parameter) for owner, _, parameter in splits]
+
+    def applied(self, setting: float, own: float, share: float = 1.0) -> float:
+        """The value of a parameter that was `own`, and that takes `share` of the setting."""
+        value = float(setting) * self.scale
+        if self.mode == "multiply":
+            return own * value
+        return share * value + (own if self.mode == "add" else 0.0)
 
 
 class ElementEntry(Strict):
@@ -95,16 +66,18 @@ class Linac(Strict):
     inputs: Annotated[tuple[Knob, ...], Field(min_length=1)]
     places: Annotated[tuple[Place, ...], Field(min_length=1)]
     """Each is the exit of the element of that name."""
+    uncertain: bool = True
+    """Add inputs for what drifts or is poorly known in any linac, unless `inputs` sets it."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        targets = [knob.sets for knob in self.inputs]
+        targets = [".".join(target) for knob in self.inputs for target in knob.targets]
         if len(set(targets)) < len(targets):
             raise ValueError(f"two inputs set {max(targets, key=targets.count)}")
         if "beam.energy_ev" in targets:
             raise ValueError("the design energy is fixed; vary beam.energy_error_ev")
         for settings in (self.beamline.low, self.beamline.high):
-            Source.model_validate(self.beam.model_dump() | self.assign(settings).get("beam", {}))
+            Source.model_validate(self.source(settings).model_dump())
         return self
 
     @property
@@ -112,7 +85,9 @@ class Linac(Strict):
         names = [bunch.name for bunch in self.beam.bunches]
         return Beamline(
             name=self.name,
-            inputs=tuple(Input(**k.model_dump(exclude={"sets", "scale"})) for k in self.inputs),
+            inputs=tuple(
+                Input(**k.model_dump(include=set(Input.model_fields))) for k in self.inputs
+            ),
             places=self.places,
             bunches=(names[0], names[1]) if len(names) == 2 else None,
             image_half_width_m=self.image_half_width_m,
@@ -120,27 +95,16 @@ class Linac(Strict):
 
     @property
     def digest(self) -> str:
-        """Changes with the description and with the lattice file's contents."""
-        described = self.model_dump_json(exclude={"lattice"}, exclude_defaults=True).encode()
-        lattice = self.lattice.read_bytes() if self.lattice else b""
-        return hashlib.sha256(described + lattice).hexdigest()[:16]
+        """Changes with the description, and with the contents of the files that it names."""
+        paths: Any = {"lattice": True, "uncertain": True, "beam": {"file"}}
+        described = self.model_dump_json(exclude=paths, exclude_defaults=True).encode()
+        contents = [path.read_bytes() for path in (self.lattice, self.beam.file) if path]
+        return hashlib.sha256(b"".join([described, *contents])).hexdigest()[:16]
 
-    def assign(self, settings: Floats) -> dict[str, dict[str, float]]:
-        """The parameters that these settings give to `beam` and to each element."""
-        values: dict[str, dict[str, float]] = {}
+    def source(self, settings: Floats) -> Source:
+        """The incoming beam at these settings."""
+        source = self.beam
         for knob, setting in zip(self.inputs, settings, strict=True):
-            owner, _, parameter = knob.sets.rpartition(".")
-            values.setdefault(owner, {})[parameter] = float(setting) * knob.scale
-        return values
-
-
-def built_in() -> list[str]:
-    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
-
-
-def load_linac(source: str) -> Linac:
-    """A built-in linac by its name, or a user's by the path of its file."""
-    path = BUILT_IN / f"{source}.toml" if source in built_in() else Path(source)
-    if not path.is_file():
-        raise BeamhelmError(f"{source} is neither a file nor one of {', '.join(built_in())}")
-    return read_toml(path, Linac)
+            for key in (key for owner, key in knob.targets if owner == "beam"):
+                source = source.changed(key, knob.applied(setting, source.value(key)))
+        return source

@@ -16,7 +16,14 @@ SPAN_SIGMAS = 5.0
 
 
 class LineKick(ThinElement):
-    """An energy change that depends only on the charge's distribution along the bunch."""
+    """An energy change that depends only on the charge's distribution along the bunch.
+
+    `strength` multiplies it.
+    """
+
+    def __init__(self, strength: torch.Tensor | None, name: str | None) -> None:
+        super().__init__(name=name)
+        self.strength = torch.tensor(1.0) if strength is None else strength
 
     @abstractmethod
     def loss_ev(self, charge_c: Floats, bin_m: float) -> Floats:
@@ -30,7 +37,7 @@ class LineKick(ThinElement):
         bins = np.clip((tau - tau.mean()) / bin_m + BINS / 2, 0, BINS - 1).astype(np.int32)
         charges = (beam.particle_charges.abs() * beam.survival_probabilities).numpy()
         line = np.asarray(np.bincount(bins, charges, BINS), np.float64)
-        loss = self.loss_ev(line, bin_m) / float(beam.p0c)
+        loss = self.loss_ev(line, bin_m) * float(self.strength / beam.p0c)
         particles[5] -= torch.from_numpy(loss.astype(tau.dtype).take(bins))
 
 
@@ -45,9 +52,10 @@ class Wake(LineKick):
         active_length: torch.Tensor,
         amplitudes: torch.Tensor,
         decays: torch.Tensor,
+        strength: torch.Tensor | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(strength, name)
         if amplitudes.ndim != 1 or amplitudes.shape != decays.shape or (decays <= 0).any():
             raise ValueError("amplitudes and decays must be lists of one length, decays positive")
         self.active_length, self.amplitudes, self.decays = active_length, amplitudes, decays
@@ -64,22 +72,33 @@ class Csr(LineKick):
 
     This is the one-dimensional model of Saldin, Schneidmiller and Yurkov, in free space:
     dE/ds = -2 / (4πε₀ (3R²)^⅓) ∫ λ′(z′) (z − z′)^-⅓ dz′, over the charge behind.
+
+    A bend that is too short for the steady state, and the drift after a bend, take energy mostly
+    in proportion to the line density. `transient` adds that loss, in units of λ / 4πε₀.
     """
 
     SMOOTHING_BINS = 1.5
     """The derivative of the line density would otherwise amplify shot noise."""
 
     def __init__(
-        self, arc_length: torch.Tensor, angle: torch.Tensor, name: str | None = None
+        self,
+        arc_length: torch.Tensor,
+        angle: torch.Tensor,
+        transient: torch.Tensor | None = None,
+        strength: torch.Tensor | None = None,
+        name: str | None = None,
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(strength, name)
         self.arc_length, self.angle = arc_length, angle
+        self.transient = torch.tensor(0.0) if transient is None else transient
 
     def loss_ev(self, charge_c: Floats, bin_m: float) -> Floats:
         slope = gaussian_filter1d(charge_c[::-1], self.SMOOTHING_BINS, order=1) / bin_m**2
         kernel = 1.5 * np.diff(_bin_edges(bin_m) ** (2 / 3))
         bend = np.cbrt(float(self.arc_length) * float(self.angle) ** 2 / 3)
-        loss: Floats = bend / (2 * np.pi * epsilon_0) * np.convolve(slope, kernel)[BINS - 1 :: -1]
+        steady = 2 * bend * np.convolve(slope, kernel)[BINS - 1 :: -1]
+        density = gaussian_filter1d(charge_c, self.SMOOTHING_BINS) / bin_m
+        loss: Floats = (steady + float(self.transient) * density) / (4 * np.pi * epsilon_0)
         return loss
 
 

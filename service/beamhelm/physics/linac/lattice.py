@@ -1,6 +1,7 @@
 """Builds a linac's Cheetah elements, and makes them ready for tracking many beams."""
 
 import warnings
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -9,14 +10,24 @@ import torch
 from cheetah.utils.warnings import DirtyNameWarning, PhysicsWarning
 
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.files import check_file
 from beamhelm.physics.linac.catalogue import ElementEntry, Linac
-from beamhelm.physics.linac.collective import Csr, Wake
-from beamhelm.physics.linac.optics import Compression, DesignEnergy, Linear, Match, transport
-from beamhelm.physics.linac.source import twiss
+from beamhelm.physics.linac.collective import Csr, LineKick, Wake
+from beamhelm.physics.linac.drives import Drive, apply, exit_of, find_drives
+from beamhelm.physics.linac.loading import MAX_LATTICE_BYTES
+from beamhelm.physics.linac.optics import (
+    Compression,
+    DesignEnergy,
+    FollowBeam,
+    Linear,
+    Match,
+    transport,
+)
 from beamhelm.physics.linac.space_charge import CentredSpaceCharge
 
-MAX_LATTICE_BYTES = 20_000_000
-OUR_ELEMENTS = {kind.__name__: kind for kind in (Compression, Csr, DesignEnergy, Match, Wake)}
+OUR_ELEMENTS = {
+    kind.__name__: kind for kind in (Compression, Csr, DesignEnergy, FollowBeam, Match, Wake)
+}
 # What Cheetah's constructors and its reader raise on parameters that make no sense.
 CHEETAH_REFUSALS = (
     ArithmeticError,
@@ -30,30 +41,39 @@ CHEETAH_REFUSALS = (
 )
 
 
-def build_lattice(linac: Linac) -> list[cheetah.Element]:
-    """The elements up to the last place, set to the middle of each input's range."""
+@dataclass(frozen=True)
+class Lattice:
+    elements: list[cheetah.Element]
+    """Up to the last place."""
+    drives: list[Drive]
+    places: dict[int, str]
+    """By the `id` of the element at whose exit it is."""
+
+
+def build_lattice(linac: Linac) -> Lattice:
+    """The lattice at the inputs' nominal values."""
     with warnings.catch_warnings():
         # Cheetah only warns of a misspelt tracking method, and then tracks by another.
         warnings.simplefilter("error", PhysicsWarning)
         warnings.simplefilter("ignore", DirtyNameWarning)
         elements = _read_lattice(linac)
         for number, entry in enumerate(linac.elements, 1):
-            position = len(elements) if entry.after is None else _find(elements, entry.after) + 1
+            position = len(elements) if entry.after is None else exit_of(elements, entry.after) + 1
             elements.insert(position, _make(entry, number))
-    places = [_find(elements, place.name) for place in linac.places]
-    if places != sorted(places):
+    exits = [exit_of(elements, place.name) for place in linac.places]
+    if exits != sorted(exits):
         raise BeamhelmError("the places must be listed in the beam's order")
     elements = [
         CentredSpaceCharge.like(e) if isinstance(e, cheetah.SpaceChargeKick) else e
-        for e in elements[: places[-1] + 1]
+        for e in elements[: exits[-1] + 1]
     ]
-    driven = linac.assign(linac.beamline.nominal)
-    source = linac.beam.model_copy(update=driven.pop("beam", {}))
-    for name, values in driven.items():
-        set_parameters(elements[_find(elements, name)], values)
+    places = {id(elements[index]): elements[index].name for index in exits}
+    drives, nominal = find_drives(linac.inputs, elements), linac.beamline.nominal
+    apply(drives, nominal)
+    source, driven = linac.source(nominal), {id(drive.element) for drive in drives}
     try:
-        designed = _design(elements, source.energy_ev, twiss(source), set(driven))
-        return _merge(designed, {*driven, *linac.beamline.place_names})
+        designed = _design(elements, source.energy_ev, source.twiss, driven)
+        return Lattice(_merge(designed, {*driven, *places}), drives, places)
     except CHEETAH_REFUSALS as error:
         raise BeamhelmError(f"Cheetah cannot track through this lattice: {error}") from error
 
@@ -68,19 +88,10 @@ def precision(elements: list[cheetah.Element]) -> torch.dtype:
     return torch.float64 if delicate else torch.float32
 
 
-def set_parameters(element: cheetah.Element, values: dict[str, float]) -> None:
-    for parameter, value in values.items():
-        present = getattr(element, parameter, None)
-        if not isinstance(present, torch.Tensor) or present.ndim:
-            raise BeamhelmError(f"{element.name} has no parameter {parameter} that is one number")
-        setattr(element, parameter, present.new_tensor(value))
-
-
 def _read_lattice(linac: Linac) -> list[cheetah.Element]:
     if linac.lattice is None:
         return []
-    if not linac.lattice.is_file() or linac.lattice.stat().st_size > MAX_LATTICE_BYTES:
-        raise BeamhelmError(f"{linac.lattice} is not a file of at most {MAX_LATTICE_BYTES} bytes")
+    check_file(linac.lattice, MAX_LATTICE_BYTES)
     try:
         return list(cheetah.Segment.from_lattice_json(str(linac.lattice)).flattened().elements)
     except CHEETAH_REFUSALS as error:
@@ -89,21 +100,15 @@ def _read_lattice(linac: Linac) -> list[cheetah.Element]:
         ) from error
 
 
-def _find(elements: list[cheetah.Element], name: str) -> int:
-    names = [element.name for element in elements]
-    if (count := names.count(name)) != 1:
-        raise BeamhelmError(f"{count or 'no'} elements up to the last place are named {name}")
-    return names.index(name)
-
-
 def _make(entry: ElementEntry, number: int) -> cheetah.Element:
     kind: Any = OUR_ELEMENTS.get(entry.type) or getattr(cheetah, entry.type, None)
     if not (isinstance(kind, type) and issubclass(kind, cheetah.Element)):
         raise BeamhelmError(f"element {number}: there is no type {entry.type}")
     try:
         # Cheetah takes words and a grid's shape as they are, and every other number as a tensor.
+        words = () if entry.type in OUR_ELEMENTS else (str, bool)
         parameters = {
-            key: value if isinstance(value, str | bool) or key == "grid_shape" else _tensor(value)
+            key: value if isinstance(value, words) or key == "grid_shape" else _tensor(value)
             for key, value in entry.parameters.items()
         }
         return kind(name=entry.name, **parameters)
@@ -122,13 +127,13 @@ def _design(
     elements: list[cheetah.Element],
     energy_ev: float,
     optics: list[tuple[float, float]],
-    driven: set[str],
+    driven: set[int],
 ) -> list[tuple[cheetah.Element, cheetah.ParticleBeam]]:
     """Each element with the design particle that enters it. Matches learn their entrance optics."""
     probe = cheetah.ParticleBeam(torch.eye(7)[[6, 6]], torch.tensor(energy_ev))
     designed = []
     matches = sum(isinstance(element, Match) for element in elements)
-    for element, following in zip(elements, [*elements[1:], None], strict=True):
+    for index, element in enumerate(elements):
         designed.append((element, probe))
         if isinstance(element, cheetah.SpaceChargeKick):
             continue
@@ -139,10 +144,13 @@ def _design(
             matrix = _matrix(element, probe).numpy()
             optics = [transport(optics[i // 2], matrix[i : i + 2, i : i + 2]) for i in (0, 2)]
         energy = element.track(probe).energy
-        moved = element.name in driven and isinstance(element, cheetah.Cavity)
         probe = cheetah.ParticleBeam(probe.particles, energy)
-        if moved and not isinstance(following, DesignEnergy):
-            designed.append((DesignEnergy(energy), probe))
+        if id(element) in driven and isinstance(element, cheetah.Cavity):
+            following = next(
+                (e for e in elements[index + 1 :] if not isinstance(e, LineKick)), None
+            )
+            if not isinstance(following, DesignEnergy | FollowBeam):
+                designed.append((DesignEnergy(energy), probe))
     return designed
 
 
@@ -152,11 +160,11 @@ def _matrix(element: cheetah.Element, probe: cheetah.ParticleBeam) -> torch.Tens
 
 
 def _merge(
-    designed: list[tuple[cheetah.Element, cheetah.ParticleBeam]], kept: set[str]
+    designed: list[tuple[cheetah.Element, cheetah.ParticleBeam]], kept: set[int]
 ) -> list[cheetah.Element]:
     """Replace each run of fixed linear elements with its matrix."""
     merged: list[cheetah.Element] = []
-    for fixed, run in groupby(designed, lambda e: e[0].is_skippable and e[0].name not in kept):
+    for fixed, run in groupby(designed, lambda e: e[0].is_skippable and id(e[0]) not in kept):
         if not fixed:
             merged += [element for element, _ in run]
             continue

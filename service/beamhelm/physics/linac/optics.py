@@ -84,26 +84,65 @@ class DesignEnergy(ThinElement):
         particles[5] += (before - after) / momentum_ev(after)
 
 
+class FollowBeam(ThinElement):
+    """The magnets and the RF from here on follow the beam's mean energy and arrival time.
+
+    This is what energy and phase feedbacks do, and what ELEGANT's `CHANGE_P0` does.
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name=name)
+
+    def track(self, incoming: ParticleBeam) -> ParticleBeam:
+        alive = incoming.survival_probabilities
+        tau, delta = incoming.particles.T[4:6] @ alive / alive.sum().clamp(min=1)
+        outgoing = DesignEnergy(incoming.energy + delta * incoming.p0c, "follow").track(incoming)
+        outgoing.particles[:, 4] -= tau
+        return outgoing
+
+    def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
+        """`track` does the work."""
+
+
 class Compression(ThinElement):
-    """tau += `r56` δ + `t566` δ², and a step in the horizontal `dispersion`. All are in metres."""
+    """tau += `r56` δ + `t566` δ² + `u5666` δ³, and a step in the horizontal dispersion.
+
+    `dispersion` (m) and `dispersion_slope` (rad) give the step in x and x′ for each δ. Either may
+    be a list, which goes on with the terms in δ², δ³ and so on.
+    """
 
     def __init__(
         self,
         r56: torch.Tensor | None = None,
         t566: torch.Tensor | None = None,
         dispersion: torch.Tensor | None = None,
+        u5666: torch.Tensor | None = None,
+        dispersion_slope: torch.Tensor | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self.r56, self.t566, self.dispersion = (
-            torch.tensor(0.0) if value is None else value for value in (r56, t566, dispersion)
+        self.r56, self.t566, self.u5666, self.dispersion, self.dispersion_slope = (
+            torch.tensor(0.0) if value is None else value
+            for value in (r56, t566, u5666, dispersion, dispersion_slope)
         )
 
     def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
         x, px, _, _, tau, delta, _ = particles
-        # The term in px keeps the map symplectic.
-        tau += delta * (self.r56 + self.t566 * delta) - self.dispersion * px
-        x += self.dispersion * delta
+        tau += _series([float(self.r56), float(self.t566), float(self.u5666)], delta)
+        step, slope = (one.reshape(-1).tolist() for one in (self.dispersion, self.dispersion_slope))
+        if any(step + slope):
+            # These terms keep the linear map symplectic.
+            tau += slope[0] * x - step[0] * px
+            x += _series(step, delta)
+            px += _series(slope, delta)
+
+
+def _series(coefficients: list[float], delta: torch.Tensor) -> torch.Tensor:
+    """The power series in δ that begins with its first power."""
+    total = coefficients[-1] * delta
+    for coefficient in coefficients[-2::-1]:
+        total.add_(coefficient).mul_(delta)
+    return total
 
 
 class Match(ThinElement):

@@ -5,48 +5,46 @@ from collections.abc import Iterator
 import cheetah
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beam, Cloud
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.linac.catalogue import Linac
-from beamhelm.physics.linac.collective import Wake
+from beamhelm.physics.linac.drives import apply
 from beamhelm.physics.linac.lattice import (
     CHEETAH_REFUSALS,
     build_lattice,
     precision,
-    set_parameters,
 )
 from beamhelm.physics.linac.projections import observe
-from beamhelm.physics.linac.source import draw_particles, leading_count
+from beamhelm.physics.linac.sampling import draw_particles, leading_count
+from beamhelm.physics.linac.source import Source
 
 MIN_SURVIVORS = 100
 
 
 class LinacPlant:
-    """Tracks fresh particles on every call. `wake_scale` multiplies every structure's wake."""
+    """Tracks fresh particles on every call."""
 
     def __init__(
         self,
         linac: Linac,
         particles: int = 100_000,
         pixels: int = 128,
-        wake_scale: float = 1.0,
         seed: int = 0,
     ) -> None:
         self.linac, self.beamline = linac, linac.beamline
         self.particles, self.pixels = particles, pixels
         self._rng = np.random.default_rng(seed)
         try:
-            self._elements = build_lattice(linac)
+            self._lattice = build_lattice(linac)
         except BeamhelmError as error:
             raise BeamhelmError(f"{linac.name}: {error}") from error
-        self._dtype = precision(self._elements)
+        self._dtype = precision(self._lattice.elements)
         self._species = cheetah.Species("electron", dtype=self._dtype)
-        for element in self._elements:
+        for element in self._lattice.elements:
             element.to(self._dtype)
-            if isinstance(element, Wake):
-                element.amplitudes = element.amplitudes * wake_scale
 
     def respond(self, settings: Floats, rng: np.random.Generator | None = None) -> Beam:
         """`settings` follow `beamline.inputs`. Given `rng`, the beam depends on nothing earlier."""
@@ -55,29 +53,30 @@ class LinacPlant:
 
     def track(self, settings: Floats, rng: np.random.Generator | None = None) -> Iterator[Cloud]:
         """The particles as they come in, and then at each place."""
-        values = self.linac.assign(settings)
-        source = self.linac.beam.model_copy(update=values.pop("beam", {}))
-        particles = draw_particles(source, self.particles, rng or self._rng)
+        apply(self._lattice.drives, settings)
+        source = self.linac.source(settings)
+        leading = leading_count(source, self.particles)
+        particles = self.draw(source, rng or self._rng)
         beam = cheetah.ParticleBeam(
             torch.from_numpy(particles).to(self._dtype).T,
             torch.tensor(source.energy_ev, dtype=self._dtype),
             torch.full((self.particles,), source.charge_c / self.particles, dtype=self._dtype),
             species=self._species,
         )
-        yield self._cloud(beam, "the source")
-        places = set(self.beamline.place_names)
-        for element in self._elements:
-            set_parameters(element, values.get(element.name, {}))
+        yield self._cloud(beam, leading, "the source")
+        for element in self._lattice.elements:
             try:
                 beam = beam if isinstance(element, cheetah.Marker) else element.track(beam)
             except CHEETAH_REFUSALS as error:
                 raise BeamhelmError(f"Cheetah cannot track {element.name}: {error}") from error
-            if element.name in places:
-                yield self._cloud(beam, element.name)
+            if id(element) in self._lattice.places:
+                yield self._cloud(beam, leading, element.name)
 
-    def _cloud(self, beam: cheetah.ParticleBeam, place: str) -> Cloud:
+    def draw(self, source: Source, rng: np.random.Generator) -> NDArray[np.float32]:
+        return draw_particles(source, self.particles, rng)
+
+    def _cloud(self, beam: cheetah.ParticleBeam, leading: int, place: str) -> Cloud:
         particles = np.ascontiguousarray(beam.particles.detach().numpy().T)
-        leading = leading_count(self.linac.beam, self.particles)
         alive = beam.survival_probabilities.numpy() > 0.5
         if not alive.all():
             particles, leading = particles[:, alive], int(alive[:leading].sum())

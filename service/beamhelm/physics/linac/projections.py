@@ -89,6 +89,12 @@ def _scalars(cloud: Cloud, centroid: Floats, covariance: Floats, z: NDArray[Any]
     emittances = np.sqrt(np.maximum(areas, 0)) * momentum / ELECTRON_EV
     scalars = [cloud.charge_c, length_m, peak_a, spread_ev, *emittances]
     if cloud.leading is not None:
-        first, second = np.split(cloud.coordinates[Z], [cloud.leading])
-        scalars += [first.std(), second.std(), first.mean() - second.mean()]
+        weights = [None] * 2 if cloud.weights is None else np.split(cloud.weights, [cloud.leading])
+        means = []
+        for z_m, shares in zip(
+            np.split(cloud.coordinates[Z], [cloud.leading]), weights, strict=True
+        ):
+            means.append(np.average(z_m, weights=shares))
+            scalars.append(np.average((z_m - means[-1]) ** 2, weights=shares) ** 0.5)
+        scalars.append(means[0] - means[1])
     return scalars

@@ -13,7 +13,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.model import Card, LatentModel
-from beamhelm.physics.linac.catalogue import load_linac
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BeamSet
 from beamhelm.studies.executor import sample_rng
@@ -48,30 +48,37 @@ class BeamSource:
             raise BeamhelmError("the model's beamline has no TCAV to track from")
         if self.data is None and card.source is None:
             raise BeamhelmError("this model was trained on imported beams; name others with --data")
-        source = _beam_set(self.data) if self.data else load_linac(str(card.source))
-        if source.beamline != card.beamline:
-            raise BeamhelmError(f"{self.data or card.source} is not the model's beamline")
-        if isinstance(source, BeamSet):
-            _check_held_out(source, self.rig.model, samples)
+        if self.data:
+            _check_held_out(self._beams(self.data), self.rig.model, samples)
+            return
+        line, theirs = card.beamline, load_linac(str(card.source)).beamline
+        # A model from an older release lacks the inputs that a linac now gets by default.
+        kept = tuple(one for one in theirs.inputs if one.name in line.input_names)
+        if theirs.model_copy(update={"inputs": kept}) != line:
+            raise BeamhelmError(f"{card.source} is not the model's beamline")
+
+    def _beams(self, path: Path) -> BeamSet:
+        return _beam_set(path, self.model)
 
     def rng(self, index: int, case: int = 0) -> np.random.Generator:
         return sample_rng(self.seed, index, _STREAM, case)
 
-    def truth(self, index: int, wake_scale: float = 1.0) -> Truth:
+    def truth(self, index: int, **fixed: float) -> Truth:
+        """`fixed` gives inputs of the linac other values than the drawn ones."""
         if self.data:
-            beams = _beam_set(self.data)
+            beams = self._beams(self.data)
             return Truth(beams.settings[index], beams.beam(index))
         rng, card = self.rng(index), self.rig.model.card
         line = card.beamline
         settings = np.where(_varied(card), rng.uniform(line.low, line.high), line.nominal)
-        return self.simulate(settings, rng, wake_scale)
+        return self.simulate(settings, rng, **fixed)
 
-    def simulate(
-        self, settings: Floats, rng: np.random.Generator, wake_scale: float = 1.0
-    ) -> Truth:
+    def simulate(self, settings: Floats, rng: np.random.Generator, **fixed: float) -> Truth:
         card = self.rig.model.card
-        plant = _plant(str(card.source), self.particles, wake_scale)
-        incoming, *clouds = plant.track(settings, rng)
+        plant = _plant(str(card.source), self.particles)
+        given = dict(zip(card.beamline.input_names, settings, strict=True)) | fixed
+        every = np.array([given.get(one.name, one.nominal) for one in plant.beamline.inputs])
+        incoming, *clouds = plant.track(every, rng)
         beam = observe(incoming, clouds, card.beamline.image_half_width_m, card.pixels)
         return Truth(settings, beam, clouds)
 
@@ -84,7 +91,8 @@ class BeamSource:
         correlation = (1 - config.jitter**2 / 2) * np.exp(-elapsed_s / config.drift_time_s)
         normal = ndtri((settings - line.low) / (line.high - line.low))
         normal = rng.normal(correlation * normal, np.sqrt(1 - correlation**2))
-        return np.where(_varied(card), line.low + (line.high - line.low) * ndtr(normal), settings)
+        moves = np.array(_varied(card)) & [not one.slow for one in line.inputs]
+        return np.where(moves, line.low + (line.high - line.low) * ndtr(normal), settings)
 
 
 def _check_held_out(beams: BeamSet, model: LatentModel, samples: int) -> None:
@@ -117,13 +125,14 @@ def _rig(model: Path | None, exact: bool) -> Rig:
 
 
 @cache
-def _beam_set(path: Path) -> BeamSet:
-    return BeamSet(path)
+def _beam_set(path: Path, model: Path | None) -> BeamSet:
+    card = _model(model).card
+    return BeamSet(path, card.beamline, rest_nominal=card.source is not None)
 
 
 @cache
-def _plant(source: str, particles: int, wake_scale: float) -> "LinacPlant":
+def _plant(source: str, particles: int) -> "LinacPlant":
     # Cheetah is an extra, and a data set does without it.
     from beamhelm.physics.linac.plant import LinacPlant
 
-    return LinacPlant(load_linac(source), particles, wake_scale=wake_scale)
+    return LinacPlant(load_linac(source), particles)

@@ -1,6 +1,5 @@
 """`evaluate latent`: scores the trackers on beams that the model has never seen."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -8,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from beamhelm.core.beam import COORDINATES, PAIRS
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import BeamSource
+from beamhelm.studies.latent.coverage import Check, by_family, by_key
 from beamhelm.studies.latent.gains import STORED, TUNING_BEAMS, sweep
-from beamhelm.studies.latent.scoring import Score, unseen
+from beamhelm.studies.latent.scoring import Score, split_errors, unseen
 from beamhelm.studies.latent.trials import Run, Trial, trial
 
 Report = dict[str, Any]
@@ -33,12 +34,16 @@ def evaluate(supply: BeamSource, samples: int, full: bool, workers: Workers) -> 
         "model": supply.rig.model.digest,
         "mean_image_error": _median(unseen(model, one.mean_image_errors) for one in trials),
         "identifiable_error": _median(one.identifiable_error for one in trials),
-        "trackers": {name: _runs([one.runs[name] for one in trials]) for name in trials[0].runs},
+        "trackers": {
+            name: _runs(model, [one.runs[name] for one in trials]) for name in trials[0].runs
+        },
     }
     for name, config in seekers.items():
         report["trackers"][name]["gains"] = config.model_dump()
     if full:
-        report["cases"] = {n: _scores([one.cases[n] for one in trials]) for n in trials[0].cases}
+        report["cases"] = {
+            n: _scores(model, [one.cases[n] for one in trials]) for n in trials[0].cases
+        }
     return report | {"projections": _projections(model.beamline.place_names, trials)}
 
 
@@ -57,12 +62,12 @@ def _projections(places: Sequence[str], trials: Sequence[Trial]) -> Report:
     }
 
 
-def _runs(runs: Sequence[Run]) -> Report:
+def _runs(model: LatentModel, runs: Sequence[Run]) -> Report:
     timing = {"seconds": _median(run.seconds for run in runs), "stuck": sum(r.stuck for r in runs)}
-    return _scores([run.score for run in runs]) | timing
+    return _scores(model, [run.score for run in runs]) | timing
 
 
-def _scores(scores: Sequence[Score]) -> Report:
+def _scores(model: LatentModel, scores: Sequence[Score]) -> Report:
     wrong = (one.bunch_length_error > _LENGTH_TOLERANCE and not one.alarm for one in scores)
     report: Report = {
         "unseen_error": _median(one.unseen_error for one in scores),
@@ -71,16 +76,25 @@ def _scores(scores: Sequence[Score]) -> Report:
         "wrong_without_alarm": sum(wrong),
         "refused_readings": sum(one.refused for one in scores),
     }
-    by_key, by_label = defaultdict(list), defaultdict(list)
-    for key, label, held in (interval for one in scores for interval in one.intervals):
-        by_key[key].append(held)
-        by_label[label].append(held)
-    if by_key:
-        shares = {key: round(float(np.mean(held)), 3) for key, held in by_key.items()}
-        report["coverage"] = round(float(np.mean(list(by_key.values()))), 3)
-        report["coverage_by_label"] = {k: round(float(np.mean(v)), 3) for k, v in by_label.items()}
-        report["coverage_by_quantity"] = shares
+    checks = by_key(one.checks for one in scores)
+    if peaks := [one for key, one in checks.items() if key.endswith(":peak_current")]:
+        report["peak_current_error"] = _median(check.error for check in peaks[-1])
+    if errors := [split_errors(model, one.errors) for one in scores if one.errors is not None]:
+        report["transverse_error"], report["other_error"] = map(_median, zip(*errors, strict=True))
+    given = {key: [c for c in every if c.half_width is not None] for key, every in checks.items()}
+    if pooled := [check for every in given.values() for check in every]:
+        labels = dict.fromkeys(check.label for check in pooled)
+        report["coverage"] = _held(pooled)
+        report["coverage_by_label"] = {
+            label: _held([check for check in pooled if check.label == label]) for label in labels
+        }
+        report["coverage_by_quantity"] = {key: _held(one) for key, one in given.items() if one}
+        report["families"] = by_family(one.checks for one in scores)
     return report
+
+
+def _held(checks: Sequence[Check]) -> float:
+    return round(float(np.mean([check.held for check in checks])), 3)
 
 
 def _median(values: Iterable[float]) -> float:
@@ -104,4 +118,10 @@ def as_text(report: Report) -> str:
         timing = f"{1e3 * row['seconds']:11.1f}{row['stuck']:7}" if "seconds" in row else ""
         errors = f"{row['unseen_error']:5.3f}{row['bunch_length_error']:14.2%}"
         lines.append(f"{name:33}{errors}{cover:>11}{row['alarms']:8}{timing}")
+    lines += ["", f"{'auto, by family':17}given  90% cover  not too wide    error  half width"]
+    for name, row in report["trackers"]["auto"].get("families", {}).items():
+        figures = "{coverage:11.1%}{tight_coverage:14.1%}{error:9.2%}{half_width:12.2%}"
+        lines.append(
+            f"{name:17}{row['given']:5.0%}" + (figures.format_map(row) if row["given"] else "")
+        )
     return "\n".join(lines)

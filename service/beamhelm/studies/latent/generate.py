@@ -1,6 +1,6 @@
 """Simulates a latent data set."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -9,11 +9,14 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beam, Beamline
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.physics.linac.catalogue import Linac, built_in, load_linac
+from beamhelm.physics.linac.catalogue import Linac
+from beamhelm.physics.linac.loading import built_in, load_linac
 from beamhelm.physics.linac.plant import LinacPlant
+from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BEAMS_PER_SHARD, Recipe, beam_rows, create_beams
 from beamhelm.store.dataset import Rows
 from beamhelm.studies.executor import Workers, fill, sample_rng
+from beamhelm.studies.latent.nominal import check_plausible, describe
 
 _SETTINGS, _PARTICLES = range(2)
 
@@ -28,8 +31,13 @@ def generate(
     pixels: int = 128,
     vary: Sequence[str] | None = None,
     workers: Workers = Workers(),  # noqa: B008 (frozen)
+    show: Callable[[str], object] = lambda _: None,
+    force: bool = False,
 ) -> int:
-    """Add the beams that `out` still lacks, and return how many it has."""
+    """Add the beams that `out` still lacks, and return how many it has.
+
+    `show` first gets the nominal beam as a table. An absurd one is refused, unless `force`.
+    """
     linac = load_linac(source)
     recipe = Recipe(
         beamline=linac.beamline,
@@ -41,7 +49,16 @@ def generate(
         vary=None if vary is None else tuple(vary),
     )
     # A lattice that cannot be tracked, or an unknown input, is refused before anything is written.
-    _shot(_plant(linac.model_dump_json(), recipe.digest, particles, pixels), seed, 0, vary)
+    plant = _plant(linac.model_dump_json(), recipe.digest, particles, pixels)
+    line = plant.beamline
+    incoming, *places = plant.track(line.nominal, sample_rng(seed, 0, _PARTICLES))
+    start, nominal = (
+        observe(incoming, at, line.image_half_width_m, 16) for at in ([incoming], places)
+    )
+    show(describe(line, nominal))
+    if not force:
+        check_plausible(line, start, nominal)
+    _shot(plant, seed, 0, vary)
     dataset = create_beams(out, recipe)
     make = partial(_rows, linac.model_dump_json(), recipe.digest, particles, pixels, seed, vary)
     fill(dataset, make, samples, BEAMS_PER_SHARD, workers, "Tracking beams")

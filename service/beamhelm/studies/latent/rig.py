@@ -22,6 +22,9 @@ Signals = Mapping[str, NDArray[Any]]
 _SCALAR_NOISE = 0.1
 # A resolution is known far less well than a scale: to 10%, where that is known to 0.5%.
 _BLUR_PER_SIZE_ERROR = 20
+# A readback's noise, over the rms of its input's range: 0.002° for a phase that varies by ±1°.
+_READBACK_NOISE = 0.0035
+MEASURED_TILT_ERROR = 0.003
 _CALIBRATION = ("pixel_m", "streak", "dispersion_m", "energy_ev", "reference_px", "origin_px")
 
 
@@ -50,6 +53,17 @@ class Rig:
         spread = _scalars(centroid, scalars).std(axis=0) + least
         self.scalars = dict(zip(("x", "y", "charge"), _SCALAR_NOISE * spread, strict=True))
         """Each one's noise."""
+        self.readbacks = {
+            f"{one.name}-readback": Measurement(
+                pv=f"{one.name}:RB",
+                input=one.name,
+                noise=_READBACK_NOISE * rms,
+                screen_in=Switch(pv=f"{one.name}:IN"),
+            )
+            for one, rms in zip(model.inputs.inputs, model.inputs.rms, strict=True)
+            if not (one.slow or one.transverse or one.in_image)
+        }
+        """Of the RF and the charge. They are not in the default configuration."""
         self._config = LatentLoop(
             cameras={name: self._camera(name, *one) for name, one in self.cameras.items()},
             spectra={name: self._spectrum(name, *one) for name, one in self.spectra.items()},
@@ -82,6 +96,12 @@ class Rig:
         for (name, noise), value in zip(self.scalars.items(), true, strict=True):
             if name in names:
                 signals[name] = np.array(rng.normal(value, noise))
+        inputs, offsets = self.model.inputs, np.random.default_rng([site, 1])
+        settings = dict(zip(self.model.beamline.input_names, truth.settings, strict=True))
+        for name, one in self.readbacks.items():
+            offset = offsets.normal(0, inputs.rms[inputs.index(str(one.input))])
+            if name in names:
+                signals[name] = np.array(rng.normal(settings[str(one.input)] - offset, one.noise))
         return signals
 
     def _common(self, name: str, place: int) -> dict[str, Any]:
@@ -93,6 +113,7 @@ class Rig:
             **self._common(name, place),
             **{key: getattr(calibration, key) for key in _CALIBRATION},
             **self._errors,
+            tilt_error=0.0 if self._errors else MEASURED_TILT_ERROR,
             prefix=f"{name}:",
             rows=screen.shape[0],
             columns=screen.shape[1],
@@ -127,7 +148,7 @@ def _miscalibrated_screen(screen: Screen, camera: Camera, error: Floats) -> Scre
     blur_x, blur_y = nominal.blur_px * np.exp(_BLUR_PER_SIZE_ERROR * camera.size_error * error[3:])
     actual = replace(
         nominal,
-        streak=nominal.streak * (1 + camera.size_error * error[0]),
+        streak=nominal.streak * (1 + np.hypot(camera.size_error, camera.tilt_error) * error[0]),
         dispersion_m=nominal.dispersion_m * (1 + camera.size_error * error[1]),
         energy_ev=nominal.energy_ev * (1 + camera.energy_error * error[2]),
         blur_px=(blur_x, blur_y),

@@ -1,6 +1,7 @@
 """Compares an estimate with the true beam."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import PAIRS, ZE, Beam, Shapes, Z, overlap, total_variation, window_edges
 from beamhelm.core.proposal import Proposal
 from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.studies.latent.coverage import Check, check_quantities
 from beamhelm.studies.latent.rig import Truth
 
 _BEAMS_IN_THE_MEAN = 200
@@ -22,10 +24,10 @@ class Score:
     bunch_length_error: float = 1.0
     alarm: bool = False
     refused: int = 0
-    intervals: tuple[tuple[str, str, bool], ...] = ()
-    """Each scalar quantity's key and label, and whether its interval held the truth."""
     errors: Floats | None = None
     """[place, pair]"""
+    checks: Mapping[str, Check] = field(default_factory=dict)
+    """By key, for each scalar quantity."""
 
 
 def unseen(model: LatentModel, errors: Floats) -> float:
@@ -33,6 +35,14 @@ def unseen(model: LatentModel, errors: Floats) -> float:
     hidden = np.ones(errors.shape, bool)
     hidden[model.beamline.tcavs, ZE] = False
     return float(errors[hidden].mean())
+
+
+def split_errors(model: LatentModel, errors: Floats) -> tuple[float, float]:
+    """The mean over the purely transverse projections, and over the other unseen ones."""
+    transverse = np.array([second < Z for _, second in PAIRS])
+    others = np.tile(~transverse, (len(errors), 1))
+    others[model.beamline.tcavs, ZE] = False
+    return float(errors[:, transverse].mean()), float(errors[others].mean())
 
 
 def latent_errors(model: LatentModel, truth: Beam, latent: Floats) -> Floats:
@@ -71,15 +81,7 @@ def score(model: LatentModel, truth: Beam, proposal: Proposal) -> Score:
     estimate, refused = proposal.estimate, proposal.counts["refused"]
     if estimate is None or estimate.stale:
         return Score(refused=refused)
-    columns, places = model.columns, model.beamline.place_names
-    true = np.hstack([truth.centroid, truth.size, truth.scalars])
-    intervals = []
-    for index, place in enumerate(places):
-        for name, (column, _) in columns.quantities.items():
-            quantity = estimate.quantities[f"{place}:{name}"]
-            if quantity.low is not None and quantity.high is not None:
-                held = bool(quantity.low <= true[index, column] <= quantity.high)
-                intervals.append((f"{place}:{name}", quantity.label, held))
+    places = model.beamline.place_names
     length = estimate.quantities[f"{places[-1]}:bunch_length"].value
     errors = latent_errors(model, truth, np.asarray(estimate.quantities["latent"].value))
     return Score(
@@ -87,6 +89,6 @@ def score(model: LatentModel, truth: Beam, proposal: Proposal) -> Score:
         float(abs(length / truth.size[-1, Z] - 1)),
         bool(estimate.alarm),
         refused,
-        tuple(intervals),
         errors,
+        check_quantities(model, truth, estimate),
     )

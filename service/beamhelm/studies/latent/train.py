@@ -1,6 +1,6 @@
 """`train latent`: the encoder-decoder from a data set, in two streamed passes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from beamhelm.studies.latent.training.calibration import (
     by_visibility,
     error_model,
     whitening,
+    with_reference,
 )
 from beamhelm.studies.latent.training.image_head import fit_image_head
 from beamhelm.studies.latent.training.network import EncoderDecoder
@@ -35,7 +36,7 @@ from beamhelm.studies.latent.training.targets import (
 from beamhelm.studies.training.epochs import InMemory, Schedule, fit, seeded, to_arrays
 
 TEST_BEAMS = 500
-FEWEST_BEAMS = 40
+FEWEST_BEAMS, FEWEST_REFERENCE_BEAMS = 40, 5
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Split:
     rows: range
     test_beams: BeamSet
     test_rows: range
+    reference: BeamSet | None = None
+    """Another code's beams. The model's differences from them go into its intervals."""
 
     @property
     def varied(self) -> list[str]:
@@ -61,24 +64,30 @@ class Split:
         ]
 
 
-def split(data: Path, test: Path | None, samples: int | None) -> Split:
+def split(
+    data: Path, test: Path | None, samples: int | None, reference: Path | None = None
+) -> Split:
     """Without a test set, the last tenth of the beams is held back, 500 at most."""
     beams = BeamSet(data)
     if len(beams) < FEWEST_BEAMS:
         raise BeamhelmError(f"{data} has {len(beams)} beams; training needs {FEWEST_BEAMS}")
     held = 0 if test else min(TEST_BEAMS, len(beams) // 10)
     rows = range(len(beams) - held)[:samples]
+    simulated = beams.source is not None
+    other = BeamSet(reference, beams.beamline, rest_nominal=simulated) if reference else None
+    if other is not None and len(other) < FEWEST_REFERENCE_BEAMS:
+        raise BeamhelmError(f"{reference} needs at least {FEWEST_REFERENCE_BEAMS} beams")
     if test is None:
-        return Split(beams, rows, beams, range(len(beams) - held, len(beams)))
-    test_beams = BeamSet(test)
-    if (test_beams.beamline, test_beams.pixels) != (beams.beamline, beams.pixels):
-        raise BeamhelmError(f"{test} has another beamline, or other pixels, than {data}")
+        return Split(beams, rows, beams, range(len(beams) - held, len(beams)), other)
+    test_beams = BeamSet(test, beams.beamline, rest_nominal=simulated)
+    if test_beams.pixels != beams.pixels:
+        raise BeamhelmError(f"{test} has {test_beams.pixels} pixels a side, {data} {beams.pixels}")
     if not len(test_beams):
         raise BeamhelmError(f"{test} has no beams")
     trained = {settings.tobytes() for settings in beams.settings[rows]}
     if any(settings.tobytes() in trained for settings in test_beams.settings[:TEST_BEAMS]):
         raise BeamhelmError(f"{test} repeats beams of {data}; generate it with another --seed")
-    return Split(beams, rows, test_beams, range(len(test_beams))[:TEST_BEAMS])
+    return Split(beams, rows, test_beams, range(len(test_beams))[:TEST_BEAMS], other)
 
 
 def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) -> Card:
@@ -108,6 +117,9 @@ def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) ->
     errors, card.test = _test(LowRankModel(card, network, shapes), data)
     trained = model.numbers(latents).reshape(len(rows), -1) - summary["numbers"]
     network |= error_model(trained, errors)
+    if (other := data.reference) is not None:
+        predicted = model.numbers(model.encode(other.settings)).reshape(len(other), -1)
+        network |= with_reference(network, predicted - true_numbers(other, range(len(other))))
     parts = {"network": network, "shapes": shapes}
     save_bundle(out, KIND, card.model_dump(mode="json"), parts, replace=overwrite)
     checkpoint.unlink()
@@ -120,6 +132,13 @@ def _train_network(
     columns, settings = Columns(data.beams.beamline), data.beams.settings[data.rows]
     varied = len(data.varied)
     latent = recipe.latent or max(varied, 1)
+    projection = np.eye(targets.features.shape[1])
+    if latent == varied:
+        # The encoder sees only what the features say of the inputs, so its latent holds them all.
+        moving = settings[:, np.ptp(settings, axis=0) > 0]
+        standard = (moving - moving.mean(axis=0)) / moving.std(axis=0)
+        projection = np.linalg.lstsq(targets.features.astype(np.float64), standard, 1e-4)[0]
+        targets = replace(targets, features=(targets.features @ projection).astype(np.float32))
     with seeded(recipe.seed):
         transverse = np.tile(columns.transverse, columns.places)
         network = EncoderDecoder(targets, transverse, latent, curved=latent < varied)
@@ -132,7 +151,11 @@ def _train_network(
         checkpoint=checkpoint,
         fingerprint=f"{latent} {len(settings)} {settings.sum()!r}",
     )
-    return to_arrays(network)
+    arrays = to_arrays(network)
+    if latent == varied:
+        arrays["encoder.direct.weight"] = arrays["encoder.direct.weight"] @ projection.T
+        arrays["encoder.out.weight"] = arrays["encoder.out.weight"] @ projection.T
+    return arrays
 
 
 def _typical_features(data: Split, targets: Targets) -> Floats:

@@ -18,7 +18,8 @@ from beamhelm.studies.latent.watch import Watch
 
 FITTED = 1.25
 """A beam is fitted once the cost is at most this many times that of its true latent."""
-STRONGER_WAKES = 1.15
+STRONGER_WAKES = 1.35
+"""Beyond the range that a linac gets by default."""
 PULSES_PER_FRAME = 100
 
 
@@ -99,7 +100,7 @@ def _cases(supply: BeamSource, truth: Truth, index: int) -> dict[str, Score]:
         later = supply.simulate(supply.drifted(truth.settings, elapsed_s, rig.config(), rng), rng)
         for name, site in (("rare_frames", supply), ("miscalibrated_rare_frames", rough)):
             cases[name] = _after_a_frame(site, truth, later, elapsed_s, index)
-        stronger = supply.truth(index, STRONGER_WAKES)
+        stronger = supply.truth(index, wakes=STRONGER_WAKES)
         cases["stronger_wakes"] = _cold(supply, stronger, index, cameras)
         cases["stronger_wakes_and_toroid"] = _cold(supply, stronger, index, [*cameras, "charge"])
     return cases

@@ -16,6 +16,7 @@ from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Observation
 from beamhelm.loops.latent.policy import LatentPolicy
+from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.trackers.tracker import Posterior, Tracker
 from beamhelm.studies.latent.rig import Signals
 
@@ -28,11 +29,11 @@ class Stopwatch:
         self.pulse: Sequence[Observation] = ()
         self.seconds = 0.0
 
-    def follow(self, pulse: Sequence[Observation], time_s: float) -> Posterior:
+    def follow(self, pulse: Pulse) -> Posterior:
         start_s = process_time()
-        belief = self.tracker.follow(pulse, time_s)
-        self.pulse, self.seconds = pulse, process_time() - start_s
-        return belief
+        posterior = self.tracker.follow(pulse)
+        self.pulse, self.seconds = pulse.observations, process_time() - start_s
+        return posterior
 
     def save(self) -> State:
         return self.tracker.save()

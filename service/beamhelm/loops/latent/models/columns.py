@@ -65,6 +65,10 @@ class Columns:
             for name, (column, _) in self.quantities.items()
         }
 
+    @cached_property
+    def published_rows(self) -> Ints:
+        return self.rows_of(list(self.published))
+
     def rows_of(self, keys: Sequence[str]) -> Ints:
         for key in keys:
             if key not in self.published:

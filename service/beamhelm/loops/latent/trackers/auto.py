@@ -1,99 +1,83 @@
-"""The `auto` tracker: a fit with derivatives, which knows what it cannot see."""
+"""The `auto` tracker: a Bayesian fit with derivatives, which knows what it cannot see."""
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from beamhelm.core.arrays import Floats
-from beamhelm.core.protocols import State
+from beamhelm.core.checkpointed import Checkpointed
+from beamhelm.core.protocols import State, Stateful
+from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.models.model import LatentModel
-from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.observations import Number, Readback, View
+from beamhelm.loops.latent.pulses import Pulse
+from beamhelm.loops.latent.trackers.alarms import judge
 from beamhelm.loops.latent.trackers.evidence import Evidence
-from beamhelm.loops.latent.trackers.fit import Fit, descend, hold_unseen
-from beamhelm.loops.latent.trackers.information import Information
+from beamhelm.loops.latent.trackers.fit import GOOD_MISFIT, Fit, Problem
+from beamhelm.loops.latent.trackers.information import Memory
+from beamhelm.loops.latent.trackers.learner import Learner
+from beamhelm.loops.latent.trackers.prior import Prior, Readbacks
+from beamhelm.loops.latent.trackers.steps import StepFinder
 from beamhelm.loops.latent.trackers.tracker import Posterior
 
-ALARM_MISFIT = 6.0
-"""A pulse is not explained if a diagnostic's mean square residual is above this."""
-# What chance may add to a sum of squares. A single number must then be 5σ out.
-_CHANCE = 19.0
-ALARM_REACH = 1.25
-"""Nor is one whose latent lies this many times further out than any training beam's."""
-_GOOD_MISFIT = 2.0
-_RESTARTS = 3
 
-
-class AutoTracker:
+class AutoTracker(Checkpointed):
     """Fits each pulse afresh, helped by what the diagnostics that it lacks last said.
 
-    Each diagnostic is checkpointed once. Filtering over many pulses would average away errors that
-    do not change between them, the model's and the calibration's, and claim too much.
+    What was learned is used only for pulses without a frame, so it cannot bias a measurement.
     """
 
-    def __init__(self, model: LatentModel, drift_time_s: float, jitter: float) -> None:
-        self._model, self._drift_time_s, self._jitter = model, drift_time_s, jitter
-        self._furthest = np.linalg.norm(model.examples, axis=1).max()
-        self._latent: Floats | None = None
-        self._memory: dict[str, tuple[float, Information]] = {}
+    checkpointed = ("_point", "_alarms", "_read")
+
+    def __init__(self, model: LatentModel, config: LatentLoop) -> None:
+        self._model, self._drift_time_s = model, config.drift_time_s
+        self._readbacks = Readbacks(model, config)
+        self._memory = Memory(model.size, config.drift_time_s, config.jitter)
+        self.steps = StepFinder(model, self._memory.correlation)
+        # With cameras alone there are no pulses to predict.
+        learns = config.learning.enabled and bool(config.spectra or config.measurements)
+        self.learner = Learner(model, config, self._readbacks) if learns else None
+        self._point: Floats | None = None
         self._alarms: dict[str, tuple[float, str]] = {}
+        """By diagnostic: when it raised one, and why."""
+        self._read: list[str] = []
 
-    def follow(self, pulse: Sequence[Observation], time_s: float) -> Posterior:
-        names = [observation.name for observation in pulse]
-        for name in names:
-            self._memory.pop(name, None)
+    def follow(self, pulse: Pulse) -> Posterior:
+        time_s, prior = pulse.time_s, self._readbacks.prior(pulse.observations, pulse.time_s)
+        seen = [one for one in pulse.observations if not isinstance(one, Readback)]
+        if sorted(prior.readbacks) != self._read:
+            # The point's elements now mean something else.
+            self._read, self._point, self._memory.entries = sorted(prior.readbacks), None, {}
+        for name in ["", *(one.name for one in seen)]:
             self._alarms.pop(name, None)
-        evidence, known = Evidence(self._model, pulse), self._recall(time_s)
-        fit, root = hold_unseen(evidence, known, self._best_fit(evidence, known))
-        self._latent = fit.latent
-        if alarm := self._judge(fit, evidence, names):
-            self._memory.clear()
-            self._alarms |= dict.fromkeys(names, (time_s, alarm))
+        learner = self.learner if prior.complete and not self._standing_alarm(time_s) else None
+        if learner and learner.lessons.count and not learner.can_learn_from(seen):
+            predicted = learner.predict(pulse, seen, prior)
+            if predicted:
+                return predicted
+        fit, alarm = self._fit(seen, prior, time_s)
+        posterior = fit.posterior(alarm or self._standing_alarm(time_s))
+        if not posterior.alarm:
+            self.steps.watch(fit, time_s)
+            if learner and learner.can_learn_from(seen):
+                learner.learn(pulse, seen, fit, posterior)
+        return posterior
+
+    def _fit(self, seen: Sequence[View | Number], prior: Prior, time_s: float) -> tuple[Fit, str]:
+        model, names = self._model, [one.name for one in seen]
+        known = self._memory.recall(time_s, without=names)
+        evidence = Evidence(model, seen)
+        fit = Problem(model, evidence, prior, known).solve(self._point)
+        if evidence.tilts.size and (fit.misfit > GOOD_MISFIT or judge(fit)):
+            # A beam is taken to be upright until the frames say otherwise.
+            tilted = Evidence(model, seen, fit_tilts=True)
+            fit = Problem(model, tilted, prior, known).descend(fit.point)
+        self._point = fit.point if seen else self._point
+        if alarm := judge(fit):
+            self._memory.entries = {}
+            self._alarms |= dict.fromkeys(names or [""], (time_s, alarm))
         else:
-            for name, span in zip(names, evidence.spans, strict=True):
-                self._memory[name] = (time_s, fit.knowledge(span))
-        return Posterior(fit.latent, root, fit.doubt, alarm or self._standing_alarm(time_s))
-
-    def _best_fit(self, evidence: Evidence, known: Information) -> Fit:
-        fits = []
-        if self._latent is not None:
-            fits.append(descend(evidence, known, self._latent))
-        if not fits or fits[0].misfit > _GOOD_MISFIT:
-            for start in self._model.examples[evidence.nearest(_RESTARTS)]:
-                fits.append(descend(evidence, known, start))
-                # Two starts that end alike have found all that there is to find.
-                agreed = any(abs(fit.cost - fits[-1].cost) < fit.doubt for fit in fits[:-1])
-                if agreed or fits[-1].misfit <= _GOOD_MISFIT:
-                    break
-        return min(fits, key=lambda fit: fit.cost)
-
-    def _recall(self, time_s: float) -> Information:
-        """All that is checkpointed, each part faded from its own time to this one."""
-        known, last_s = Information.none(self._model.size), None
-        for then_s, knowledge in sorted(self._memory.values(), key=lambda entry: entry[0]):
-            if last_s is not None and then_s > last_s:
-                known = known.faded(self._correlation(then_s - last_s))
-            known, last_s = known + knowledge, then_s
-        return known if last_s is None else known.faded(self._correlation(time_s - last_s))
-
-    def _correlation(self, elapsed_s: float) -> float:
-        # The monotonic clock starts anew with the host, and then the age is unknown.
-        drift = math.exp(-elapsed_s / self._drift_time_s) if elapsed_s >= 0 else 0.0
-        return (1 - self._jitter**2 / 2) * drift
-
-    def _judge(self, fit: Fit, evidence: Evidence, names: list[str]) -> str:
-        # Each is judged alone, or three frames that fit would hide a toroid that does not.
-        squares = [fit.residual[span] ** 2 for span in evidence.spans]
-        excesses = [(one.sum() - _CHANCE) / len(one) for one in squares]
-        worst = int(np.argmax(excesses))
-        if excesses[worst] > ALARM_MISFIT:
-            return (
-                f"the model cannot explain this beam: it misses {names[worst]} by "
-                f"{math.sqrt(squares[worst].mean()):.1f} times the expected error"
-            )
-        if np.linalg.norm(fit.latent) > ALARM_REACH * self._furthest:
-            return "this beam lies outside the range that the model was trained on"
-        return ""
+            spans = evidence.spans.items()
+            self._memory.entries |= {name: (time_s, fit.information(at)) for name, at in spans}
+        return fit, alarm
 
     def _standing_alarm(self, time_s: float) -> str:
         """Spectra that fit do not clear what a frame has shown, until that frame is outdated."""
@@ -103,19 +87,15 @@ class AutoTracker:
         return next(recent, "")
 
     def save(self) -> State:
-        return {
-            "latent": None if self._latent is None else self._latent.tolist(),
-            "memory": [
-                [name, then_s, known.precision.tolist(), known.pull.tolist()]
-                for name, (then_s, known) in self._memory.items()
-            ],
-            "alarms": [[name, *alarm] for name, alarm in self._alarms.items()],
-        }
+        return super().save() | {name: part.save() for name, part in self._parts.items()}
 
     def load(self, state: State) -> None:
-        self._latent = None if state["latent"] is None else np.array(state["latent"])
-        self._memory = {
-            name: (then_s, Information(np.array(precision), np.array(pull)))
-            for name, then_s, precision, pull in state["memory"]
-        }
-        self._alarms = {name: (then_s, why) for name, then_s, why in state["alarms"]}
+        super().load(state)
+        # A recording of version 1 has none of these parts, and starts afresh.
+        for name in state.keys() & self._parts.keys():
+            self._parts[name].load(state[name])
+
+    @property
+    def _parts(self) -> dict[str, Stateful]:
+        parts: dict[str, Stateful] = {"readbacks": self._readbacks, "steps": self.steps}
+        return parts | {"said": self._memory} | ({"learner": self.learner} if self.learner else {})

@@ -1,6 +1,6 @@
 """The `es` tracker: the paper's bounded extremum seeking on the latent vector."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -9,7 +9,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.config import SeekingConfig
 from beamhelm.loops.latent.models.model import LatentModel
-from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.tracker import Posterior
 from beamhelm.solvers.extremum_seeking import Seeker
@@ -56,16 +56,16 @@ class EsTracker:
         self.costs: list[float] = []
         """At each step of the latest pulse."""
 
-    def follow(self, pulse: Sequence[Observation], time_s: float) -> Posterior:
+    def follow(self, pulse: Pulse) -> Posterior:
         model, config = self._model, self._config
-        cost = Cost(model, pulse, config.cost)
+        cost = Cost(model, pulse.observations, config.cost)
         start = first_guess(cost, config) if self._latent is None else self._latent
         self._seeker.restart()
         path = seek(cost, start, self._seeker)
         steps = list(islice(path, config.steps + 1))
         self.costs = [reached for reached, _ in steps]
         _, self._latent = min(steps, key=lambda step: step[0])
-        missed = Cost(model, pulse, "overlap")(self._latent)
+        missed = Cost(model, pulse.observations, "overlap")(self._latent)
         alarm = f"the prediction misses {missed:.0%} of the measured beam"
         return Posterior(self._latent, alarm=alarm if missed > ALARM_OVERLAP else "")
 

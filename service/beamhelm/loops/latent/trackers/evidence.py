@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -13,7 +13,7 @@ from beamhelm.core.beam import E, Z
 from beamhelm.loops.latent.models.columns import SIZE, Columns
 from beamhelm.loops.latent.models.model import LatentModel, Readout
 from beamhelm.loops.latent.models.signature import SPECTRAL, WAVES, shift_slopes, signature
-from beamhelm.loops.latent.observations import Number, Observation, View
+from beamhelm.loops.latent.observations import Number, View
 
 # What cleaning does to a view. Thresholds cut faint tails, which moves the rms (relative) and the
 # centroid (in σ), and noise moves each signature component. Each is a multiple of the view's noise
@@ -35,37 +35,72 @@ class _Block:
     blur: Floats
     """Added in quadrature to a size; zero for other rows."""
     covariance: Floats
+    tilt: Floats | float = 0.0
+    """What one rms of an unknown tilt adds to each row."""
 
 
 class Evidence:
     """Residuals are whitened: under the model each has unit variance, and none are correlated."""
 
-    def __init__(self, model: LatentModel, observations: Sequence[Observation]) -> None:
+    def __init__(
+        self,
+        model: LatentModel,
+        observations: Sequence[View | Number],
+        *,
+        bias: Floats | None = None,
+        fit_tilts: bool = False,
+    ) -> None:
+        """`bias` is added to each of the model's rows.
+
+        An unknown x-z tilt counts among the errors only with `fit_tilts`; otherwise it is left in
+        `tilts`, for the intervals.
+        """
+        self._model = model
+        self._bias = np.zeros(len(model.errors)) if bias is None else bias
         blocks = [_block(model.columns, observation) for observation in observations]
-        self.rows = np.concatenate([block.rows for block in blocks])
-        self._values = np.concatenate([block.values for block in blocks])
-        self._gain = np.concatenate([block.gain for block in blocks])
-        blur = np.concatenate([block.blur for block in blocks])
+        self.rows, self._values, self._gain, blur = (
+            np.concatenate([np.zeros(0, np.int64), *(getattr(block, part) for block in blocks)])
+            for part in ("rows", "values", "gain", "blur")
+        )
         self._sizes = np.flatnonzero(blur)
         self._blur2 = blur[self._sizes] ** 2
         self._rows = _rows_of(model, self.rows.tobytes())
         stops = np.cumsum([len(block.rows) for block in blocks])
-        self.spans = [
-            slice(stop - len(b.rows), stop) for stop, b in zip(stops, blocks, strict=True)
-        ]
+        self.spans = {
+            seen.name: slice(stop - len(block.rows), stop)
+            for seen, stop, block in zip(observations, stops, blocks, strict=True)
+        }
         """Each observation's residuals."""
         covariance = self._rows.errors * np.outer(self._gain, self._gain)
-        for span, block in zip(self.spans, blocks, strict=True):
+        tilts = np.zeros((len(self.rows), len(blocks)))
+        for index, (span, block) in enumerate(zip(self.spans.values(), blocks, strict=True)):
             covariance[span, span] += block.covariance
+            tilts[span, index] = block.tilt
+        if fit_tilts:
+            covariance, tilts = covariance + tilts @ tilts.T, 0 * tilts
         self._root = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
+        self.tilts = self._whiten(tilts[:, tilts.any(axis=0)])
+        """What one rms of each camera's tilt adds to the residuals, [residual, camera]."""
 
     def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
         """Predicted less measured, and its Jacobian [residual, latent]."""
+        if not self.spans:
+            return np.zeros(0), np.zeros((0, len(latent)))
         numbers, jacobian = self._rows.readout.linearise(latent)
-        seen, slopes = self._as_seen(numbers), self._gain.copy()
+        seen, slopes = self._as_seen(numbers + self._bias[self.rows]), self._gain.copy()
         slopes[self._sizes] = 1 - self._blur2 * np.exp(-2 * seen[self._sizes])
         both = self._whiten(np.column_stack([seen - self._values, slopes[:, None] * jacobian]))
         return both[:, 0], both[:, 1:]
+
+    def covariance_with(self, rows: Ints) -> Floats:
+        """Between the residuals and the model's errors in these rows, [residual, row]."""
+        return self._whiten(self._gain[:, None] * self._rows.errors_with_all[:, rows])
+
+    def correction(self, residual: Floats) -> Floats:
+        """What to add to every row: the bias, and the part of the model's error that is seen."""
+        weighted = solve_triangular(self._root, residual, lower=True, trans=1, check_finite=False)
+        correction: Floats = self._bias - (weighted * self._gain) @ self._rows.errors_with_all
+        return correction
 
     def nearest(self, count: int) -> Ints:
         """The training examples that look most like this pulse, the nearest first."""
@@ -76,10 +111,11 @@ class Evidence:
         point = ((unblurred - rows.centre) * rows.metric).astype(np.float32)
         distances = rows.norms - 2 * (rows.examples @ point)
         best = np.argpartition(distances, min(count, len(distances)) - 1)[:count]
-        return best[np.argsort(distances[best])]
+        ordered: Ints = best[np.argsort(distances[best])]
+        return ordered
 
     def _as_seen(self, numbers: Floats) -> Floats:
-        seen = numbers * self._gain
+        seen: Floats = numbers * self._gain
         seen[..., self._sizes] = np.logaddexp(2 * seen[..., self._sizes], np.log(self._blur2)) / 2
         return seen
 
@@ -92,8 +128,9 @@ class _Rows:
     """What depends only on which diagnostics are in use."""
 
     def __init__(self, model: LatentModel, rows: Ints) -> None:
-        self.readout: Readout = model.readout(rows)
-        self.errors = model.errors[np.ix_(rows, rows)]
+        self._model, self._rows = model, rows
+        self.errors_with_all = model.errors[rows]
+        self.errors = self.errors_with_all[:, rows]
         numbers, columns = model.example_numbers[:, rows], model.columns
         self.centre = numbers.mean(axis=0)
         # Components are many and bounded; sizes and centroids are few and have units.
@@ -102,13 +139,17 @@ class _Rows:
         self.examples = ((numbers - self.centre) * self.metric).astype(np.float32, order="C")
         self.norms = (self.examples**2).sum(axis=1)
 
+    @cached_property
+    def readout(self) -> Readout:
+        return self._model.readout(self._rows)
+
 
 @lru_cache(maxsize=16)
 def _rows_of(model: LatentModel, rows: bytes) -> _Rows:
     return _Rows(model, np.frombuffer(rows, np.int64))
 
 
-def _block(columns: Columns, seen: Observation) -> _Block:
+def _block(columns: Columns, seen: View | Number) -> _Block:
     if isinstance(seen, Number):
         rows, variance = columns.at(seen.place, [seen.column]), np.array([[seen.noise**2]])
         return _Block(rows, np.array([seen.value]), np.ones(1), np.zeros(1), variance)
@@ -131,6 +172,7 @@ def _block(columns: Columns, seen: Observation) -> _Block:
         np.concatenate([np.ones(3), transfer])[keep],
         np.concatenate([[0.0], [w.blur for w in widths], np.zeros(len(WAVES))])[keep],
         modes @ modes.T + np.diag(noise),
+        seen.tilt_error * (keep == 1),
     )
 
 

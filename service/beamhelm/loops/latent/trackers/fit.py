@@ -1,87 +1,130 @@
-"""Fits the latent vector to one pulse, by Levenberg-Marquardt under the training beams' prior."""
+"""Fits one pulse by Levenberg-Marquardt, and finds how well that fixes each quantity."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, Ints
+from beamhelm.loops.latent.models.model import LatentModel, Readout
 from beamhelm.loops.latent.trackers.evidence import Evidence
 from beamhelm.loops.latent.trackers.information import Information
+from beamhelm.loops.latent.trackers.prior import Prior
+from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 
-_MOST_STEPS = 25
+GOOD_MISFIT = 2.0
+_MOST_STEPS, _RESTARTS = 40, 3
 # In σ of the prior. Far beyond the training beams, the network means nothing.
 _FURTHEST = 12.0
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
 _SETTLED = 0.1
-# A pulse begins to see a direction when it says this many times more of it than the prior does.
-# Fainter slopes are as likely the network's own as the beam's, and following them does harm.
-_SEEN = 4.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
+class Problem:
+    model: LatentModel
+    evidence: Evidence
+    prior: Prior
+    known: Information
+    """What earlier pulses say."""
+
+    def at(self, point: Floats) -> "Fit":
+        residual, jacobian = self.evidence.linearise(self.prior.latent(point))
+        cost = float(residual @ residual + point @ point) + self.known.cost(point)
+        return Fit(self, point, residual, jacobian @ self.prior.basis, cost)
+
+    def solve(self, start: Floats | None) -> "Fit":
+        """From `start`; if that ends badly or is unknown, from the most alike training beams."""
+        if not self.evidence.spans:
+            return self.at(self.known.covariance @ self.known.pull)
+        fits = [] if start is None else [self.descend(start)]
+        if not fits or fits[0].misfit > GOOD_MISFIT:
+            for latent in self.model.examples[self.evidence.nearest(_RESTARTS)]:
+                fits.append(self.descend(self.prior.point(latent)))
+                # Two starts that end alike have found all that there is to find.
+                last = fits[-1]
+                if any(abs(fit.cost - last.cost) < fit.variance_scale for fit in fits[:-1]):
+                    break
+        return min(fits, key=lambda fit: fit.cost)
+
+    def descend(self, start: Floats) -> "Fit":
+        """The minimum nearest to `start`."""
+        fit, damping, unit = self.at(start), 0.0, np.eye(len(start))
+        before = self.known.precision + unit
+        for _ in range(_MOST_STEPS):
+            slope = fit.jacobian.T @ fit.residual + before @ fit.point - self.known.pull
+            curvature = fit.jacobian.T @ fit.jacobian + before
+            step = np.linalg.solve(curvature + damping * unit, -slope)
+            if -slope @ step < _SETTLED * fit.variance_scale:
+                break
+            moved = fit.point + step
+            trial = self.at(moved) if np.abs(moved).max() < _FURTHEST else fit
+            if trial.cost < fit.cost:
+                fit, damping = trial, damping / 5
+            else:
+                damping = max(5 * damping, float(-slope @ step / (step @ step)) / 2)
+        return fit
+
+
+@dataclass(frozen=True)
 class Fit:
-    latent: Floats
+    problem: Problem
+    point: Floats
     residual: Floats
     jacobian: Floats
     cost: float
-    """Chi-squared, with the prior's and the checkpointed pulses' terms."""
+    """Chi-squared, with the terms of the prior and of earlier pulses."""
 
-    @property
+    @cached_property
     def misfit(self) -> float:
         """The mean square residual: about 1 or less where the model explains the pulse."""
-        return float(np.mean(self.residual**2))
+        return float(self.residual @ self.residual) / max(len(self.residual), 1)
 
     @property
-    def doubt(self) -> float:
+    def variance_scale(self) -> float:
         """The factor on error variances. A beam that fits badly is taken to be modelled badly."""
         return max(self.misfit, 1.0)
 
-    def knowledge(self, span: slice = slice(None)) -> Information:
-        scale = self.doubt**-0.5
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of the point."""
+        return (self.information() + self.problem.known).covariance
+
+    def information(self, span: slice = slice(None)) -> Information:
+        scale = self.variance_scale**-0.5
         residual, jacobian = self.residual[span] * scale, self.jacobian[span] * scale
-        return Information.from_fit(self.latent, residual, jacobian)
+        return Information.from_fit(self.point, residual, jacobian)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Of the published rows, by the point."""
+        prior = self.problem.prior
+        _, readout = _published(self.problem.model)
+        return readout.linearise(prior.latent(self.point))[1] @ prior.basis
+
+    def posterior(self, alarm: str = "") -> Posterior:
+        """Linear-Gaussian inference on the point and on the model's own errors together.
+
+        The model's error in a quantity is correlated with its error in what was measured. So a
+        length that a TCAV saw is as good as the TCAV, however far off the model is there.
+        """
+        model, evidence, prior = self.problem.model, self.problem.evidence, self.problem.prior
+        (rows, _), latent = _published(model), prior.latent(self.point)
+        shared = evidence.covariance_with(rows)
+        slopes = self.slopes - shared.T @ self.jacobian
+        unexplained = 1 - (shared**2).sum(axis=0) / (np.diag(model.errors)[rows] + 1e-300)
+        own = model.margins[rows] ** 2 * unexplained.clip(0) * self.variance_scale
+        # What a tilt that was left out of the fit would have done to the point and to each row.
+        tilted = self.covariance @ self.jacobian.T @ evidence.tilts / self.variance_scale
+        variance = ((slopes @ self.covariance) * slopes).sum(axis=1)
+        variance += ((slopes @ tilted + shared.T @ evidence.tilts) ** 2).sum(axis=1)
+        root = (prior.basis @ np.linalg.cholesky(self.covariance + tilted @ tilted.T)).T
+        numbers = model.numbers(latent).ravel() + evidence.correction(self.residual)
+        half_widths = np.sqrt(NINETY**2 * variance + own)
+        return Posterior(latent, root, numbers, half_widths, alarm, prior.readbacks)
 
 
-def _try_at(evidence: Evidence, known: Information, latent: Floats) -> Fit:
-    residual, jacobian = evidence.linearise(latent)
-    cost = float(residual @ residual + latent @ latent) + known.cost(latent)
-    return Fit(latent, residual, jacobian, cost)
-
-
-def descend(evidence: Evidence, known: Information, start: Floats) -> Fit:
-    """The minimum nearest to `start`."""
-    fit, damping, unit = _try_at(evidence, known, start), 0.0, np.eye(len(start))
-    for _ in range(_MOST_STEPS):
-        curvature = fit.jacobian.T @ fit.jacobian + known.precision + unit
-        slope = fit.jacobian.T @ fit.residual + (known.precision + unit) @ fit.latent - known.pull
-        step = np.linalg.solve(curvature + damping * unit, -slope)
-        if -slope @ step < _SETTLED * fit.doubt:
-            break
-        moved = fit.latent + step
-        trial = _try_at(evidence, known, moved) if np.abs(moved).max() < _FURTHEST else fit
-        if trial.cost < fit.cost:
-            fit, damping = trial, damping / 5
-        else:
-            damping = max(5 * damping, float(-slope @ step / (step @ step)) / 2)
-    return fit
-
-
-def hold_unseen(evidence: Evidence, known: Information, fit: Fit) -> tuple[Fit, Floats]:
-    """Put unseen directions back at their prior. Also gives the root of the covariance.
-
-    A direction is let go gradually, or one near the limit would flicker from pulse to pulse.
-    """
-    unit = np.eye(len(fit.latent))
-    sights, axes = np.linalg.eigh(fit.knowledge().precision / _SEEN + 2 * known.precision)
-    freedom = ((sights - 1) / 4).clip(1e-6, 1)
-    held = (axes * (1 - freedom)) @ axes.T
-    if freedom.min() < 1:
-        curvatures = np.diag(
-            axes.T @ (fit.jacobian.T @ fit.jacobian + known.precision + unit) @ axes
-        )
-        tether = Information((axes * curvatures * (1 / freedom - 1)) @ axes.T, 0 * known.pull)
-        fit = descend(evidence, known + tether, fit.latent - held @ fit.latent)
-    posterior = np.linalg.inv((fit.knowledge() + known).precision + unit)
-    variances, axes = np.linalg.eigh(posterior + held @ (unit - posterior) @ held)
-    root = (axes * np.sqrt(variances.clip(0))) @ axes.T
-    return replace(fit, jacobian=fit.jacobian - fit.jacobian @ held), root
+@lru_cache(maxsize=4)
+def _published(model: LatentModel) -> tuple[Ints, Readout]:
+    rows = model.columns.published_rows
+    return rows, model.readout(rows)

@@ -1,44 +1,45 @@
 """What the two trackers have in common."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Protocol, Self
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.protocols import State
-from beamhelm.loops.latent.observations import Observation
+from beamhelm.core.checkpointed import decode, encode
+from beamhelm.core.protocols import State, Stateful
+from beamhelm.loops.latent.pulses import Pulse
+
+NINETY = 1.645
+"""The half width of a 90% interval, in standard deviations."""
 
 
 @dataclass(frozen=True, slots=True)
 class Posterior:
+    """What a tracker concludes from one pulse. All but `latent` may be unknown."""
+
     latent: Floats
     root: Floats | None = None
-    """The symmetric root of its covariance, if the tracker knows one."""
-    doubt: float = 1.0
-    """The factor on the variance of the model's own errors."""
+    """The latent's covariance is `root.T @ root`."""
+    numbers: Floats | None = None
+    """Every row of the model, corrected for the part of its error that the pulse shows."""
+    half_widths: Floats | None = None
+    """Of the 90% interval of each row in `Columns.published`."""
     alarm: str = ""
+    readbacks: dict[str, float] = field(default_factory=dict)
+    """Those that were used, by input."""
 
     def save(self) -> State:
-        root = None if self.root is None else self.root.tolist()
-        return {
-            "latent": self.latent.tolist(),
-            "root": root,
-            "doubt": self.doubt,
-            "alarm": self.alarm,
-        }
+        return {one.name: encode(getattr(self, one.name)) for one in fields(self)}
 
     @classmethod
     def load(cls, state: State) -> Self:
-        root = None if state["root"] is None else np.array(state["root"])
-        return cls(np.array(state["latent"]), root, state["doubt"], state["alarm"])
+        if isinstance(state["latent"], list):
+            # A recording of version 1 holds no half widths. The next pulse brings them.
+            return cls(np.array(state["latent"]), alarm=state["alarm"])
+        return cls(**{name: decode(kept) for name, kept in state.items()})
 
 
-class Tracker(Protocol):
-    def follow(self, pulse: Sequence[Observation], time_s: float) -> Posterior:
+class Tracker(Stateful, Protocol):
+    def follow(self, pulse: Pulse) -> Posterior:
         """Tune the latent vector to the observations of one pulse."""
-
-    def save(self) -> State: ...
-
-    def load(self, state: State) -> None: ...

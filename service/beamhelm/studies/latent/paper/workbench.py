@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Picture
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.store.atomic import is_vacant, write_atomically
 from beamhelm.studies.executor import Workers
 from beamhelm.studies.latent.beams import BeamSource
@@ -43,7 +44,11 @@ class Workbench:
         from beamhelm.studies.latent.generate import generate
 
         path = self.folder / "beams"
-        generate(path, samples=BEAMS, particles=PARTICLES, pixels=PIXELS, workers=self.workers)
+        # The paper varies the settings and the incoming spot, and nothing else.
+        vary = [one.name for one in load_linac("facet2").inputs if not one.slow]
+        generate(
+            path, samples=BEAMS, particles=PARTICLES, pixels=PIXELS, vary=vary, workers=self.workers
+        )
         return split(path, None, None)
 
     def supply(self, latent: int, seed: int = 0) -> BeamSource:

@@ -6,6 +6,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.loops.latent.models.model import LatentModel
 
 EXAMPLES = 4096
+_UNSEEN_SHARE = 0.3
 
 
 def whitening(latents: Floats) -> Floats:
@@ -35,4 +36,18 @@ def error_model(trained: Floats, tested: Floats) -> dict[str, Floats]:
     return {
         "errors": scaled.T @ scaled / len(scaled),
         "margins": np.quantile(np.abs(tested), 0.9, axis=0),
+    }
+
+
+def with_reference(own: dict[str, Floats], differences: Floats) -> dict[str, Floats]:
+    """The error model, widened by the model's differences [beam, row] from another code's beams.
+
+    Their mean is not taken off: the other code is no more the machine than this one is.
+    """
+    other = error_model(differences, differences)
+    # A few beams cannot show every way in which the two differ.
+    diagonal = _UNSEEN_SHARE * np.diag(np.diag(other["errors"]))
+    return {
+        "errors": own["errors"] + (1 - _UNSEEN_SHARE) * other["errors"] + diagonal,
+        "margins": np.maximum(own["margins"], other["margins"]),
     }

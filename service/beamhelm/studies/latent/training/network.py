@@ -12,6 +12,7 @@ from beamhelm.studies.latent.training.targets import Targets
 
 SHAPE_FEATURES = 160
 _OUTLINE_WEIGHT = 0.3
+_FEW_INPUTS = 12
 
 
 class Tower(nn.Module):
@@ -59,7 +60,8 @@ class EncoderDecoder(nn.Module):
         features = targets.features.shape[1]
         self.encoder = Tower([features, 64, 64] if curved else [features], latent)
         self.encoder.out.requires_grad_(curved)
-        self.longitudinal = Tower([latent, 160, 160, 160], int((~transverse).sum()))
+        hidden = [160] * 3 if latent <= _FEW_INPUTS else [192] * 4
+        self.longitudinal = Tower([latent, *hidden], int((~transverse).sum()))
         self.transverse = Tower([latent, 96, 96], int(transverse.sum()))
         self.shape = Tower([latent, 128, 128, SHAPE_FEATURES], targets.outlines.shape[1])
         self.register_buffer("weights", torch.tensor(targets.weights, dtype=torch.float32))

@@ -24,6 +24,8 @@ _IMAGE_MODES, _OUTLINE_MODES = 6, 128
 _BEAMS_FOR_MODES = 1500
 # A component that hardly varies is mostly shot noise, and is not to be scaled up.
 _SMALLEST_SIGNATURE_SPREAD = 0.02
+_SMALLEST_CENTROID_SPREAD = 0.02
+"""In rms sizes of the beam."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ def standardise(beams: BeamSet, rows: range, summary: Arrays) -> tuple[Targets, 
     features, numbers, outlines = summary["features"], summary["numbers"], summary["outlines"]
     scale = _spread(numbers).reshape(columns.places, -1)
     scale[:, columns.signature] = scale[:, columns.signature].clip(_SMALLEST_SIGNATURE_SPREAD)
+    # Where a feedback holds a centroid, what is left of it is rounding.
+    least = _SMALLEST_CENTROID_SPREAD * np.median(_sizes(beams, rows), axis=0)
+    scale[:, CENTROID:SIZE] = np.maximum(scale[:, CENTROID:SIZE], least)
     scaling = {
         "offset": numbers.mean(axis=0),
         "scale": scale.ravel(),

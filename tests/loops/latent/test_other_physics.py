@@ -1,0 +1,46 @@
+"""The shipped model on beams from SLAC's deck in ELEGANT, and on a machine that has drifted."""
+
+import numpy as np
+import pytest
+
+from beamhelm.studies.latent.coverage import by_family, by_key, check_quantities
+from beamhelm.studies.latent.rig import Rig
+from beamhelm.studies.latent.watch import Watch
+
+
+@pytest.fixture(scope="module")
+def track(latent_model):
+    rig = Rig(latent_model, exact=False)
+
+    def track(truths, cameras):
+        for site, truth in enumerate(truths):
+            signals = rig.render(truth, cameras, site, np.random.default_rng(site))
+            estimate = Watch(rig.model, rig.config()).pulse(signals).estimate
+            assert not estimate.alarm
+            yield check_quantities(rig.model, truth.beam, estimate)
+
+    return track
+
+
+def test_beams_of_the_deck_are_tracked_from_the_last_frame(track, deck_truths):
+    checks = list(track(deck_truths, ["TCAV-IP"]))
+    errors = {key: np.median([one.error for one in every]) for key, every in by_key(checks).items()}
+    assert errors["IP:bunch_length"] < 0.01
+    assert errors["LI15:bunch_length"] < 0.04
+    for family, figures in by_family(checks).items():
+        assert figures.get("coverage", 1) >= 0.75, family
+
+
+def test_a_drifted_source_is_followed_and_what_no_frame_shows_is_withheld(track, beam_source, rng):
+    nominal = beam_source.rig.model.beamline.nominal
+    drifts = [
+        {"separation": 1.02},
+        {"drive_share": 0.73},
+        {"flatness": 1.0},
+        {"y_emittance": 4.3e-6},
+    ]
+    truths = [beam_source.simulate(nominal, rng, **drift) for drift in drifts]
+    checks = list(track(truths, list(beam_source.rig.cameras)))
+    assert max(one["IP:bunch_length"].error for one in checks) < 0.015
+    assert by_family(checks)["lengths"]["coverage"] > 0.8
+    assert checks[-1]["BC11:emittance_y"][1:] == (None, False, "withheld")
