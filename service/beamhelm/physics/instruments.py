@@ -41,11 +41,11 @@ class Span(NamedTuple):
 
 
 FACET2_SPANS = {
-    "BC11": Span(480e-6, 315e6, 355e6),
-    "BC14": Span(175e-6, 4.05e9, 4.88e9),
-    "LI15": Span(250e-6, 4.32e9, 5.17e9),
-    "BC20": Span(250e-6, 9.40e9, 10.54e9),
-    "IP": Span(250e-6, 9.40e9, 10.54e9),
+    "BC11": Span(530e-6, 313e6, 354e6),
+    "BC14": Span(215e-6, 4.09e9, 4.88e9),
+    "LI15": Span(180e-6, 4.36e9, 5.17e9),
+    "BC20": Span(120e-6, 9.35e9, 10.58e9),
+    "IP": Span(120e-6, 9.35e9, 10.58e9),
 }
 """What `spans` gives for the built-in FACET-II, rounded."""
 

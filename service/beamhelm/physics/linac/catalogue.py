@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beamline, Input, Place
 from beamhelm.core.config.model import ConfigPath, Strict
+from beamhelm.core.files import read_file
 from beamhelm.physics.linac.source import Positive, Source
 
 Target = Annotated[str, Field(pattern=r"^.+\.\w+$")]
@@ -98,7 +99,7 @@ class Linac(Strict):
         """Changes with the description, and with the contents of the files that it names."""
         paths: Any = {"lattice": True, "uncertain": True, "beam": {"file"}}
         described = self.model_dump_json(exclude=paths, exclude_defaults=True).encode()
-        contents = [path.read_bytes() for path in (self.lattice, self.beam.file) if path]
+        contents = [read_file(path, 2**32) for path in (self.lattice, self.beam.file) if path]
         return hashlib.sha256(b"".join([described, *contents])).hexdigest()[:16]
 
     def source(self, settings: Floats) -> Source:
