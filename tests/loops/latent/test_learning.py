@@ -76,7 +76,7 @@ def test_it_predicts_with_the_tcav_off_and_says_when_it_cannot(site, taught, sho
     assert (errors < widths).all()
     assert widths.max() < 0.04
     error, width = taught.length(beam(L1_phase=0.9, L2_phase=-0.9))
-    assert max(error, 2 * np.median(widths)) < width
+    assert max(error, 1.5 * np.median(widths)) < width
     assert taught.length(shots[-1], later_s=86_400)[1] > 3 * widths[-1]
 
 

@@ -50,7 +50,9 @@ def test_any_geometry_gives_back_the_beam(beam, rng, changes, shape):
 
 def test_particles_give_back_the_beam(facet, beam, rng):
     *_, cloud = facet.track(facet.beamline.nominal)
-    frame = SCREEN.shoot_particles(cloud.coordinates[Z], cloud.coordinates[E] + 10e9, rng)
+    frame = SCREEN.shoot_particles(
+        cloud.coordinates[Z], cloud.coordinates[E] + cloud.energy_ev, rng
+    )
     assert_shows(measure(frame, SCREEN.calibration), beam, IP)
 
 
@@ -63,7 +65,8 @@ def test_frames_have_a_real_cameras_defects(beam, rng):
     )
     assert (first > 6000).sum() == 20
     assert np.array_equal(first > 6000, second > 6000)
-    columns = [np.median(np.nonzero(SCREEN.shoot(beam, IP, rng) > 20_000)[1]) for _ in range(30)]
+    lit = ((SCREEN.shoot(beam, IP, rng) - first.astype(float)).sum(axis=0) for _ in range(30))
+    columns = [np.average(np.arange(len(one)), weights=one) for one in lit]
     assert 3 < np.std(columns) < 7
 
 
@@ -81,7 +84,9 @@ def test_spoilt_shots_are_recognised(beam, rng):
 )
 def test_the_corners_of_the_range_stay_on_the_instruments(facet, rng, sides):
     beamline = facet.beamline
-    beam = facet.respond(np.where((0, 0, *sides, 0, 0), beamline.high, beamline.low), rng)
+    settings = beamline.nominal
+    settings[2:7] = np.where(sides, beamline.high[2:7], beamline.low[2:7])
+    beam = facet.respond(settings, rng)
     own = spans(beamline, beam.centroid[None], beam.size[None])
     for place, name in enumerate(beamline.place_names):
         for span in (FACET2_SPANS[name], own[name]):

@@ -99,13 +99,6 @@ def test_the_learned_plant_answers_as_the_physics_does(truths):
     assert np.quantile(errors[..., :Z], 0.98) < 0.05
 
 
-@pytest.mark.xfail(strict=True, reason="at full compression CSR widens x′ more than the model does")
-def test_the_learned_plant_gives_every_size_to_five_per_cent(truths):
-    plant = load_plant(None)
-    for truth in truths:
-        assert plant.respond(truth.settings).size == pytest.approx(truth.beam.size, rel=0.05)
-
-
 def test_numpy_runs_a_tower_and_its_jacobian_as_torch_does():
     with seeded(0):
         trained = network.Tower([3, 8, 8], 5).double()

@@ -10,8 +10,8 @@ ALARM_MISFIT = 6.0
 """A pulse is not explained if a diagnostic's mean square residual is above this."""
 # What chance may add to a sum of squares. A single number must then be 5σ out.
 _CHANCE = 19.0
-# In rms of an input's range, whose ends are at 1.73.
-_FURTHEST_INPUT = 3.5
+# In rms of an input's range: where the range ends, and how far all inputs together may lie beyond.
+_RANGE_END, _MOST_BEYOND = 3**0.5, 1.5
 
 
 def judge(fit: Fit) -> str:
@@ -28,7 +28,7 @@ def judge(fit: Fit) -> str:
     # The squared length of the point is a chi-squared over the directions that were seen.
     seen = max(len(fit.point) - np.trace(fit.covariance), 0.0)
     reach = np.abs(inputs.standardised(fit.problem.prior.latent(fit.point)))
-    far = inputs.exact and reach.max() > _FURTHEST_INPUT
+    far = inputs.exact and np.linalg.norm((reach - _RANGE_END).clip(0)) > _MOST_BEYOND
     if far or fit.point @ fit.point > seen + 5 * math.sqrt(2 * seen) + 8:
         name = inputs.names[int(reach.argmax())] if far else ""
         cause = f", most of all in {name}" if name else ""

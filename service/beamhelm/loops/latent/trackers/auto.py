@@ -72,7 +72,7 @@ class AutoTracker(Checkpointed):
             fit = Problem(model, tilted, prior, known).descend(fit.point)
         self._point = fit.point if seen else self._point
         if alarm := judge(fit):
-            self._memory.entries = {}
+            self._point, self._memory.entries = None, {}
             self._alarms |= dict.fromkeys(names or [""], (time_s, alarm))
         else:
             spans = evidence.spans.items()

@@ -15,7 +15,7 @@ from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 GOOD_MISFIT = 2.0
 _MOST_STEPS, _RESTARTS = 40, 3
 # In σ of the prior. Far beyond the training beams, the network means nothing.
-_FURTHEST = 12.0
+_FURTHEST, _JUMP = 12.0, 2.0
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
 _SETTLED = 0.1
 
@@ -38,7 +38,7 @@ class Problem:
         if not self.evidence.spans:
             return self.at(self.known.covariance @ self.known.pull)
         fits = [] if start is None else [self.descend(start)]
-        if not fits or fits[0].misfit > GOOD_MISFIT:
+        if start is None or fits[0].misfit > GOOD_MISFIT or _strayed(start, fits[0].point):
             for latent in self.model.examples[self.evidence.nearest(_RESTARTS)]:
                 fits.append(self.descend(self.prior.point(latent)))
                 # Two starts that end alike have found all that there is to find.
@@ -118,10 +118,15 @@ class Fit:
         tilted = self.covariance @ self.jacobian.T @ evidence.tilts / self.variance_scale
         variance = ((slopes @ self.covariance) * slopes).sum(axis=1)
         variance += ((slopes @ tilted + shared.T @ evidence.tilts) ** 2).sum(axis=1)
-        root = (prior.basis @ np.linalg.cholesky(self.covariance + tilted @ tilted.T)).T
+        root = np.linalg.cholesky(self.covariance + tilted @ tilted.T).T @ prior.basis.T
         numbers = model.numbers(latent).ravel() + evidence.correction(self.residual)
         half_widths = np.sqrt(NINETY**2 * variance + own)
         return Posterior(latent, root, numbers, half_widths, alarm, prior.readbacks)
+
+
+def _strayed(start: Floats, point: Floats) -> bool:
+    """Whether a fit has jumped to an unlikely point, which may be only a local minimum."""
+    return bool(np.linalg.norm(point - start) > _JUMP and point @ point > len(point))
 
 
 @lru_cache(maxsize=4)

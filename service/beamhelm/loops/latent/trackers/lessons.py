@@ -66,7 +66,7 @@ class Lessons(Checkpointed):
         weight = max(weight, min(_AGEING * self.age(stamp_s), 1.0))
         slow = fit.information().faded(self._readbacks.slow.astype(float))
         mean = self.information * (1 - weight) + slow * weight
-        self._precision, self._pull = mean.precision, mean.pull
+        self._precision, self._pull = np.ascontiguousarray(mean.precision), mean.pull
         assert posterior.numbers is not None
         assert posterior.half_widths is not None
         parts = (

@@ -13,7 +13,7 @@ def whitening(latents: Floats) -> Floats:
     """The axes [new, old] in which the latents have unit covariance."""
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(latents, rowvar=False)))
     # A latent with more dimensions than the inputs have leaves some all but empty.
-    whiten: Floats = (axes * np.sqrt(variances + 1e-6 * variances[-1])).T
+    whiten: Floats = (axes * np.sqrt(variances + 1e-10 * variances[-1])).T
     return whiten
 
 
