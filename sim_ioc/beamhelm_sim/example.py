@@ -3,7 +3,7 @@
 from pathlib import Path
 
 KNOB = "L2_phase"
-SPACING_M = 135e-6
+SPACING_M = 130e-6
 MONITOR_PV = "SIM:LI:TRUE:IP:bunch_spacing"
 
 _LATENT = """\
@@ -40,7 +40,7 @@ kind = "seek"
 period_s = 0.1
 knobs = "knobs.csv"
 cost = {{ pv = "{cost_pv}", target = {target} }}
-gain = 1e5
+gain = 3e5
 amplitude = 0.1
 average = 2
 permits = [{{ pv = "SIM:LI:BEAM_ON", equals = 1 }}]

@@ -24,7 +24,7 @@ from beamhelm_sim.remote import Remote
 INPUTS = f"{PREFIX}LI:"
 TRUTH = f"{PREFIX}LI:TRUE:"
 
-# Each is a fraction of an input's half range.
+# Each is a fraction of an input's half range. Slow inputs neither drift nor jitter.
 DRIFT = 0.06
 JITTER = 0.02
 STEP = 0.4
@@ -49,7 +49,8 @@ class SimulatedLinac:
         self._database, self._plant, self._rng = database, plant, rng
         self._half_range = (beamline.high - beamline.low) / 2
         self._supplies = Supplies(database, _knobs(beamline, loops), beamline.nominal)
-        self._drift = Drift(DRIFT * self._half_range, rng)
+        self._restless = np.array([not one.slow for one in beamline.inputs])
+        self._drift = Drift(DRIFT * self._half_range * self._restless, rng)
         self._cameras: dict[str, TcavCamera] = {}
         self._spectra: dict[str, EnergySpectrum] = {}
         self._measurements: dict[str, tuple[Measurement, Station, Cell]] = {}
@@ -111,7 +112,7 @@ class SimulatedLinac:
         beamline, half = self._beamline, self._half_range
         stepped = np.array([name in self._stepped.struck for name in beamline.input_names])
         settings = self._supplies.advance(elapsed_s) + self._drift.at(time_s)
-        settings += half * self._rng.normal(STEP * stepped, JITTER)
+        settings += half * self._rng.normal(STEP * stepped, JITTER * self._restless)
         return settings.clip(beamline.nominal - REACH * half, beamline.nominal + REACH * half)
 
     def _show_numbers(

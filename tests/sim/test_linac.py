@@ -98,7 +98,7 @@ def test_the_knob_undoes_a_phase_step(sim):
 
     before = spacing_um()
     switch_fault(Fault.PHASE_STEP, [example.KNOB])
-    assert spacing_um() < before - 25
+    assert spacing_um() < before - 10
     assert sim.put("SIM:LI:L2_phase:SP", -38.65)
     until(lambda: sim.get("SIM:LI:L2_phase:RB") < -38.64)
-    assert spacing_um() == pytest.approx(before, abs=20)
+    assert spacing_um() == pytest.approx(before, abs=8)

@@ -179,7 +179,7 @@ def test_a_noisier_camera_widens_the_intervals_without_an_alarm(rig, watch, trut
 def test_extremum_seeking_lowers_the_residual_from_frames_alone(rig, see, truths):
     watch = Watch(
         rig.model,
-        rig.config(tracker="es", es=SeekingConfig(start="mean", gain=25, amplitude=0.1, steps=100)),
+        rig.config(tracker="es", es=SeekingConfig(start="mean", gain=25, amplitude=0.2, steps=100)),
     )
     frames = see(rig.cameras)
     proposals = [watch.pulse(frames) for _ in range(6)]
