@@ -38,11 +38,11 @@ def recorded_state(path: Path, since_s: float) -> RecordedState:
     """The first settled reading from this time on, without the BPMs that the loop left out."""
     for stretch in Recording(path, since_s).stretches():
         for record in stretch.records():
-            if proposal := record.proposal:
+            if (proposal := record.proposal) or record.verdict == "idle":
                 orbit_m, setpoints = (
                     _by_name(stretch, record, p) for p in ("sensors", "setpoints")
                 )
-                for name in (*record.detail["masked"], *proposal.rejected):
+                for name in (*record.detail["masked"], *(proposal.rejected if proposal else ())):
                     orbit_m.pop(name, None)
                 return RecordedState(record.wall_s, orbit_m, setpoints)
     raise BeamhelmError(f"{path} holds no settled orbit since {show_time(since_s)}")
