@@ -18,6 +18,8 @@ from beamhelm.loops.latent.trackers.prior import Prior, Readbacks
 from beamhelm.loops.latent.trackers.steps import StepFinder
 from beamhelm.loops.latent.trackers.tracker import Posterior
 
+_MOST_TILT_SIGMAS = 3.5
+
 
 class AutoTracker(Checkpointed):
     """Fits each pulse afresh, helped by what the diagnostics that it lacks last said.
@@ -69,7 +71,10 @@ class AutoTracker(Checkpointed):
         if evidence.tilts.size and (fit.misfit > GOOD_MISFIT or judge(fit)):
             # A beam is taken to be upright until the frames say otherwise.
             tilted = Evidence(model, seen, fit_tilts=True)
-            fit = Problem(model, tilted, prior, known).descend(fit.point)
+            refit = Problem(model, tilted, prior, known).descend(fit.point)
+            # More than this is a wrong streak, which must not pass for a tilt.
+            if tilted.largest_tilt(refit.residual[: len(tilted.rows)]) < _MOST_TILT_SIGMAS:
+                fit = refit
         self._point = fit.point if seen else self._point
         if alarm := judge(fit):
             self._point, self._memory.entries = None, {}

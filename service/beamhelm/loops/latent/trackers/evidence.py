@@ -77,10 +77,15 @@ class Evidence:
             covariance[span, span] += block.covariance
             tilts[span, index] = block.tilt
         if fit_tilts:
-            covariance, tilts = covariance + tilts @ tilts.T, 0 * tilts
+            covariance += tilts @ tilts.T
         self._root = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
-        self.tilts = self._whiten(tilts[:, tilts.any(axis=0)])
+        self._tilts = self._whiten(tilts[:, tilts.any(axis=0)])
+        self.tilts = self._tilts[:, :0] if fit_tilts else self._tilts
         """What one rms of each camera's tilt adds to the residuals, [residual, camera]."""
+
+    def largest_tilt(self, residual: Floats) -> float:
+        """With `fit_tilts`: how many rms of a camera's tilt a fit needs to leave this residual."""
+        return float(np.abs(residual @ self._tilts).max())
 
     def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
         """Predicted less measured, and its Jacobian [residual, latent]."""
