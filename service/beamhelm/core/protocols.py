@@ -11,7 +11,7 @@ from beamhelm.core.commands import Reply
 from beamhelm.core.proposal import Picture, Proposal, QuantitySpec
 from beamhelm.core.setting import Setting
 from beamhelm.core.snapshot import ChannelInfo, Readings, Snapshot
-from beamhelm.core.status import Spectrum
+from beamhelm.core.status import PlaneModes
 from beamhelm.core.tick import Approved, Tick
 from beamhelm.core.wiring import Wiring
 
@@ -118,7 +118,7 @@ class Parts:
     applies `target.SENSOR` and `plane.PLANE`."""
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     """For the kind's own commands, by action."""
-    spectrum: Callable[[], dict[str, Spectrum]] = dict
+    spectrum: Callable[[], dict[str, PlaneModes]] = dict
     """The modes of the latest proposal, by plane."""
     locate: Callable[[Floats], Sequence[str]] | None = None
     """Says what may have caused a change of the sensors, which is NaN where it is not known."""

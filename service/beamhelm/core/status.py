@@ -129,7 +129,7 @@ class EstimateStatus(BaseModel):
     say of the model."""
 
 
-class Spectrum(BaseModel):
+class PlaneModes(BaseModel):
     """One plane's modes of the weighted response matrix, the strongest first."""
 
     singular_values: list[float]
@@ -218,7 +218,7 @@ class LoopStatus(BaseModel):
     setpoints: list[float | None] = []
     low: list[float] = []
     high: list[float] = []
-    spectrum: dict[str, Spectrum] = {}
+    spectrum: dict[str, PlaneModes] = {}
     """By plane; empty until a controller with a matrix has proposed a step."""
     estimate: EstimateStatus | None = None
     candidate: Comparison | None = None

@@ -13,6 +13,7 @@ from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Actuator
 from beamhelm.loops.orbit.bumps import local_bump
 from beamhelm.loops.orbit.config import OrbitLoop, SolverConfig
+from beamhelm.loops.orbit.kind import OrbitKind
 from beamhelm.loops.orbit.least_squares import LeastSquares
 from beamhelm.loops.orbit.svd import Svd
 from beamhelm.physics.ring.lattice import load_ring
@@ -217,3 +218,11 @@ def test_saved_state_gives_the_same_proposals():
         one, other = (policy.propose(readings(orbit)) for policy in (first, second))
         assert one.rejected == other.rejected
     np.testing.assert_array_equal(one.setpoints, other.setpoints)
+
+
+def test_a_version_1_recording_is_replayed_without_what_its_release_lacked():
+    keys = OrbitLoop(devices="d").model_dump()
+    assert OrbitKind().recorded(keys) == keys
+    del keys["solver"]["damping"], keys["solver"]["infer_rejected"]
+    solver = OrbitLoop(**OrbitKind().recorded(keys)).solver
+    assert (solver.damping, solver.infer_rejected) == (0, False)

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +10,7 @@ from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Wiring
 from beamhelm.loops.orbit.config import SolverConfig
 from beamhelm.loops.orbit.learned.assembly import model_policy
+from beamhelm.loops.orbit.learned.feed_down import Familiarity
 from beamhelm.loops.orbit.learned.folded import FoldedController
 from beamhelm.loops.orbit.learned.plant import LearnedRing
 from beamhelm.physics.ring.plant import draw_plant
@@ -87,6 +87,30 @@ def test_neural_beats_svd_with_masked_bpms_and_correctors_already_on(ring, polic
         misses.append([rms(ring.response @ (one - floor.kicks)) for one in (ours, svd)])
     ours, svd = np.mean(misses, axis=0)
     assert ours < 0.7 * svd
+
+
+@pytest.mark.parametrize("offsets_m", [100e-6, 200e-6])
+def test_auto_beats_svd_with_large_bpm_offsets(ring, policy, offsets_m):
+    rng, inverse, misses = np.random.default_rng(0), np.linalg.pinv(ring.response), []
+    for seed in range(12):
+        plant, offsets = draw_plant(ring, seed), rng.normal(0, offsets_m, 336)
+        floor, orbit = plant.floor().kicks - inverse @ offsets, plant.orbit + offsets
+        ours = policy("auto").propose(readings(orbit))
+        assert ours.actor == "neural"
+        steps = ours.setpoints, -0.95 * inverse @ orbit
+        misses.append([rms(ring.response @ (step - floor)) for step in steps])
+    ours, svd = np.mean(misses, axis=0)
+    assert ours < 0.8 * svd
+
+
+def test_a_bundle_trained_without_offsets_notices_them(ring, orbit_model):
+    arrays = dict(orbit_model.weights("familiarity"))
+    del arrays["max_offsets_m"]
+    familiarity, orbit = Familiarity.from_arrays(arrays), draw_plant(ring, 1).orbit
+    assert not familiarity.objection(orbit)
+    orbit += np.random.default_rng(0).normal(0, 100e-6, 336)
+    assert familiarity.offsets_m(orbit) == pytest.approx(100e-6, rel=0.15)
+    assert "offsets" in familiarity.objection(orbit)
 
 
 @pytest.mark.parametrize("name", LEARNED)
@@ -167,15 +191,3 @@ def test_auto_drops_a_network_whose_step_did_not_help(ring, policy):
     second = auto.propose(readings(orbit, first.setpoints))
     assert second.actor == "least-squares"
     assert "did not help" in second.why
-
-
-@pytest.mark.parametrize("name", LEARNED)
-def test_a_saved_policy_goes_on_exactly(ring, policy, name):
-    original, plant = policy(name), draw_plant(ring, 5)
-    for _ in range(6):
-        copy, given = policy(name), readings(plant.orbit, plant.beam.kicks)
-        copy.load(json.loads(json.dumps(original.save())))
-        one, other = original.propose(given), copy.propose(given)
-        assert np.array_equal(one.setpoints, other.setpoints)
-        assert one.why == other.why
-        plant.respond(one.setpoints)

@@ -85,7 +85,7 @@ def test_auto_holds_in_every_case(ring, orbit_model, case):
     results = evaluate(ring, orbit_model, [replace(case, contenders=contenders)], 3, 7, Workers(1))
     svd, auto = summarise(results)["controllers"].values()
     assert (auto["lost"], auto["tripped"], auto["wrong_bpms"]) == (0, 0, 0)
-    if case.name in ("saturated", "jump", "masked"):
+    if case.name in ("saturated", "jump") or case.steps == 1:
         assert auto["steady_excess_um"]["p95"] < svd["steady_excess_um"]["p95"]
     else:
         assert auto["at_the_floor"] == 3

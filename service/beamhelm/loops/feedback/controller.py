@@ -13,7 +13,7 @@ from beamhelm.core.checkpointed import Checkpointed, State
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.snapshot import Readings
-from beamhelm.core.status import Spectrum
+from beamhelm.core.status import PlaneModes
 from beamhelm.core.wiring import Wiring
 from beamhelm.loops.feedback.config import StepConfig
 from beamhelm.loops.feedback.mode_filter import ModeFilter, PlaneSettings
@@ -122,7 +122,7 @@ class MatrixController:
         modes = self._in_force(readings).filter(factors)
         return self._solve(modes, factors.amplitudes(error), least, most)[0]
 
-    def spectrum(self) -> dict[str, Spectrum]:
+    def spectrum(self) -> dict[str, PlaneModes]:
         if self._latest is None:
             return {}
         (factors, shares, *_), settings, pace = self._latest
@@ -131,7 +131,7 @@ class MatrixController:
             tuned = pace * self._self_tuning.modal.gains
             gains = np.where(settings.auto[factors.groups], tuned, gains)
         return {
-            plane: Spectrum.model_construct(
+            plane: PlaneModes.model_construct(
                 singular_values=factors.values[factors.groups == at].tolist(),
                 gains=(gains * shares)[factors.groups == at].tolist(),
                 cut=float(settings.cuts[at]),

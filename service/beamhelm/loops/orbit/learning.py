@@ -30,7 +30,7 @@ PROBATION = 8
 Advice = Literal["ignore", "learn", "watch", "forget"]
 
 
-class Answer(NamedTuple):
+class StepProducts(NamedTuple):
     """One plane's mean products of a step's expected `effect` and of the `surprise` besides."""
 
     effect_squared: float
@@ -38,7 +38,7 @@ class Answer(NamedTuple):
     surprise_squared: float
 
     @classmethod
-    def of(cls, effect: Floats, surprise: Floats) -> "Answer":
+    def of(cls, effect: Floats, surprise: Floats) -> "StepProducts":
         return cls(rms(effect) ** 2, float(effect @ surprise) / len(effect), rms(surprise) ** 2)
 
     @property
@@ -66,7 +66,7 @@ class Disturbances:
     probation: int = 0
     """For how many more readings it may be."""
 
-    def advise(self, answer: Answer) -> Advice:
+    def advise(self, answer: StepProducts) -> Advice:
         effect_m, surprise_m = math.sqrt(answer.effect_squared), math.sqrt(answer.surprise_squared)
         self.probation = max(self.probation - 1, 0)
         if not answer.believable:
@@ -116,7 +116,9 @@ class LearntMatrix:
         products = np.array((effect * effect, effect * surprise, surprise * surprise))
         watch = False
         for at, means in enumerate(products.dot(self._means).T.tolist()):
-            advice = self.disturbances[at].advise(Answer(*means)) if self._seen[at] else "ignore"
+            advice = (
+                self.disturbances[at].advise(StepProducts(*means)) if self._seen[at] else "ignore"
+            )
             watch |= advice == "watch"
             if advice == "forget":
                 self.disturbances[at].probation = 0
@@ -140,7 +142,7 @@ class LearntMatrix:
         plane = self._planes[at]
         rows = plane[trusted[plane]]
         expected = self.configured[rows] @ step
-        if Answer.of(expected, change[rows] - expected).believable:
+        if StepProducts.of(expected, change[rows] - expected).believable:
             block, pair = self.matrix[plane], self._betatron[at]
             self._replace(plane, _updated(block, pair, trusted[plane], step, change[rows]))
 

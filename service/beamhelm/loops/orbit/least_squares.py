@@ -12,7 +12,7 @@ from beamhelm.loops.feedback.controller import MatrixController, Observation
 from beamhelm.loops.feedback.mode_filter import ModeFilter, PlaneSettings
 from beamhelm.loops.feedback.settings import planes_of
 from beamhelm.loops.orbit.config import SolverConfig
-from beamhelm.loops.orbit.observer import Observer
+from beamhelm.loops.orbit.observer import OrbitObserver
 from beamhelm.loops.orbit.rf import planes_with_rf, rf_scales
 from beamhelm.solvers import micado
 from beamhelm.solvers.inverse import NULL, Factors
@@ -30,7 +30,7 @@ class LeastSquares(MatrixController):
         super().__init__(response, wiring, solver, planes_with_rf(wiring), rf_scales(wiring))
         self._micado, self._deadband_m = solver.micado, solver.deadband_m
         self._micado_planes = np.unique(planes_of(wiring), return_inverse=True)[1]
-        self.observer = Observer(response, wiring, solver)
+        self.observer = OrbitObserver(response, wiring, solver)
 
     def observe(self, readings: Readings) -> Observation:
         seen = self.observer.observe(readings)

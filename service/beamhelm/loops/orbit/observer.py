@@ -16,7 +16,7 @@ FAR_M = 10.0
 WATCHING = "leaving out a step, to tell a change of optics from a disturbance"
 
 
-class Observer(Checkpointed):
+class OrbitObserver(Checkpointed):
     """Screens the BPMs, keeps the matrix up to date, and averages."""
 
     checkpointed = ("orbits", "usable", "setpoints")

@@ -16,7 +16,7 @@ from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.physics.ring.retune import retuned
 from beamhelm.studies.executor import Workers, ordered_map, sample_rng
 from beamhelm.studies.orbit.cases import Case
-from beamhelm.studies.orbit.trial import Run, Scenario, Trial
+from beamhelm.studies.orbit.trial import CorrectionRun, MachineTrial, Scenario
 from beamhelm.studies.site import ring_wiring
 
 _PER_TASK = 15
@@ -27,7 +27,7 @@ _STREAM = 2
 @dataclass(frozen=True)
 class Result:
     case: Case
-    runs: dict[str, list[Run]]
+    runs: dict[str, list[CorrectionRun]]
     """By contender, one for each machine."""
     skipped: str = ""
 
@@ -57,11 +57,13 @@ def evaluate(
     return results
 
 
-def _machines(scenario: Scenario, true_ring: Ring, seed: int, indices: range) -> list[list[Run]]:
+def _machines(
+    scenario: Scenario, true_ring: Ring, seed: int, indices: range
+) -> list[list[CorrectionRun]]:
     machines = []
     for index in indices:
         rng = sample_rng(seed, index, _STREAM)
-        trial = Trial(scenario, draw_plant(true_ring, rng, scenario.case.error_scale), rng)
+        trial = MachineTrial(scenario, draw_plant(true_ring, rng, scenario.case.error_scale), rng)
         machines.append([trial.run(contender) for contender in scenario.case.contenders])
     return machines
 
@@ -85,7 +87,7 @@ def _summary(result: Result) -> dict[str, Any]:
     }
 
 
-def score(runs: Sequence[Run]) -> dict[str, Any]:
+def score(runs: Sequence[CorrectionRun]) -> dict[str, Any]:
     """Medians unless named otherwise. None stands where too many runs failed to give a figure."""
     steps = [run.steps_to_the_floor for run in runs]
     reached = [count for count in steps if math.isfinite(count)]

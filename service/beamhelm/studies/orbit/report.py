@@ -12,7 +12,7 @@ from beamhelm.loops.orbit.learned.model import OrbitModel
 from beamhelm.physics.ring.lattice import Ring
 from beamhelm.store.atomic import staged_folder
 from beamhelm.studies.orbit.evaluate import Result, summarise
-from beamhelm.studies.orbit.trial import Run
+from beamhelm.studies.orbit.trial import CorrectionRun
 
 _KEY = """\
 Simulated on pyAT, with instrument errors. Orbits are rms in µm, as the BPMs read them without
@@ -96,7 +96,7 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def _orbits(ring: Ring, runs: Sequence[Run]) -> Figure:
+def _orbits(ring: Ring, runs: Sequence[CorrectionRun]) -> Figure:
     typical = sorted(runs, key=lambda run: run.rms_m[0])[len(runs) // 2]
     figure = Figure((10, 6), layout="constrained")
     figure.suptitle("The median machine, before and after `auto`")
@@ -117,7 +117,7 @@ def _orbits(ring: Ring, runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def _distributions(contenders: dict[str, list[Run]]) -> Figure:
+def _distributions(contenders: dict[str, list[CorrectionRun]]) -> Figure:
     figure = Figure((11, 2 + 0.3 * len(contenders)), layout="constrained")
     titles = ("After the first step", "After the last step")
     for axes, step, title in zip(

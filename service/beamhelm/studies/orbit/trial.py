@@ -36,7 +36,7 @@ _BEAM = Condition(pv="CURRENT", min=0.5)
 
 
 @dataclass
-class Run:
+class CorrectionRun:
     """Orbits are as the BPMs read them, without noise or faults."""
 
     rms_m: list[float]
@@ -113,7 +113,7 @@ class Scenario:
         return untrained_lineariser(self.ring)
 
 
-class Trial:
+class MachineTrial:
     def __init__(self, scenario: Scenario, plant: RingPlant, rng: np.random.Generator) -> None:
         self._scenario, self._plant, self._seed = scenario, plant, rng.integers(2**63)
         offsets_m = plant.instruments.bpm_offset_m * (scenario.case.offsets_m / BPM_OFFSET_M)
@@ -152,7 +152,7 @@ class Trial:
                     break
         plant.magnets, plant.beam = before, beam
 
-    def run(self, contender: Contender) -> Run:
+    def run(self, contender: Contender) -> CorrectionRun:
         case, plant, noise = self._scenario.case, self._plant, np.random.default_rng(self._seed)
         plant.magnets, plant.beam = self._magnets[0], self._beam
         sudden = case.fault in ("jump", "distortion")
@@ -170,13 +170,13 @@ class Trial:
                 plant.respond(machine.setpoints)
             fault += self._fault
             if plant.move_magnets(self._magnets[1]) is None:
-                return Run([math.inf], [math.inf], rms(self._floor.orbit), lost=True)
+                return CorrectionRun([math.inf], [math.inf], rms(self._floor.orbit), lost=True)
         return self._follow(loop, machine, contender.steps or case.steps)
 
-    def _follow(self, loop: Loop, machine: MemoryMachine, steps: int) -> Run:
+    def _follow(self, loop: Loop, machine: MemoryMachine, steps: int) -> CorrectionRun:
         plant, floor = self._plant, self._floor.orbit
         first = plant.orbit
-        run = Run([rms(first)], [rms(first - floor)], rms(floor))
+        run = CorrectionRun([rms(first)], [rms(first - floor)], rms(floor))
         sensors = self._scenario.wiring.sensors
         faulty = {sensors[row].name for row in np.flatnonzero(np.nan_to_num(self._fault))}
         for _ in range(_TICKS_PER_STEP * steps):
