@@ -1,6 +1,6 @@
 """The low-rank model's image head: each projection is a mean image plus a few learned ones."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,9 @@ COARSE = 32
 """The pixels along each side of the images that are compared on every pulse."""
 
 
+@cache
 def pooling(pixels: int, fewer: int = COARSE) -> Shapes:
-    """The matrix [fewer, pixels] that rebins one side of a window."""
+    """The matrix [fewer, pixels] that rebins one side of a window. Callers share it."""
     return overlap(np.linspace(0, 1, pixels + 1), np.linspace(0, 1, fewer + 1))
 
 

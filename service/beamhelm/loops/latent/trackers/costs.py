@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal, TypeVar
 
 import numpy as np
-from scipy.linalg import toeplitz
 from scipy.special import ive
 
 from beamhelm.core.arrays import Floats
@@ -29,7 +29,7 @@ def _blurring(width: Width, pixels: int) -> Floats:
     variance = (width.shape_blur / width.rms * pixels / (2 * WINDOW_SIGMAS)) ** 2
     # Below one pixel a sampled Gaussian is too narrow; this kernel has the right variance.
     kernel = ive(np.arange(pixels), variance)
-    matrix: Floats = toeplitz(kernel)
+    matrix: Floats = kernel[np.abs(np.arange(pixels) - np.arange(pixels)[:, None])]
     return matrix
 
 
@@ -89,7 +89,10 @@ class _Term:
         self._measured = up @ view.shape @ across.T
         self._blurs = [_blurring(width, COARSE) if width else whole for width in self._widths]
         self._edges = window_edges(0.0, 1.0, COARSE)
-        self._aligned = self._sides([width.unblurred for width in view.widths[::-1]], 0.0)
+
+    @cached_property
+    def _aligned(self) -> list[Floats]:
+        return self._sides([width.unblurred for width in self.view.widths[::-1]], 0.0)
 
     def __call__(self, shape: Shapes, energy_ev: float, log_z: float, log_energy: float) -> float:
         sizes = [math.exp(log_energy), math.exp(log_z)]

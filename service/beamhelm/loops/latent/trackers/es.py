@@ -15,17 +15,29 @@ from beamhelm.loops.latent.trackers.tracker import Posterior
 from beamhelm.solvers.extremum_seeking import Seeker
 
 _STEEPEST = 10.0
+_AXES_OF_A_WIDE_MODEL = 16
 ALARM_OVERLAP = 0.5
 """A pulse is not explained if the prediction misses more than this share of what is measured."""
 
 
 def first_guess(cost: Cost, config: SeekingConfig) -> Floats:
-    guess: Floats = cost.nearest()[0] if config.start == "nearest" else np.zeros(cost.model.size)
+    guess = np.zeros(cost.model.size)
+    if config.start == "nearest":
+        guess[: _axes(cost.model)] = cost.nearest()[0, : _axes(cost.model)]
     return guess
+
+
+def _axes(model: LatentModel) -> int:
+    """How many are tuned. Slow inputs add many that (z,E) hardly shows, and each slows the rest."""
+    wide = any(one.slow for one in model.inputs.inputs)
+    return min(model.size, _AXES_OF_A_WIDE_MODEL) if wide else model.size
 
 
 def make_seeker(model: LatentModel, config: SeekingConfig) -> Seeker:
     """Steep axes get a smaller dither (eq. 2.5's alpha), or they alone would set the pace."""
+    if (axes := _axes(model)) < model.size:
+        # Those that are left are all steep.
+        return Seeker(axes, config.gain, config.amplitude, config.dither, config.decay)
     slopes = np.sqrt(np.diag(model.visibility))
     gentle = slopes.max() / _STEEPEST
     amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
@@ -35,12 +47,12 @@ def make_seeker(model: LatentModel, config: SeekingConfig) -> Seeker:
 def seek(cost: Cost, start: Floats, seeker: Seeker) -> Iterator[tuple[float, Floats]]:
     """Each step's cost and latent, without end. The latent is `start` plus the feedback vector."""
     half_range = cost.model.half_range
-    position = start / half_range
+    position, axes = start / half_range, _axes(cost.model)
     while True:
         latent = position * half_range
         measured = cost(latent)
         yield measured, latent
-        position = seeker.step(position, measured)
+        position[:axes] = seeker.step(position[:axes].copy(), measured)
 
 
 class EsTracker:
