@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from beamhelm.core.commands import Adjust, SetValues
+from beamhelm.loops.orbit.commands import SetOffsets
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant
 from rig.linear_loop import LinearLoop
@@ -105,3 +107,28 @@ def test_real_kicks_that_nearly_close_on_each_other_get_no_bpm_rejected(ring, rn
         rig = LinearLoop(ring.response).close(5)
         rig.run(25, orbit_step=12e-6 * pair / np.abs(pair).max())
         assert (rig.rejected, rig.loop.warnings()) == ([], [])
+
+
+def test_an_operator_takes_a_bpm_back_by_masking_and_unmasking_it():
+    rig = LinearLoop(ToyRing(bpms=8, correctors=4).response).close(20)
+    rig.fault[3] = 2e-4
+    for enabled in (None, False, True):
+        if enabled is not None:
+            rig.loop.command(Adjust(enabled={"BPM003": enabled}, confirm=True))
+        rig.run(5)
+        assert rig.rejected == [3] * (enabled is None)
+
+
+def test_an_offset_that_absorbs_a_rejected_bpms_error_moves_nothing(rig):
+    before, rig.fault[9] = rig.real, 1e-3
+    rig.run(3)
+    rig.loop.command(SetOffsets(offsets_m={"BPM009": 1e-3}, confirm=True))
+    assert np.abs(rig.run(20) - before).max() < 5e-6
+    assert rig.rejected == []
+
+
+def test_a_plane_can_be_switched_off_and_on_while_its_orbit_moves(rig):
+    for word in ("off", "on"):
+        rig.loop.command(SetValues(values={"plane.y": word}, confirm=True))
+        rig.run(20, orbit_step=1e-6 * rig.true[:, -1])
+        assert (rig.loop.mode, rig.rejected) == ("closed", [])

@@ -32,14 +32,16 @@ class OrbitFit:
         strong = np.count_nonzero(strengths > STRONG * strengths.max(initial=0.0))
         # With as many correctors as BPMs, a fit of every mode would leave nothing to judge by.
         self._basis = np.ascontiguousarray(every[:, : min(strong, len(response) // 3)])
+        self._latest = b"", self._basis
 
     def basis(self, trusted: Mask) -> Floats:
         """At every BPM, with columns that are orthonormal over the trusted ones."""
-        if trusted.all():
-            return self._basis
-        _, unseen, directions = np.linalg.svd(self._basis[~trusted], full_matrices=False)
-        stretch = 1 / np.sqrt(np.maximum(1 - unseen**2, LEAST_SEEN)) - 1
-        basis: Floats = self._basis + (self._basis @ directions.T * stretch) @ directions
+        key, basis = self._latest
+        if key != trusted.tobytes():
+            _, unseen, directions = np.linalg.svd(self._basis[~trusted], full_matrices=False)
+            stretch = 1 / np.sqrt(np.maximum(1 - unseen**2, LEAST_SEEN)) - 1
+            basis = self._basis + (self._basis @ directions.T * stretch) @ directions
+            self._latest = trusted.tobytes(), basis
         return basis
 
     def residual(self, orbit: Floats, trusted: Mask) -> Floats:

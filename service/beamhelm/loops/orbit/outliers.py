@@ -73,6 +73,8 @@ class Outliers(Checkpointed):
 
     def examine(self, seen: PlaneReading) -> Floats:
         """Returns how far the orbit has moved at the BPMs that cannot be used, by the others."""
+        if not seen.usable.any():
+            return np.zeros(len(self.offsets))
         jumps = self._jumps(seen)
         out = self.offsets != 0
         out[list(jumps)] = True
@@ -92,9 +94,13 @@ class Outliers(Checkpointed):
             self.unexplained[:] = 0.0
         if (seen.usable & ~seen.compared).any():
             self._judge_newcomers(seen)
-        if seen.usable.any():
-            self._judge_drift(seen)
+        self._judge_drift(seen)
         return unseen
+
+    def forget(self, bpms: Mask) -> None:
+        """Drops the evidence against these."""
+        self.drift[bpms] -= (self.offsets + self.suspected)[bpms]
+        self.offsets[bpms] = self.suspected[bpms] = 0.0
 
     def _jumps(self, seen: PlaneReading) -> Sizes:
         change, trusted = seen.surprise, seen.compared & (self.offsets == 0)

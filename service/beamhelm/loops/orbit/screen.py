@@ -59,7 +59,7 @@ class BpmScreen(Checkpointed):
         orbit = np.where(usable, orbit, 0.0)
         arrays = orbit, readings.target, effect, surprise, self.moved, usable, compared
         for rows, outliers in zip(self._planes, self._outliers, strict=True):
-            outliers.offsets[masked[rows]] = 0.0
+            outliers.forget(masked[rows])
             self.expected[rows] += outliers.examine(PlaneReading._make(a[rows] for a in arrays))
         self.moved = np.zeros(len(usable))
         self._summarise()

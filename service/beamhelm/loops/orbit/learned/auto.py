@@ -72,28 +72,28 @@ class _NetworkState(Checkpointed):
 class Auto:
     def __init__(self, lineariser: Lineariser, solver: LeastSquares) -> None:
         self._lineariser, self.solver = lineariser, solver
-        self._turn = _NetworkState(*solver.matrix.shape)
+        self._network = _NetworkState(*solver.matrix.shape)
 
     def propose(self, readings: Readings) -> Proposal:
-        turn, usable = self._turn, readings.weights > 0
-        known = usable & turn.kept
+        network, usable = self._network, readings.weights > 0
+        known = usable & network.kept
         error = self._lineariser.error(readings, known)
         correctable_m = self._lineariser.correctable_m(error)
-        if turn.dismissed:
-            turn.rest(correctable_m)
-        objection = turn.dismissed or self._lineariser.familiarity.objection(error)
+        if network.dismissed:
+            network.rest(correctable_m)
+        objection = network.dismissed or self._lineariser.familiarity.objection(error)
         # Least squares watches the linearised orbit, or it would learn the sextupoles as optics.
         given = readings if objection else self._lineariser.linearise(readings, error)
         # Progress is judged on it too, since a very large orbit hardly shrinks at first.
-        if not objection and turn.fell_short(readings, self._to_go_m(given, known)):
-            turn.dismiss(_UNHELPFUL, correctable_m)
+        if not objection and network.fell_short(readings, self._to_go_m(given, known)):
+            network.dismiss(_UNHELPFUL, correctable_m)
             objection, given = _UNHELPFUL, readings
         seen = self.solver.observe(given)
-        turn.kept = ~usable | self.solver.observer.accepted
-        if not objection and (known & ~turn.kept).any():
+        network.kept = ~usable | self.solver.observer.accepted
+        if not objection and (known & ~network.kept).any():
             objection = "a BPM has just been rejected"
         if objection:
-            turn.step = np.zeros_like(turn.step)
+            network.step = np.zeros_like(network.step)
             return explained(self.solver.correct(given, seen), objection)
         proposal = self.solver.correct(given, seen, in_full=True)
         self._promise(given, proposal, known, correctable_m)
@@ -101,7 +101,8 @@ class Auto:
         return explained(self._lineariser.credit(proposal, readings, known), why)
 
     def whole_move(self, readings: Readings) -> Proposal:
-        return self.solver.whole_move(self._lineariser.if_familiar(readings))
+        linear = self._lineariser.if_familiar(readings, self.solver.observer.accepted)
+        return self.solver.whole_move(linear)
 
     def _to_go_m(self, linear: Readings, known: Mask) -> float:
         return self._lineariser.correctable_m(self._lineariser.error(linear, known))
@@ -109,15 +110,18 @@ class Auto:
     def _promise(self, linear: Readings, proposal: Proposal, known: Mask, now_m: float) -> None:
         if proposal.setpoints is None or proposal.predicted is None:
             return
-        turn, after = self._turn, replace(linear, sensors=proposal.predicted)
-        turn.setpoints, turn.step = linear.setpoints.copy(), proposal.setpoints - linear.setpoints
-        turn.promised_m = self._to_go_m(linear, known) - self._to_go_m(after, known)
-        if rms(self.solver.matrix @ turn.step) < DONE_M:
-            turn.dismiss("the learned steps have done all they can", now_m)
+        network, after = self._network, replace(linear, sensors=proposal.predicted)
+        network.setpoints, network.step = (
+            linear.setpoints.copy(),
+            proposal.setpoints - linear.setpoints,
+        )
+        network.promised_m = self._to_go_m(linear, known) - self._to_go_m(after, known)
+        if rms(self.solver.matrix @ network.step) < DONE_M:
+            network.dismiss("the learned steps have done all they can", now_m)
 
     def save(self) -> State:
-        return {"turn": self._turn.save(), "solver": self.solver.save()}
+        return {"turn": self._network.save(), "solver": self.solver.save()}
 
     def load(self, state: State) -> None:
-        self._turn.load(state["turn"])
+        self._network.load(state["turn"])
         self.solver.load(state["solver"])

@@ -43,9 +43,9 @@ class Lineariser:
         sensors[self.rows] -= self._removable(error)
         return replace(readings, sensors=sensors)
 
-    def if_familiar(self, readings: Readings) -> Readings:
+    def if_familiar(self, readings: Readings, accepted: Mask) -> Readings:
         """Linearised, unless the network should not be trusted on them."""
-        error = self.error(readings, readings.weights > 0)
+        error = self.error(readings, accepted & (readings.weights > 0))
         return readings if self.familiarity.objection(error) else self.linearise(readings, error)
 
     def credit(self, proposal: Proposal, readings: Readings, known: Mask) -> Proposal:
@@ -78,7 +78,8 @@ class Neural:
         return self._lineariser.credit(proposal, readings, known)
 
     def whole_move(self, readings: Readings) -> Proposal:
-        return self.solver.whole_move(self._lineariser.if_familiar(readings))
+        linear = self._lineariser.if_familiar(readings, self.solver.observer.accepted)
+        return self.solver.whole_move(linear)
 
     def save(self) -> State:
         return self.solver.save()
