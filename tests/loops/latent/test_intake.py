@@ -159,7 +159,14 @@ def test_any_spectrum_gives_a_finite_view_or_a_reason(counts):
 
 @pytest.mark.parametrize(
     ("key", "factor"),
-    [("streak", -1), ("streak", 3), ("dispersion_m", -1), ("dispersion_m", 3), ("energy_ev", 1.2)],
+    [
+        ("streak", -1),
+        ("streak", 2),
+        ("streak", 0.5),
+        ("dispersion_m", -1),
+        ("dispersion_m", 3),
+        ("energy_ev", 1.2),
+    ],
 )
 def test_a_grossly_wrong_calibration_raises_the_alarm(key, factor, rig, truths):
     """Even with the default allowance for a tilt, which loosens the z scale."""

@@ -23,6 +23,7 @@ def test_a_beam_that_the_model_cannot_explain_is_still_measured(rng, tmp_path):
     first, blank = track(tmp_path / "shots.npy")
     length = first["measured"]["bunch_length"]
     assert first["alarm"]
+    assert not any(one["label"] == "measured" for one in first["quantities"].values())
     assert length["low"] < length["value"] == pytest.approx(10e-6, rel=0.03)
     assert first["measured"]["bunch_spacing"] == {"value": None, "low": None, "high": None}
     assert blank["measured"].keys() == first["measured"].keys()
