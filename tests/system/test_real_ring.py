@@ -37,6 +37,7 @@ def test_the_loop_holds_a_ring_whose_rf_fixes_its_path_length(tmp_path):
         settled_m, settled_rad = ring.orbit_m, ring.kicks_rad
         status = service.wait(lambda s: s.writes >= 50 or s.mode != "closed", timeout_s=90)
         assert status.mode == "closed", status.reason
+        assert not status.unconnected, "the disabled RF row is no fault"
         assert np.std(settled_m) < 0.3 * np.std(ring.uncorrected_m)
         assert np.abs(ring.orbit_m - settled_m).max() < 2e-6
         assert np.abs(ring.kicks_rad - settled_rad).max() < 1e-6

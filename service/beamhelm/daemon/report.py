@@ -88,7 +88,7 @@ class Report:
         return tick.reason if tick.verdict != "tripped" else ""
 
     def status(self, name: str, loop: Loop, problems: list[str], **more: Any) -> LoopStatus:
-        unconnected = [pv for pv in loop.parts.wiring.channels if pv not in loop.guard.channels]
+        unconnected = _unconnected(loop)
         obstacle = self.obstacle(loop) or (unconnected and f"not connected: {some(unconnected)}")
         reason = loop.reason
         if obstacle and loop.mode != "tripped":
@@ -225,3 +225,18 @@ def _listed(values: Floats) -> list[float | None]:
     for i in np.flatnonzero(~np.isfinite(values)):
         listed[i] = None
     return listed
+
+
+def _unconnected(loop: Loop) -> list[str]:
+    """Without the PVs of an actuator that is disabled, such as an RF row not yet filled in."""
+    wiring = loop.parts.wiring
+    absent = [pv for pv in wiring.channels if pv not in loop.guard.channels]
+    if not absent:
+        return []
+    unused = {
+        pv
+        for actuator, on in zip(wiring.actuators, loop.overrides.actuators_on, strict=True)
+        if not (on or actuator.enabled)
+        for pv in (actuator.pv, actuator.readback_pv)
+    }
+    return [pv for pv in absent if pv not in unused]
