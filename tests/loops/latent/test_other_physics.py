@@ -44,3 +44,18 @@ def test_a_drifted_source_is_followed_and_what_no_frame_shows_is_withheld(track,
     assert max(one["IP:bunch_length"].error for one in checks) < 0.015
     assert by_family(checks)["lengths"]["coverage"] > 0.8
     assert checks[-1]["BC11:emittance_y"][1:] == (None, False, "withheld")
+
+
+@pytest.mark.parametrize("tilt", [-0.1, 0.0, 0.1])
+def test_intervals_allow_for_a_tilt_that_has_not_been_measured(tilt, rig, deck_truths, rng):
+    camera = rig.config().cameras["TCAV-IP"]
+    told = {"streak": camera.streak / (1 + tilt), "tilt_error": 0.07}
+    config = rig.config(cameras={"TCAV-IP": camera.model_copy(update=told)})
+    checks = []
+    for truth in deck_truths:
+        estimate = Watch(rig.model, config).pulse(rig.render(truth, ["TCAV-IP"], 0, rng)).estimate
+        assert not estimate.alarm
+        checks.append(check_quantities(rig.model, truth.beam, estimate)["IP:bunch_length"])
+    assert sum(one.held for one in checks) >= 3
+    assert max(one.error for one in checks) < abs(tilt) + 0.015
+    assert max(one.half_width for one in checks) < 0.2

@@ -97,6 +97,12 @@ class Evidence:
         both = self._whiten(np.column_stack([seen - self._values, slopes[:, None] * jacobian]))
         return both[:, 0], both[:, 1:]
 
+    def without_tilts(self, columns: Floats) -> Floats:
+        """Residuals, or their slopes, less the part that `tilts` would account for."""
+        tilts = self.tilts
+        sizes = np.linalg.solve(np.eye(tilts.shape[1]) + tilts.T @ tilts, tilts.T @ columns)
+        return columns - tilts @ sizes
+
     def covariance_with(self, rows: Ints) -> Floats:
         """Between the residuals and the model's errors in these rows, [residual, row]."""
         return self._whiten(self._gain[:, None] * self._rows.errors_with_all[:, rows])

@@ -8,12 +8,12 @@ import numpy as np
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.loops.latent.models.model import LatentModel, Readout
 from beamhelm.loops.latent.trackers.evidence import Evidence
-from beamhelm.loops.latent.trackers.information import Information
+from beamhelm.loops.latent.trackers.information import Information, inverse
 from beamhelm.loops.latent.trackers.prior import Prior
 from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 
 GOOD_MISFIT = 2.0
-_MOST_STEPS, _RESTARTS = 40, 3
+_MOST_STEPS, _RESTARTS = 40, 8
 # In σ of the prior. Far beyond the training beams, the network means nothing.
 _FURTHEST, _JUMP = 12.0, 2.0
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
@@ -40,10 +40,14 @@ class Problem:
         fits = [] if start is None else [self.descend(start)]
         if start is None or fits[0].misfit > GOOD_MISFIT or _strayed(start, fits[0].point):
             for latent in self.model.examples[self.evidence.nearest(_RESTARTS)]:
-                fits.append(self.descend(self.prior.point(latent)))
-                # Two starts that end alike have found all that there is to find.
-                last = fits[-1]
-                if any(abs(fit.cost - last.cost) < fit.variance_scale for fit in fits[:-1]):
+                fits.append(last := self.descend(self.prior.point(latent)))
+                # Two starts that end alike have found all that there is to find, unless they
+                # explain the pulse with unlikely inputs: that is what a local minimum does.
+                agreed = any(abs(fit.cost - last.cost) < fit.variance_scale for fit in fits[:-1])
+                best = min(fits, key=lambda fit: fit.cost)
+                if best.misfit > GOOD_MISFIT and (agreed or len(fits) > 2):
+                    break
+                if agreed and not _unlikely(best.point):
                     break
         return min(fits, key=lambda fit: fit.cost)
 
@@ -111,22 +115,29 @@ class Fit:
         model, evidence, prior = self.problem.model, self.problem.evidence, self.problem.prior
         (rows, _), latent = _published(model), prior.latent(self.point)
         shared = evidence.covariance_with(rows)
-        slopes = self.slopes - shared.T @ self.jacobian
-        unexplained = 1 - (shared**2).sum(axis=0) / (np.diag(model.errors)[rows] + 1e-300)
-        own = model.margins[rows] ** 2 * unexplained.clip(0) * self.variance_scale
-        # What a tilt that was left out of the fit would have done to the point and to each row.
-        tilted = self.covariance @ self.jacobian.T @ evidence.tilts / self.variance_scale
-        variance = ((slopes @ self.covariance) * slopes).sum(axis=1)
-        variance += ((slopes @ tilted + shared.T @ evidence.tilts) ** 2).sum(axis=1)
-        root = np.linalg.cholesky(self.covariance + tilted @ tilted.T).T @ prior.basis.T
+        # The intervals are those of a fit that allows for a tilt, stretched to reach this one.
+        untilt, scale = evidence.without_tilts, self.variance_scale
+        jacobian, tilted = untilt(self.jacobian), self.residual - untilt(self.residual)
+        precision = self.jacobian.T @ jacobian / scale + self.problem.known.precision
+        covariance = inverse(precision + np.eye(len(self.point)))
+        moved = covariance @ self.jacobian.T @ tilted / scale
+        slopes = self.slopes - shared.T @ jacobian
+        explained = (shared * untilt(shared)).sum(axis=0) / (np.diag(model.errors)[rows] + 1e-300)
+        squares = NINETY**2 * ((slopes @ covariance) * slopes).sum(axis=1)
+        squares += model.margins[rows] ** 2 * (1 - explained).clip(0) * scale
+        half_widths = np.sqrt(squares) + np.abs(slopes @ moved + shared.T @ tilted)
+        root = np.linalg.cholesky(covariance + np.outer(moved, moved) / NINETY**2).T @ prior.basis.T
         numbers = model.numbers(latent).ravel() + evidence.correction(self.residual)
-        half_widths = np.sqrt(NINETY**2 * variance + own)
         return Posterior(latent, root, numbers, half_widths, alarm, prior.readbacks)
 
 
 def _strayed(start: Floats, point: Floats) -> bool:
     """Whether a fit has jumped to an unlikely point, which may be only a local minimum."""
-    return bool(np.linalg.norm(point - start) > _JUMP and point @ point > len(point))
+    return bool(np.linalg.norm(point - start) > _JUMP and _unlikely(point))
+
+
+def _unlikely(point: Floats) -> bool:
+    return bool(point @ point > len(point))
 
 
 @lru_cache(maxsize=4)
