@@ -1,6 +1,8 @@
 """A linac as data: the TOML file that describes it, whether it is built in or a user's own."""
 
 import hashlib
+import tomllib
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -11,6 +13,7 @@ from beamhelm.core.config.model import ConfigPath, Strict
 from beamhelm.core.files import read_file
 from beamhelm.physics.linac.source import Positive, Source
 
+BUILT_IN = Path(__file__).parent / "beamlines"
 Target = Annotated[str, Field(pattern=r"^.+\.\w+$")]
 
 
@@ -57,6 +60,25 @@ class ElementEntry(Strict):
         return dict(self.model_extra or {})
 
 
+def built_in() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def _with_base(keys: dict[str, Any]) -> dict[str, Any]:
+    """`base` names a built-in linac. Inputs and the beam's keys are added; others replace its."""
+    if "base" not in keys:
+        return keys
+    keys = dict(keys)
+    if (name := keys.pop("base")) not in built_in():
+        raise ValueError(f"base must be one of {', '.join(built_in())}")
+    base = _with_base(tomllib.loads((BUILT_IN / f"{name}.toml").read_text("utf-8")))
+    if isinstance(keys.get("inputs"), list):
+        keys["inputs"] = base["inputs"] + keys["inputs"]
+    if isinstance(keys.get("beam"), dict):
+        keys["beam"] = base["beam"] | keys["beam"]
+    return base | keys
+
+
 class Linac(Strict):
     name: str
     lattice: ConfigPath | None = None
@@ -69,6 +91,11 @@ class Linac(Strict):
     """Each is the exit of the element of that name."""
     uncertain: bool = True
     """Add inputs for what drifts or is poorly known in any linac, unless `inputs` sets it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _based(cls, keys: Any) -> Any:
+        return _with_base(keys) if isinstance(keys, dict) else keys
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -97,9 +124,10 @@ class Linac(Strict):
     @property
     def digest(self) -> str:
         """Changes with the description, and with the contents of the files that it names."""
-        paths: Any = {"lattice": True, "uncertain": True, "beam": {"file"}}
+        paths: Any = {"lattice": True, "uncertain": True, "beam": {"file", "spot_image"}}
         described = self.model_dump_json(exclude=paths, exclude_defaults=True).encode()
-        contents = [read_file(path, 2**32) for path in (self.lattice, self.beam.file) if path]
+        files = (self.lattice, self.beam.file, self.beam.spot_image)
+        contents = [read_file(path, 2**32) for path in files if path]
         return hashlib.sha256(b"".join([described, *contents])).hexdigest()[:16]
 
     def source(self, settings: Floats) -> Source:

@@ -9,10 +9,9 @@ from typing import Any
 from beamhelm.core.config.toml_file import read_toml
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.files import read_file
-from beamhelm.physics.linac.catalogue import Knob, Linac
+from beamhelm.physics.linac.catalogue import BUILT_IN, Knob, Linac, built_in
 from beamhelm.physics.linac.source import Source
 
-BUILT_IN = Path(__file__).parent / "beamlines"
 MAX_LATTICE_BYTES = 20_000_000
 
 # Name, type of element, parameter, mode, unit, and the range's low end, design and high end.
@@ -25,10 +24,6 @@ _OF_ELEMENTS = (
     ("bend_angles", "Dipole", "angle", "multiply", "", 0.99, 1.0, 1.01),
 )
 _COMPRESSING = ("r56", "angle")
-
-
-def built_in() -> list[str]:
-    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
 def load_linac(source: str) -> Linac:

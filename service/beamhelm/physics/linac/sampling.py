@@ -10,6 +10,7 @@ from scipy.stats import qmc
 from beamhelm.core.beam import momentum_ev
 from beamhelm.physics.linac.file_source import read_source
 from beamhelm.physics.linac.source import Source
+from beamhelm.physics.linac.spots import is_gaussian, shape_spot
 
 _BITS = 20
 
@@ -21,7 +22,10 @@ def leading_count(source: Source, particles: int) -> int:
 
 def draw_particles(source: Source, count: int, rng: np.random.Generator) -> NDArray[np.float32]:
     """Cheetah's seven coordinates, [coordinate, particle]."""
-    z, energy, *transverse = _standard_particles(source, count, rng)
+    standard = _standard_particles(source, count, rng)
+    if not is_gaussian(source):
+        standard[2::2] = shape_spot(source, standard[2::2])
+    z, energy, *transverse = standard
     particles = np.ones((7, count), np.float32)
     planes = ((source.x_offset_m, source.x_size_m), (source.y_offset_m, source.y_size_m))
     for row, (offset, size), (beta, alpha) in zip((0, 2), planes, source.twiss, strict=True):

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, model_validator
 from beamhelm.core.beam import ELECTRON_EV, Name, momentum_ev
 from beamhelm.core.config.model import ConfigPath, Strict
 from beamhelm.physics.linac.file_source import read_source
+from beamhelm.physics.linac.spots import Spot, is_gaussian
 
 Positive = Annotated[float, Field(gt=0)]
 
@@ -22,7 +23,7 @@ class Bunch(Strict):
     """Of the charge."""
 
 
-class Source(Strict):
+class Source(Spot):
     """A beam of electrons. Sizes and spreads are rms."""
 
     file: ConfigPath | None = None
@@ -66,6 +67,8 @@ class Source(Strict):
     def _whole(self) -> Self:
         if not math.isclose(sum(bunch.share for bunch in self.bunches), 1.0):
             raise ValueError("the bunches' shares must add up to 1")
+        if self.file and not is_gaussian(self):
+            raise ValueError("a particle file has its own spot; leave out the keys that shape one")
         if self.file and len(read_source(self.file).bunches) != len(self.bunches):
             raise ValueError(f"{self.file} does not hold {len(self.bunches)} bunches")
         return self

@@ -9,8 +9,8 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beam, Beamline
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.physics.linac.catalogue import Linac
-from beamhelm.physics.linac.loading import built_in, load_linac
+from beamhelm.physics.linac.catalogue import Linac, built_in
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
 from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BEAMS_PER_SHARD, Recipe, beam_rows, create_beams

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from beamhelm.core.beam import Beamline
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.physics.linac.loading import built_in, load_linac, read_names
+from beamhelm.physics.linac.catalogue import built_in
+from beamhelm.physics.linac.loading import load_linac, read_names
 
 _CONFIG = """\
 # As written, this runs against `beamhelm sim`. For a real linac, put in its own PVs and
