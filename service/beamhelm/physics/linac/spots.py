@@ -74,7 +74,7 @@ def shape_spot(spot: Spot, normal: NDArray[np.float32]) -> Floats:
 
 
 def _sample(density: Floats, uniform: Floats) -> Floats:
-    """The Rosenblatt transform: y from its profile, then x from that row. Sobol points stay even."""
+    """The Rosenblatt transform, which keeps Sobol points even: y first, then x in that row."""
     density = density + 1e-12 * density.max()
     profile = np.concatenate([[0], np.cumsum(density.sum(axis=1))])
     y = np.interp(uniform[1], profile / profile[-1], _EDGES)

@@ -1,5 +1,6 @@
 """`train latent`: the encoder-decoder from a data set, in two streamed passes."""
 
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,19 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import ZE, Z, total_variation
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.models.columns import Columns
-from beamhelm.loops.latent.models.loading import KIND
+from beamhelm.loops.latent.models.loading import KIND, open_model
 from beamhelm.loops.latent.models.low_rank import LowRankModel
 from beamhelm.loops.latent.models.model import Card, LatentModel
-from beamhelm.loops.latent.models.tower import Tower
 from beamhelm.store.beams import BeamSet
-from beamhelm.store.bundle import check_free, save_bundle
+from beamhelm.store.bundle import Bundle, check_free, save_bundle
 from beamhelm.studies.latent.training.calibration import (
-    EXAMPLES,
-    by_visibility,
     error_model,
-    whitening,
+    organise,
     with_reference,
 )
 from beamhelm.studies.latent.training.image_head import fit_image_head
-from beamhelm.studies.latent.training.network import EncoderDecoder
+from beamhelm.studies.latent.training.network import EncoderDecoder, batch_size
+from beamhelm.studies.latent.training.paper_cnn import Parts, train_paper_cnn
 from beamhelm.studies.latent.training.targets import (
     Targets,
     pieces,
@@ -45,6 +44,9 @@ class Recipe:
     """None gives one dimension for each input that varies."""
     epochs: int = 150
     seed: int = 0
+    architecture: str = "low-rank"
+    image_epochs: float = 4.0
+    """How often `paper-cnn`'s decoder sees each image, on average."""
 
 
 @dataclass(frozen=True)
@@ -94,36 +96,52 @@ def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) ->
     """Train and save a bundle. Run again after an interruption, it resumes the epochs."""
     check_free(out, replace=overwrite)
     out.parent.mkdir(parents=True, exist_ok=True)
-    checkpoint = out.resolve().with_name(f".{out.resolve().name}.checkpoint")
+    checkpoints = out.resolve().with_name(f".{out.resolve().name}.checkpoint")
+    beams, convolutional = data.beams, recipe.architecture == "paper-cnn"
+    card = Card(
+        architecture=recipe.architecture,
+        beamline=beams.beamline,
+        source=beams.source,
+        varied=data.varied,
+        pixels=beams.pixels,
+        data=beams.fingerprint,
+        beams=len(data.rows),
+        epochs=recipe.epochs,
+        image_epochs=recipe.image_epochs if convolutional else None,
+        seed=recipe.seed,
+    )
+    if convolutional:
+        latent = recipe.latent or len(card.varied)
+        parts, trained = train_paper_cnn(beams, data.rows, card, latent, checkpoints)
+    else:
+        parts, trained = _train_low_rank(data, card, recipe, checkpoints / "network")
+    model = open_model(Bundle(KIND, card.model_dump(), parts, "", out))
+    errors, card.test = _test(model, data)
+    network = parts["network"]
+    network |= error_model(trained, errors)
+    if (other := data.reference) is not None:
+        predicted = model.numbers(model.encode(other.settings)).reshape(len(other), -1)
+        network |= with_reference(network, predicted - true_numbers(other, range(len(other))))
+    save_bundle(out, KIND, card.model_dump(mode="json"), parts, replace=overwrite)
+    shutil.rmtree(checkpoints)
+    return card
+
+
+def _train_low_rank(
+    data: Split, card: Card, recipe: Recipe, checkpoint: Path
+) -> tuple[Parts, Floats]:
+    """The bundle's parts, and the model's errors on the training beams [beam, row]."""
     beams, rows = data.beams, data.rows
     summary = summarise(beams, rows)
     targets, scaling = standardise(beams, rows, summary)
     network = _train_network(data, targets, recipe, checkpoint)
     network |= scaling | {"image_modes": summary["image_modes"]}
     network["typical_features"] = _typical_features(data, targets)
-    card = Card(
-        beamline=beams.beamline,
-        source=beams.source,
-        varied=data.varied,
-        pixels=beams.pixels,
-        data=beams.fingerprint,
-        beams=len(rows),
-        epochs=recipe.epochs,
-        seed=recipe.seed,
-    )
-    latents = _organise(card, network, targets)
+    latents = organise(network, targets.features, lambda: LowRankModel(card, network, {}))
     model = LowRankModel(card, network, {})
     shapes = fit_image_head(beams, rows, model.shape_features(latents))
-    errors, card.test = _test(LowRankModel(card, network, shapes), data)
-    trained = model.numbers(latents).reshape(len(rows), -1) - summary["numbers"]
-    network |= error_model(trained, errors)
-    if (other := data.reference) is not None:
-        predicted = model.numbers(model.encode(other.settings)).reshape(len(other), -1)
-        network |= with_reference(network, predicted - true_numbers(other, range(len(other))))
-    parts = {"network": network, "shapes": shapes}
-    save_bundle(out, KIND, card.model_dump(mode="json"), parts, replace=overwrite)
-    checkpoint.unlink()
-    return card
+    errors = model.numbers(latents).reshape(len(rows), -1) - summary["numbers"]
+    return {"network": network, "shapes": shapes}, errors
 
 
 def _train_network(
@@ -142,11 +160,10 @@ def _train_network(
     with seeded(recipe.seed):
         transverse = np.tile(columns.transverse, columns.places)
         network = EncoderDecoder(targets, transverse, latent, curved=latent < varied)
-    batch_size = int(np.clip(len(data.rows) // 50, 16, 128))
     fit(
         network,
         network.loss,
-        InMemory([targets.features, targets.numbers, targets.outlines], batch_size),
+        InMemory([targets.features, targets.numbers, targets.outlines], batch_size(len(data.rows))),
         Schedule(recipe.epochs, 4e-3, weight_decay=0.01, cosine=True, seed=recipe.seed),
         checkpoint=checkpoint,
         fingerprint=f"{latent} {len(settings)} {settings.sum()!r}",
@@ -165,20 +182,6 @@ def _typical_features(data: Split, targets: Targets) -> Floats:
     design = np.hstack([scaled, np.ones((len(scaled), 1))])
     slopes: Floats = np.linalg.lstsq(design, targets.features)[0]
     return slopes
-
-
-def _organise(card: Card, network: dict[str, NDArray[Any]], targets: Targets) -> Floats:
-    """Whiten the latent, order its axes, and return those of the training beams."""
-    raw = Tower.from_arrays(network, "encoder")(targets.features.astype(np.float64))
-    network["centre"] = raw.mean(axis=0)
-
-    def along(axes: Floats) -> Floats:
-        latents: Floats = (raw - network["centre"]) @ np.linalg.inv(axes)
-        network.update(axes=axes, examples=latents[:EXAMPLES].astype(np.float32))
-        return latents
-
-    along(whitening(raw))
-    return along(by_visibility(LowRankModel(card, network, {})) @ network["axes"])
 
 
 def _test(model: LatentModel, data: Split) -> tuple[Floats, dict[str, float]]:

@@ -7,14 +7,18 @@ from beamhelm.core.beam import Beamline, Shapes
 from beamhelm.loops.latent.models.tower import Tower
 
 
-def input_features(beamline: Beamline, settings: Floats, images: Shapes, modes: Shapes) -> Floats:
-    """The known settings, the images' centroids and sizes, and their weight in each mode."""
-    known = settings[:, [not setting.in_image for setting in beamline.inputs]]
+def image_moments(images: Shapes) -> tuple[Floats, Floats]:
+    """Centroids and rms sizes [beam, (x, y)]. The outermost pixels' centres are at ±1."""
     centres = np.linspace(-1, 1, images.shape[-1])
     profiles = np.stack([images.sum(axis=1), images.sum(axis=2)], axis=1)
     centroid = profiles @ centres
-    size = np.sqrt(np.maximum(profiles @ centres**2 - centroid**2, 0))
-    return np.hstack([known, centroid, size, images.reshape(len(images), -1) @ modes.T])
+    return centroid, np.sqrt(np.maximum(profiles @ centres**2 - centroid**2, 0))
+
+
+def input_features(beamline: Beamline, settings: Floats, images: Shapes, modes: Shapes) -> Floats:
+    """The known settings, the images' centroids and sizes, and their weight in each mode."""
+    known = settings[:, [not setting.in_image for setting in beamline.inputs]]
+    return np.hstack([known, *image_moments(images), images.reshape(len(images), -1) @ modes.T])
 
 
 class Encoder:

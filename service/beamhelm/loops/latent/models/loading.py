@@ -15,12 +15,24 @@ def _low_rank(card: Card, bundle: Bundle) -> LatentModel:
     return LowRankModel(card, bundle.parts["network"], bundle.parts["shapes"], bundle.digest)
 
 
-ARCHITECTURES: dict[str, Callable[[Card, Bundle], LatentModel]] = {"low-rank": _low_rank}
+def _paper_cnn(card: Card, bundle: Bundle) -> LatentModel:
+    from beamhelm.loops.latent.models.paper_cnn import PaperCnnModel
+
+    return PaperCnnModel(card, bundle.parts["network"], bundle.parts["convolutions"], bundle.digest)
+
+
+ARCHITECTURES: dict[str, Callable[[Card, Bundle], LatentModel]] = {
+    "low-rank": _low_rank,
+    "paper-cnn": _paper_cnn,
+}
 
 
 def load_model(path: Path | None) -> LatentModel:
     """The model at `path`, or with None the shipped one."""
-    bundle = load_bundle(path, KIND)
+    return open_model(load_bundle(path, KIND))
+
+
+def open_model(bundle: Bundle) -> LatentModel:
     try:
         card = Card.model_validate(bundle.meta)
         return ARCHITECTURES[card.architecture](card, bundle)

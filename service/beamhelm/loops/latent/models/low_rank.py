@@ -1,6 +1,6 @@
 """The default latent model: dense towers give the numbers, and low-rank heads the images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +9,9 @@ from beamhelm.core.arrays import Arrays, Floats, Ints
 from beamhelm.core.beam import PAIRS, ZE, Shapes
 from beamhelm.loops.latent.models.encoder import Encoder
 from beamhelm.loops.latent.models.model import Card, LatentModel, Readout
+from beamhelm.loops.latent.models.number_towers import NumberTowers, decoder_tower
 from beamhelm.loops.latent.models.shapes import ShapeHead
 from beamhelm.loops.latent.models.signature import with_signature
-from beamhelm.loops.latent.models.tower import Tower
 
 
 class LowRankModel(LatentModel):
@@ -20,16 +20,8 @@ class LowRankModel(LatentModel):
     def __init__(self, card: Card, network: Arrays, shapes: Arrays, digest: str = "") -> None:
         super().__init__(card, network, digest)
         self._shapes, self._encoder = shapes, Encoder(card.beamline, network)
-
-        def tower(name: str) -> Tower:
-            return Tower.from_arrays(network, name).fed_by(network["axes"], network["centre"])
-
-        transverse = np.tile(self.columns.transverse, self.columns.places)
-        self._towers = [
-            (tower(name).scaled(network["scale"][mine], network["offset"][mine]), mine)
-            for name, mine in (("longitudinal", ~transverse), ("transverse", transverse))
-        ]
-        self.shape_features = tower("shape").hidden
+        self._towers = NumberTowers(self.columns, network)
+        self.shape_features = decoder_tower(network, "shape").hidden
         """From latents to what the image heads take."""
 
     def encode(self, settings: Floats, images: Shapes | None = None) -> Floats:
@@ -38,12 +30,7 @@ class LowRankModel(LatentModel):
         return self._encoder(settings, images)
 
     def readout(self, rows: Ints) -> Readout:
-        parts = []
-        for tower, mine in self._towers:
-            slots = np.flatnonzero(mine[rows])
-            if len(slots):
-                parts.append((tower.only(np.cumsum(mine)[rows[slots]] - 1), slots))
-        return _TowerReadout(parts)
+        return self._towers.readout(rows)
 
     def shape(self, latent: Floats, place: int, pairs: Sequence[int] = range(len(PAIRS))) -> Shapes:
         features = self.shape_features(latent)
@@ -69,22 +56,3 @@ class LowRankModel(LatentModel):
             [ShapeHead(self._shapes, f"{place}.{pair}", self.pixels) for pair in range(len(PAIRS))]
             for place in range(self.columns.places)
         ]
-
-
-class _TowerReadout:
-    """Computes only the outputs that were asked for."""
-
-    def __init__(self, parts: list[tuple[Tower, Ints]]) -> None:
-        """Each part is a tower, and where its outputs go."""
-        self._towers = [tower for tower, _ in parts]
-        self._order = np.argsort(np.concatenate([slots for _, slots in parts]))
-
-    def __call__(self, latent: Floats) -> Floats:
-        return self._gather(lambda tower: tower(latent))
-
-    def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
-        both = self._gather(lambda tower: tower.linearise(latent))
-        return both[0], both[1:].T
-
-    def _gather(self, run: Callable[[Tower], Floats]) -> Floats:
-        return np.concatenate([run(tower) for tower in self._towers], axis=-1)[..., self._order]

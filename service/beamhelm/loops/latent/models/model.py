@@ -29,6 +29,8 @@ class Card(BaseModel):
     """The fingerprint of the training set."""
     beams: int
     epochs: int
+    image_epochs: float | None = None
+    """Of a convolutional decoder."""
     seed: int
     test: dict[str, float] = {}
     """Median errors on beams that were not trained on, given their true inputs."""

@@ -56,7 +56,10 @@ class Tower:
         return inputs
 
     def __call__(self, inputs: Floats) -> Floats:
-        return self.hidden(inputs) @ self.out + inputs @ self.direct + self.bias
+        return self.outputs(inputs, self.hidden(inputs))
+
+    def outputs(self, inputs: Floats, hidden: Floats) -> Floats:
+        return hidden @ self.out + inputs @ self.direct + self.bias
 
     def linearise(self, point: Floats) -> Floats:
         """The outputs at one point in row 0, and their derivative by each input in the rest."""

@@ -1,12 +1,37 @@
 """What is measured of a trained network: its latent's prior, and its own errors."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import Shapes
 from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.models.tower import Tower
 
 EXAMPLES = 4096
 _UNSEEN_SHARE = 0.3
+
+
+def organise(
+    network: dict[str, NDArray[Any]], features: Shapes, build: Callable[[], LatentModel]
+) -> Floats:
+    """Whiten the latent, order its axes, and return those of the training beams.
+
+    The axes go into `network`, from which `build` makes the model.
+    """
+    raw = Tower.from_arrays(network, "encoder")(features.astype(np.float64))
+    network["centre"] = raw.mean(axis=0)
+
+    def along(axes: Floats) -> Floats:
+        latents: Floats = (raw - network["centre"]) @ np.linalg.inv(axes)
+        network.update(axes=axes, examples=latents[:EXAMPLES].astype(np.float32))
+        return latents
+
+    along(whitening(raw))
+    return along(by_visibility(build()) @ network["axes"])
 
 
 def whitening(latents: Floats) -> Floats:

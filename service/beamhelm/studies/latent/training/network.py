@@ -15,6 +15,10 @@ _OUTLINE_WEIGHT = 0.3
 _FEW_INPUTS = 12
 
 
+def batch_size(beams: int) -> int:
+    return int(np.clip(beams // 50, 16, 128))
+
+
 class Tower(nn.Module):
     """SiLU layers beside a linear short cut. It starts as the short cut alone."""
 

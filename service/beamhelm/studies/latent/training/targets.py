@@ -63,7 +63,7 @@ def summarise(beams: BeamSet, rows: range) -> dict[str, NDArray[Any]]:
         phase_spaces = _phase_spaces(beams, piece)
         settings = beams.settings[piece]
         features.append(input_features(beams.beamline, settings, beams.images(piece), image_modes))
-        numbers.append(_numbers(beams, piece, phase_spaces))
+        numbers.append(coded_numbers(beams, piece, phase_spaces))
         outlines.append(_outlines(phase_spaces) @ outline_modes.T)
     return {
         "image_modes": image_modes,
@@ -75,7 +75,7 @@ def summarise(beams: BeamSet, rows: range) -> dict[str, NDArray[Any]]:
 
 def true_numbers(beams: BeamSet, piece: range) -> Floats:
     """What the decoder should give, [beam, row]."""
-    return _numbers(beams, piece, _phase_spaces(beams, piece))
+    return coded_numbers(beams, piece, _phase_spaces(beams, piece))
 
 
 def standardise(beams: BeamSet, rows: range, summary: Arrays) -> tuple[Targets, dict[str, Floats]]:
@@ -118,7 +118,7 @@ def _sizes(beams: BeamSet, rows: range) -> Floats:
     return sizes
 
 
-def _numbers(beams: BeamSet, piece: range, phase_spaces: Shapes) -> Floats:
+def coded_numbers(beams: BeamSet, piece: range, phase_spaces: Shapes) -> Floats:
     parts = beams.centroid[piece], _sizes(beams, piece), beams.scalars[piece]
     with np.errstate(divide="ignore", invalid="ignore"):
         numbers = Columns(beams.beamline).code(*parts, signature(phase_spaces))

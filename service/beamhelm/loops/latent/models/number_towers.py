@@ -1,0 +1,52 @@
+"""The dense towers that give a model's numbers, with their derivatives."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from beamhelm.core.arrays import Arrays, Floats, Ints
+from beamhelm.loops.latent.models.columns import Columns
+from beamhelm.loops.latent.models.model import Readout
+from beamhelm.loops.latent.models.tower import Tower
+
+
+def decoder_tower(network: Arrays, name: str) -> Tower:
+    """One that takes the standardised latent."""
+    return Tower.from_arrays(network, name).fed_by(network["axes"], network["centre"])
+
+
+class NumberTowers:
+    def __init__(self, columns: Columns, network: Arrays) -> None:
+        transverse = np.tile(columns.transverse, columns.places)
+        scale, offset = network["scale"], network["offset"]
+        self._towers = [
+            (decoder_tower(network, name).scaled(scale[mine], offset[mine]), mine)
+            for name, mine in (("longitudinal", ~transverse), ("transverse", transverse))
+        ]
+
+    def readout(self, rows: Ints) -> Readout:
+        parts = []
+        for tower, mine in self._towers:
+            slots = np.flatnonzero(mine[rows])
+            if len(slots):
+                parts.append((tower.only(np.cumsum(mine)[rows[slots]] - 1), slots))
+        return _TowerReadout(parts)
+
+
+class _TowerReadout:
+    """Computes only the outputs that were asked for."""
+
+    def __init__(self, parts: list[tuple[Tower, Ints]]) -> None:
+        """Each part is a tower, and where its outputs go."""
+        self._towers = [tower for tower, _ in parts]
+        self._order = np.argsort(np.concatenate([slots for _, slots in parts]))
+
+    def __call__(self, latent: Floats) -> Floats:
+        return self._gather(lambda tower: tower(latent))
+
+    def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
+        both = self._gather(lambda tower: tower.linearise(latent))
+        return both[0], both[1:].T
+
+    def _gather(self, run: Callable[[Tower], Floats]) -> Floats:
+        return np.concatenate([run(tower) for tower in self._towers], axis=-1)[..., self._order]
