@@ -12,13 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamhelm.core.camera import Calibration
-from beamhelm.loops.latent.config import Camera, Diagnostic, NumberOrPv, ScaledPv, Spectrum, Switch
+from beamhelm.loops.latent.config import (
+    Camera,
+    Diagnostic,
+    IncomingCamera,
+    NumberOrPv,
+    ScaledPv,
+    Spectrum,
+    Switch,
+)
 from beamhelm.loops.latent.tcav import degrees_per_m
-from beamhelm.physics.camera import Screen
+from beamhelm.physics.camera import Screen, spot_screen
 from beamhelm.physics.instruments import Span
 from beamhelm_sim.linac_plant import View
 from beamhelm_sim.records import Analog, Cell, Database, Image, Integer, Record
 
+SPOT_PIXELS = 256
 OVEREXPOSURE = 3.0
 CHARGE_C = 1.6e-9
 
@@ -164,6 +173,33 @@ class TcavCamera(Station):
             self._streak.post(view.instrument.calibration.streak * self._per_streak, stamp_s)
         if self._phase:
             self._phase.show(stamp_s)
+        self._image.post(counts.view(np.int16).ravel(), stamp_s)
+
+
+class SpotCamera(Station):
+    """The camera on the incoming beam. Unless it is configured, its frame covers the window."""
+
+    def __init__(self, database: Database, config: IncomingCamera, half_width_m: float) -> None:
+        super().__init__(database, config)
+        columns = self._count(config.columns or f"{config.prefix}ArraySize0_RBV", SPOT_PIXELS)
+        rows = self._count(config.rows or f"{config.prefix}ArraySize1_RBV", SPOT_PIXELS)
+        x_px, y_px = (self._settle(setting, SPOT_PIXELS / 2) for setting in config.axis_px)
+        self._screen = spot_screen(
+            self._settle(config.pixel_m, 2 * half_width_m / SPOT_PIXELS),
+            (x_px, y_px),
+            (rows, columns),
+            origin_px=tuple(self._count(setting, 0) for setting in config.origin_px),
+            binning=tuple(max(1, self._count(setting, 1)) for setting in config.binning),
+            flip=tuple(bool(self._count(setting, 0)) for setting in config.flip),
+            bit_depth=min(config.bit_depth, 16),
+        )
+        pixels = Image(np.zeros(rows * columns, np.int16))
+        self._image: Record = database.add(config.image or f"{config.prefix}ArrayData", pixels)
+
+    def view(self) -> View:
+        return View(self._screen, None, self.in_use)
+
+    def show(self, view: View, counts: NDArray[Any], stamp_s: float) -> None:
         self._image.post(counts.view(np.int16).ravel(), stamp_s)
 
 

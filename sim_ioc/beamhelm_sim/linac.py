@@ -13,7 +13,7 @@ from beamhelm.loops.latent.config import LatentLoop, Measurement
 from beamhelm.loops.seek.config import SeekLoop
 from beamhelm.store.devices import read_knobs
 from beamhelm_sim.conditions import Conditions
-from beamhelm_sim.diagnostics import EnergySpectrum, Station, TcavCamera
+from beamhelm_sim.diagnostics import EnergySpectrum, SpotCamera, Station, TcavCamera
 from beamhelm_sim.fault_names import PREFIX, Fault
 from beamhelm_sim.faults import switch
 from beamhelm_sim.linac_plant import Outline, Pulse, View
@@ -53,6 +53,7 @@ class SimulatedLinac:
         self._drift = Drift(DRIFT * self._half_range * self._restless, rng)
         self._cameras: dict[str, TcavCamera] = {}
         self._spectra: dict[str, EnergySpectrum] = {}
+        self._spot_cameras: list[SpotCamera] = []
         self._measurements: dict[str, tuple[Measurement, Station, Cell]] = {}
         for loop in loops:
             if isinstance(loop, LatentLoop):
@@ -79,6 +80,9 @@ class SimulatedLinac:
         for name, spectrum in loop.spectra.items():
             where = (places.index(spectrum.place), outline.spans[spectrum.place])
             self._spectra[name] = EnergySpectrum(database, spectrum, *where)
+        if loop.incoming:
+            half_width_m = outline.beamline.image_half_width_m
+            self._spot_cameras.append(SpotCamera(database, loop.incoming, half_width_m))
         for name, one in loop.measurements.items():
             cell = database.cell(one.pv, scale=one.scale)
             self._measurements[name] = (one, Station(database, one), cell)
@@ -93,12 +97,13 @@ class SimulatedLinac:
             )
             for name, camera in self._cameras.items()
         ]
-        views += [spectrum.view() for spectrum in self._spectra.values()]
+        others: list[EnergySpectrum | SpotCamera] = [*self._spectra.values(), *self._spot_cameras]
+        views += [one.view() for one in others]
         pulse = await self._plant.respond((settings, views))
         # Nothing is awaited from here on, so a client never sees half of a pulse.
         self._pulses += 1
-        instruments: list[TcavCamera | EnergySpectrum] = [*self._cameras.values()]
-        instruments += self._spectra.values()
+        instruments: list[TcavCamera | EnergySpectrum | SpotCamera]
+        instruments = [*self._cameras.values(), *others]
         for instrument, view, counts in zip(instruments, views, pulse.counts, strict=True):
             instrument.show(view, counts, stamp_s)
             instrument.stamp(self._pulses, stamp_s)
@@ -113,7 +118,7 @@ class SimulatedLinac:
         stepped = np.array([name in self._stepped.struck for name in beamline.input_names])
         settings = self._supplies.advance(elapsed_s) + self._drift.at(time_s)
         settings += half * self._rng.normal(STEP * stepped, JITTER * self._restless)
-        return settings.clip(beamline.nominal - REACH * half, beamline.nominal + REACH * half)
+        return settings.clip(beamline.high - (1 + REACH) * half, beamline.low + (1 + REACH) * half)
 
     def _show_numbers(
         self, quantities: Mapping[str, float], settings: Floats, stamp_s: float

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import ZE, Beamline, E, Z, window_edges
+from beamhelm.core.beam import ZE, Beamline, E, Shapes, Z, window_edges
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.models.columns import Columns
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.plant import Shot, load_plant
-from beamhelm.physics.camera import Screen
+from beamhelm.physics.camera import Screen, shoot_spot
 from beamhelm.physics.instruments import FACET2_SPANS, Span, spans
+from beamhelm.physics.linac.catalogue import Linac
+from beamhelm.physics.linac.loading import load_linac
+from beamhelm.physics.linac.sampling import draw_particles
 from beamhelm.physics.spectrometer import Spectrometer
 from beamhelm_sim.options import PlantKind
 
@@ -35,7 +39,8 @@ class View:
     """One instrument on one pulse."""
 
     instrument: Screen | Spectrometer
-    place: int
+    place: int | None
+    """None is the incoming beam."""
     lit: bool = True
     streaked: bool = True
 
@@ -50,7 +55,7 @@ class Pulse:
 
 class InstrumentedLinac:
     def __init__(self, model: Path | None, kind: PlantKind | None, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
+        self._model, self._rng = model, np.random.default_rng(seed)
         if kind is PlantKind.PHYSICS:
             plant, (beamline, self._fire) = "in Cheetah", _physics(model, seed)
         else:
@@ -63,7 +68,7 @@ class InstrumentedLinac:
     def respond(self, request: tuple[Floats, Sequence[View]]) -> Pulse:
         settings, views = request
         shot = self._fire(settings)
-        return Pulse([self._see(shot, view) for view in views], self._quantities(shot))
+        return Pulse([self._see(shot, settings, view) for view in views], self._quantities(shot))
 
     def _survey(self, beamline: Beamline) -> dict[str, Span]:
         """Size the instruments to beams from the corners of the inputs' ranges."""
@@ -75,8 +80,12 @@ class InstrumentedLinac:
             beamline, np.array([s.centroid for s in shots]), np.array([s.size for s in shots])
         )
 
-    def _see(self, shot: Shot, view: View) -> NDArray[Any]:
+    def _see(self, shot: Shot, settings: Floats, view: View) -> NDArray[Any]:
         instrument, rng = view.instrument, self._rng
+        if view.place is None:
+            assert isinstance(instrument, Screen)
+            image = self._incoming(settings) * view.lit
+            return shoot_spot(instrument, image, self.about.beamline.image_half_width_m, rng)
         density = shot.phase_spaces[view.place] * view.lit
         edges = window_edges(shot.centroid[view.place], shot.size[view.place], len(density))
         if isinstance(instrument, Screen):
@@ -84,6 +93,19 @@ class InstrumentedLinac:
                 density, edges[Z], edges[E], rng, streaked=view.streaked
             )
         return instrument.shoot_density(density.sum(axis=1), edges[E], rng)
+
+    def _incoming(self, settings: Floats) -> Shapes:
+        """A trained model gives no such image, so it is drawn from the linac's source."""
+        linac, line = self._linac, self.about.beamline
+        given = dict(zip(line.input_names, settings, strict=True))
+        source = linac.source(np.array([given.get(one.name, one.nominal) for one in linac.inputs]))
+        x, _, y, *_ = draw_particles(source, PARTICLES, self._rng)
+        edges_m = line.image_half_width_m * np.linspace(-1, 1, 129)
+        return np.histogram2d(y, x, edges_m)[0].astype(np.float32)
+
+    @cached_property
+    def _linac(self) -> Linac:
+        return _linac_of(self._model)
 
     def _quantities(self, shot: Shot) -> dict[str, float]:
         rows = np.hstack([shot.centroid, shot.size, shot.scalars]).tolist()
@@ -94,14 +116,17 @@ class InstrumentedLinac:
         }
 
 
-def _physics(model: Path | None, seed: int) -> tuple[Beamline, Callable[[Floats], Shot]]:
-    from beamhelm.physics.linac.loading import load_linac
-    from beamhelm.physics.linac.plant import LinacPlant
-
+def _linac_of(model: Path | None) -> Linac:
     source = load_model(model).card.source if model else "facet2"
     if source is None:
         raise BeamhelmError(f"{model} was trained on imported beams, so there is no physics to run")
-    plant = LinacPlant(load_linac(source), PARTICLES, seed=seed)
+    return load_linac(source)
+
+
+def _physics(model: Path | None, seed: int) -> tuple[Beamline, Callable[[Floats], Shot]]:
+    from beamhelm.physics.linac.plant import LinacPlant
+
+    plant = LinacPlant(_linac_of(model), PARTICLES, seed=seed)
 
     def fire(settings: Floats) -> Shot:
         beam = plant.respond(settings)

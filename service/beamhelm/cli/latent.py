@@ -2,13 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from beamhelm.cli.app import AsJson, Overwrite, Scheduler, Seed, WorkerCount, evaluate, train
+from beamhelm.loops.latent.model_names import locate
 
-Model = Annotated[Path | None, typer.Option(help="A trained bundle. Unset, the shipped one.")]
+Model = Annotated[
+    Path | None,
+    typer.Option(help="A trained bundle, or paper-cnn. Unset, the shipped low-rank model."),
+]
 Beams = Annotated[int, typer.Option("--samples", min=1, max=100_000, help="Fresh beams to score.")]
 Epochs = Annotated[int, typer.Option(min=1, max=100_000, help="Passes over the training beams.")]
 HeldOut = Annotated[
@@ -21,11 +25,18 @@ HeldOut = Annotated[
 def train_latent(
     data: Annotated[Path, typer.Argument(help="A data set from `generate` or `import latent`.")],
     out: Annotated[Path, typer.Argument(help="The new bundle's folder.")],
+    architecture: Annotated[
+        Literal["low-rank", "paper-cnn"],
+        typer.Option("--architecture", "--model", help="paper-cnn needs torch to run, too."),
+    ] = "low-rank",
     latent: Annotated[
         int | None,
         typer.Option(min=1, max=256, help="Dimensions. Unset, one for each input that varies."),
     ] = None,
     epochs: Epochs = 150,
+    image_epochs: Annotated[
+        float, typer.Option(min=0.01, max=1000, help="Passes for paper-cnn's decoder.")
+    ] = 4.0,
     samples: Annotated[
         int | None, typer.Option(min=20, help="Train on only the first so many beams.")
     ] = None,
@@ -44,7 +55,9 @@ def train_latent(
     from beamhelm.studies.latent.train import train as run
 
     beams = split(data, test, samples, reference)
-    card = run(beams, out, Recipe(latent, epochs, seed), overwrite=overwrite)
+    card = run(
+        beams, out, Recipe(latent, epochs, seed, architecture, image_epochs), overwrite=overwrite
+    )
     typer.echo(
         f"{out}: trained on {card.beams} beams. Median errors of test beams, given their inputs: "
         f"{card.test['all_projections']:.3f} over all projections, "
@@ -71,6 +84,6 @@ def evaluate_latent(
     from beamhelm.studies.latent.evaluate import as_text
     from beamhelm.studies.latent.evaluate import evaluate as run
 
-    supply = BeamSource(model and model.resolve(), seed, data and data.resolve())
+    supply = BeamSource(model and locate(model), seed, data and data.resolve())
     report = run(supply, samples, full, Workers(workers, scheduler))
     typer.echo(json.dumps(report) if as_json else as_text(report))

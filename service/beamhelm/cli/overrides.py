@@ -7,6 +7,7 @@ import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, LoopName, app
 from beamhelm.cli.remote import By, Remote, Why, Yes, numbers, pairs
+from beamhelm.loops.latent.model_names import locate
 
 Devices = Annotated[
     list[str], typer.Argument(metavar="NAME...", help="Names in the device table, or patterns.")
@@ -116,7 +117,7 @@ def load(
     by: By = "",
 ) -> None:
     """Swap the controller, matrix or model between two ticks."""
-    files = {"response": response and response.resolve(), "model": model and model.resolve()}
+    files = {"response": response and response.resolve(), "model": model and locate(model)}
     Remote(config, loop, by).send(
         "load", controller=controller, candidate=candidate, confirm=yes, why=why, **files
     )

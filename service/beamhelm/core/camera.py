@@ -50,7 +50,7 @@ class Calibration:
         and means nothing: RF phase jitter moves the whole streak.
         """
         streaked = "xy".index(self.streak_axis)
-        along, across = (self._sensor_px(axis, shape) for axis in (streaked, 1 - streaked))
+        along, across = (self.sensor_px(axis, shape) for axis in (streaked, 1 - streaked))
         z_m = (along - along.mean()) * self.pixel_m / self.streak
         delta = (across - self.reference_px) * self.pixel_m / self.dispersion_m
         return z_m, self.energy_ev * (1 + delta)
@@ -62,7 +62,8 @@ class Calibration:
         along_m, across_m = (x_m, y_m) if self.streak_axis == "x" else (y_m, x_m)
         return along_m / abs(self.streak), across_m / abs(self.dispersion_m) * self.energy_ev
 
-    def _sensor_px(self, axis: int, shape: tuple[int, int]) -> Floats:
+    def sensor_px(self, axis: int, shape: tuple[int, ...]) -> Floats:
+        """A stored frame's pixel edges along x (0) or y (1), on the sensor."""
         edges = self.origin_px[axis] + self.binning[axis] * np.arange(shape[1 - axis] + 1.0)
         return edges[::-1] if self.flip[axis] else edges
 

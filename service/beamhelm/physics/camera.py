@@ -116,3 +116,21 @@ def _onto(source_edges: Floats, pixel_edges: Floats) -> Shapes:
 def _pixel(values: NDArray[Any], edges: Floats) -> Ints:
     pixel: Ints = np.floor((values - edges[0]) / (edges[1] - edges[0])).astype(np.int64)
     return pixel
+
+
+def spot_screen(
+    pixel_m: float, axis_px: tuple[float, float], shape: tuple[int, int], **sensor: Any
+) -> Screen:
+    """A camera for `shoot_spot`. `sensor` holds further keys of its `Calibration`."""
+    # With unit scales, x takes the place of z, and 1 + y that of the energy.
+    calibration = Calibration(pixel_m, 1.0, 1.0, 1.0, axis_px[1], **sensor)
+    middle_px = calibration.sensor_px(0, shape).mean()
+    return Screen(calibration, shape, shift_m=pixel_m * (middle_px - axis_px[0]))
+
+
+def shoot_spot(
+    screen: Screen, image: Shapes, half_width_m: float, rng: np.random.Generator
+) -> Counts:
+    """A frame of an incoming beam's image, [y, x]."""
+    edges_m = half_width_m * np.linspace(-1, 1, len(image) + 1)
+    return screen.shoot_density(image, edges_m, 1 + edges_m, rng)

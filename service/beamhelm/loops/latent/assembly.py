@@ -1,10 +1,20 @@
-"""A latent loop's configuration, as wiring and a policy. Loads no torch."""
+"""A latent loop's configuration, as wiring and a policy. Only `paper-cnn` loads torch."""
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
 from beamhelm.loops.latent.calibrating import Calibrator, phase_actuators
-from beamhelm.loops.latent.config import Camera, CurrentProfile, LatentLoop, Measurement, Spectrum
+from beamhelm.loops.latent.config import (
+    INCOMING,
+    Camera,
+    CurrentProfile,
+    Imager,
+    IncomingCamera,
+    LatentLoop,
+    Measurement,
+    Spectrum,
+)
+from beamhelm.loops.latent.incoming import IncomingMonitor
 from beamhelm.loops.latent.instruments import Instrument, Monitor, ProfileMonitor, SpectrumMonitor
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.model import LatentModel
@@ -38,7 +48,8 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
         actuators=phase_actuators(config),
         parked=True,
         waveforms={one.name: one.waveform for one in instruments if one.waveform},
-        cameras={name: camera.every_shot for name, camera in config.cameras.items()},
+        cameras={name: camera.every_shot for name, camera in config.cameras.items()}
+        | ({INCOMING: False} if config.incoming else {}),
         outputs=config.outputs,
     )
     return Parts(
@@ -57,6 +68,9 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
 
 def make_instrument(name: str, loop: LatentLoop, model: LatentModel | None) -> Instrument:
     config, places = loop.diagnostics[name], model.beamline.place_names if model else []
+    dark = read_dark(config.dark) if isinstance(config, Imager) and config.dark else None
+    if model and isinstance(config, IncomingCamera):
+        return IncomingMonitor(name, config, model.card, dark)
     if model and isinstance(config, Measurement) and config.input:
         return Monitor(name, config, 0, model.columns)
     if model and config.place not in places:
@@ -64,10 +78,11 @@ def make_instrument(name: str, loop: LatentLoop, model: LatentModel | None) -> I
         raise BeamhelmError(f"{name}: {problem}; the model's places are {', '.join(places)}")
     place = places.index(config.place) if model else 0
     if isinstance(config, Camera):
-        return TcavCamera(name, config, place, read_dark(config.dark) if config.dark else None)
+        return TcavCamera(name, config, place, dark)
     if isinstance(config, Spectrum):
         return SpectrumMonitor(name, config, place)
     if isinstance(config, CurrentProfile):
         return ProfileMonitor(name, config, place)
     assert model, "the configuration refuses measurements without a model"
+    assert isinstance(config, Measurement)
     return Monitor(name, config, place, model.columns)

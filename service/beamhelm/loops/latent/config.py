@@ -3,12 +3,21 @@
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    ValidationInfo,
+    model_validator,
+)
 
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import ConfigPath, PvName, Strict
+from beamhelm.loops.latent.model_names import is_paper_cnn, locate
 
 
 def _not_a_number(name: str) -> str:
@@ -74,23 +83,67 @@ class TcavPhase(Strict):
         return self
 
 
-class Camera(Diagnostic):
-    """A screen behind a TCAV. It shows (z,E), or with no dipole the current profile."""
+class Imager(Diagnostic):
+    """What every camera has."""
 
     prefix: PvName | None = None
     """The areaDetector image plugin, up to `ArrayData`: `CAM:image1:`."""
     image: PvName | None = None
     """The frames' PV, in place of `ArrayData`. An NTNDArray is `pva://CAM:Pva1:Image`."""
-    every_shot: bool = False
-    """Measure every frame, not only the newest at each tick. The network must carry them all."""
     columns: NumberOrPv | None = None
     """The frame's width. Unset, `ArraySize0_RBV` under the prefix."""
     rows: NumberOrPv | None = None
     """The frame's height. Unset, `ArraySize1_RBV` under the prefix."""
-    tcav_on: Switch | None = None
-    """Unset, the TCAV is taken to be on whenever the screen is in."""
     pixel_m: NumberOrPv | None = None
     """The size on the screen of one unbinned pixel."""
+    origin_px: tuple[NumberOrPv, NumberOrPv] = (0, 0)
+    """The region of interest's corner: `MinX_RBV` and `MinY_RBV`."""
+    binning: tuple[NumberOrPv, NumberOrPv] = (1, 1)
+    """`BinX_RBV` and `BinY_RBV`."""
+    flip: tuple[NumberOrPv, NumberOrPv] = (0, 0)
+    """`ReverseX_RBV` and `ReverseY_RBV`."""
+    driver: Literal["auto", "standard", "genicam"] = "auto"
+    """Whose conventions those three follow. `auto` looks for GenICam's PVs beside them."""
+    bit_depth: Annotated[int, Field(ge=1, le=32)] = 16
+    """Counts saturate at two to this power, less one."""
+    dark: ConfigPath | None = None
+    """A frame without beam, to subtract. Unset, each frame's own pedestal is used."""
+
+    @model_validator(mode="after")
+    def _has_frames(self) -> Self:
+        sized = self.prefix or (self.columns and self.rows)
+        if not (self.prefix or self.image):
+            raise ValueError("give prefix or image")
+        if self.image and not (sized or self.image.startswith("pva://")):
+            raise ValueError("an image over Channel Access needs columns and rows")
+        return self
+
+
+class IncomingCamera(Imager):
+    """A camera on the incoming beam, such as a virtual cathode camera. It feeds the encoder.
+
+    It need not keep step with the pulses, so it takes no `place`, `pulse_id_pv` or `weight`.
+    """
+
+    axis_px: tuple[NumberOrPv, NumberOrPv]
+    """Where the beam's axis lands on the sensor. x and y grow with the sensor's pixels."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.place or self.pulse_id_pv or self.weight != 1:
+            raise ValueError("this camera takes no place, pulse_id_pv or weight")
+        if self.pixel_m is None:
+            raise ValueError("give pixel_m")
+        return self
+
+
+class Camera(Imager):
+    """A screen behind a TCAV. It shows (z,E), or with no dipole the current profile."""
+
+    every_shot: bool = False
+    """Measure every frame, not only the newest at each tick. The network must carry them all."""
+    tcav_on: Switch | None = None
+    """Unset, the TCAV is taken to be on whenever the screen is in."""
     streak: NumberOrPv | None = None
     """Metres on the screen per metre of z, positive if the head goes to higher pixels."""
     um_per_deg: NumberOrPv | None = None
@@ -113,20 +166,8 @@ class Camera(Diagnostic):
     """Where the reference energy lands on the sensor, along the dispersed axis."""
     streak_axis: Literal["x", "y"] = "x"
     """The camera's axis along which the TCAV streaks."""
-    origin_px: tuple[NumberOrPv, NumberOrPv] = (0, 0)
-    """The region of interest's corner: `MinX_RBV` and `MinY_RBV`."""
-    binning: tuple[NumberOrPv, NumberOrPv] = (1, 1)
-    """`BinX_RBV` and `BinY_RBV`."""
-    flip: tuple[NumberOrPv, NumberOrPv] = (0, 0)
-    """`ReverseX_RBV` and `ReverseY_RBV`."""
-    driver: Literal["auto", "standard", "genicam"] = "auto"
-    """Whose conventions those three follow. `auto` looks for GenICam's PVs beside them."""
-    bit_depth: Annotated[int, Field(ge=1, le=32)] = 16
-    """Counts saturate at two to this power, less one."""
     blur_px: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)
     """The rms resolution in unbinned pixels: optics and the unstreaked spot."""
-    dark: ConfigPath | None = None
-    """A frame without beam, to subtract. Unset, each frame's own pedestal is used."""
     size_error: NonNegativeFloat = 0.005
     """The rms relative error of the z and energy scales."""
     energy_error: NonNegativeFloat = 1e-4
@@ -136,11 +177,6 @@ class Camera(Diagnostic):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        sized = self.prefix or (self.columns and self.rows)
-        if not (self.prefix or self.image):
-            raise ValueError("give prefix or image")
-        if self.image and not (sized or self.image.startswith("pva://")):
-            raise ValueError("an image over Channel Access needs columns and rows")
         if self.streak is not None and self.um_per_deg is not None:
             raise ValueError("give streak or um_per_deg, not both")
         if self.frequency_hz is None and (self.phase or self.um_per_deg is not None):
@@ -235,8 +271,28 @@ class SeekingConfig(Strict):
     """Steps for each pulse."""
     cost: Literal["shape", "overlap"] = "shape"
     """`overlap` is the paper's L1 distance; `shape` compares moments and shapes apart."""
-    start: Literal["mean", "nearest"] = "nearest"
-    """Where the first pulse starts: the mean latent, or the nearest training beam's."""
+    start: Literal["encoder", "mean", "nearest"] = "nearest"
+    """Where the first pulse starts: the encoder's output, the mean latent, or the nearest training
+    beam's."""
+    least_visibility: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Axes that change (z,E) by less than this share of the first are left to the encoder."""
+
+
+PAPER_SEEKING: dict[str, Any] = {
+    "cost": "overlap",
+    "start": "encoder",
+    "gain": 20.0,
+    "amplitude": 0.3,
+    "decay": 0.95,
+    "steps": 40,
+    "least_visibility": 0.05,
+}
+"""The defaults with a `paper-cnn` model."""
+INCOMING = "incoming"
+
+
+def _located(model: Path, info: ValidationInfo) -> Path:
+    return locate(model, Path(info.context["folder"])) if info.context else model
 
 
 class LatentLoop(LoopConfig):
@@ -245,9 +301,12 @@ class LatentLoop(LoopConfig):
     kind: Literal["latent"] = "latent"
     tracker: Literal["auto", "es", "none"] = "auto"
     """`auto` fits with derivatives and gives intervals; `es` is the paper's method; `none` loads no
-    model, and gives only the direct measurement."""
-    model: ConfigPath | None = None
-    """A trained bundle. Unset, the shipped FACET-II one."""
+    model, and gives only the direct measurement. With a `paper-cnn` model the default is `es`."""
+    model: Annotated[Path, AfterValidator(_located)] | None = None
+    """A trained bundle, or `paper-cnn` for the shipped convolutional model. Unset, the shipped
+    low-rank model. Both are of FACET-II."""
+    incoming: IncomingCamera | None = None
+    """For the `es` tracker. Unset, the encoder is given the nominal spot."""
     cameras: Mapping[DiagnosticName, Camera] = Field(default_factory=dict)
     """By name."""
     spectra: Mapping[DiagnosticName, Spectrum] = Field(default_factory=dict)
@@ -272,8 +331,18 @@ class LatentLoop(LoopConfig):
     learning: LearningConfig = Field(default_factory=LearningConfig)
 
     @property
-    def diagnostics(self) -> dict[str, Camera | Spectrum | CurrentProfile | Measurement]:
-        return {**self.cameras, **self.spectra, **self.profiles, **self.measurements}
+    def diagnostics(self) -> dict[str, Diagnostic]:
+        incoming = {INCOMING: self.incoming} if self.incoming else {}
+        return {**self.cameras, **self.spectra, **self.profiles, **self.measurements, **incoming}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _paper_defaults(cls, keys: Any, info: ValidationInfo) -> Any:
+        model = keys.get("model") if isinstance(keys, dict) else None
+        if not (isinstance(model, str | Path) and is_paper_cnn(_located(Path(model), info))):
+            return keys
+        es = keys.get("es", {})
+        return {"tracker": "es"} | keys | {"es": PAPER_SEEKING | es if isinstance(es, dict) else es}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -283,14 +352,14 @@ class LatentLoop(LoopConfig):
         if self.tracker == "none" and self.measurements:
             raise ValueError("measurements are for a model; a camera takes a toroid as charge_c")
         read = [one.input for one in self.measurements.values() if one.input]
-        if read and self.tracker != "auto":
-            raise ValueError("only the `auto` tracker takes readbacks")
+        if self.incoming and self.tracker != "es":
+            raise ValueError("only the `es` tracker takes a camera on the incoming beam")
         if len(set(read)) < len(read):
             raise ValueError(f"two measurements read {max(read, key=read.count)}")
-        name, count = names.most_common(1)[0]
+        name, count = (names + Counter([INCOMING] if self.incoming else [])).most_common(1)[0]
         if count > 1:
             raise ValueError(f"two diagnostics are named {name}")
-        without = [name for name, one in self.diagnostics.items() if one.pulse_id_pv is None]
+        without = [name for name in names if self.diagnostics[name].pulse_id_pv is None]
         if 0 < len(without) < len(names):
             raise ValueError(f"give pulse_id_pv for all diagnostics or none; {without[0]} lacks it")
         return self

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from beamhelm.core.camera import BadFrame
-from beamhelm.loops.latent.config import Camera
+from beamhelm.loops.latent.config import Imager
 
 
 class Geometry(NamedTuple):
@@ -21,7 +21,7 @@ class Geometry(NamedTuple):
     flip: tuple[bool, bool]
 
 
-def genicam_pvs(camera: Camera) -> dict[str, str]:
+def genicam_pvs(camera: Imager) -> dict[str, str]:
     """By key, the PVs beside the configured ones that a GenICam driver would serve."""
     pvs = {}
     for axis, origin, flip in zip("XY", camera.origin_px, camera.flip, strict=True):
@@ -38,7 +38,7 @@ def genicam_pvs(camera: Camera) -> dict[str, str]:
 
 
 def geometry(
-    camera: Camera, values: Mapping[str, float], size_px: tuple[int, int]
+    camera: Imager, values: Mapping[str, float], size_px: tuple[int, int]
 ) -> Geometry | BadFrame:
     """`values` holds the configured settings and those of `genicam_pvs`, each finite or NaN."""
     genicam = camera.driver == "genicam" or math.isfinite(values.get("genicam", math.nan))

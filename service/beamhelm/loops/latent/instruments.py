@@ -28,7 +28,14 @@ from beamhelm.loops.latent.config import (
 from beamhelm.loops.latent.frames.raw import unsigned
 from beamhelm.loops.latent.frames.trace import clean_trace
 from beamhelm.loops.latent.models.columns import Columns
-from beamhelm.loops.latent.observations import Number, Observation, Readback, View, energy_error
+from beamhelm.loops.latent.observations import (
+    IncomingImage,
+    Number,
+    Observation,
+    Readback,
+    View,
+    energy_error,
+)
 
 Values = Mapping[str, float]
 """A number for each of an instrument's settings; NaN for one that has none."""
@@ -39,7 +46,7 @@ _EXTREME = 1e20
 class Reading:
     """What an instrument made of its newest data."""
 
-    observation: Observation | BadFrame
+    observation: Observation | IncomingImage | BadFrame
     """For the model."""
     measured: direct.Quantities = field(default_factory=dict)
     summary: bytes | None = None
@@ -51,6 +58,8 @@ class Reading:
 class Instrument(ABC):
     waveform: str | None = None
     """The PV of its frames or traces."""
+    pulsed = True
+    """Whether its readings are sorted into pulses."""
     specs: Mapping[str, QuantitySpec] = MappingProxyType({})
     """What it measures directly."""
     tolerances: Values = dict.fromkeys(("value", "pulse_id", "charge_c"), math.inf)

@@ -11,6 +11,7 @@ from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings, Waveform
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.instruments import Instrument, Reading, Values
+from beamhelm.loops.latent.observations import IncomingImage
 from beamhelm.loops.latent.pulses import Arrival
 
 # An IOC's clock may run this much slower than ours without its readings counting as late.
@@ -77,7 +78,8 @@ class Intake:
                 continue
             self._heard_s[name] = time_s
             # Readings that are matched by timestamp share one clock.
-            late_s = self._lateness_s(name if "pulse_id" in read else "", waveform.stamp_s, time_s)
+            shared = instrument.pulsed and "pulse_id" not in read
+            late_s = self._lateness_s("" if shared else name, waveform.stamp_s, time_s)
             if late_s > self._latest_s:
                 self.faults[name] = f"its reading is {late_s:.1f} s old, or its clock was set back"
                 news.refused += 1
@@ -104,6 +106,8 @@ class Intake:
         if isinstance(seen, BadFrame):
             self.faults[name] = str(seen)
             news.refused += 1
+        if isinstance(seen, IncomingImage) or not instrument.pulsed:
+            return
         key = read.get("pulse_id", stamp_s)
         if (
             math.isfinite(key)

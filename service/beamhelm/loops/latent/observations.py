@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.beam import Shapes
 from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.config import Camera, Spectrum
@@ -81,6 +82,14 @@ class Readback:
     name: str
     input: str
     value: float
+
+
+@dataclass(frozen=True, slots=True)
+class IncomingImage:
+    """The incoming beam's (x,y) density on the model's window, [y, x]. It is of no one pulse."""
+
+    name: str
+    image: Shapes
 
 
 Observation = View | Number | Readback

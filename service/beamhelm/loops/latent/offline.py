@@ -15,6 +15,7 @@ from beamhelm.loops.latent.assembly import make_instrument
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.instruments import Values
 from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.observations import View
 from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.tcav import TcavCamera
 from beamhelm.loops.latent.tilt import SHOTS
@@ -45,6 +46,7 @@ class FrameTracker:
             reading = self.camera.read(Waveform(frame, time_s), self._with(pvs))
             if isinstance(seen := reading.observation, BadFrame):
                 return seen
+            assert isinstance(seen, View)
             if self._tracking:
                 self._tracking.follow(Pulse(time_s, time_s, time_s, {seen.name: seen}))
             estimate = (self._tracking and self._tracking.estimate()) or Estimate({}, time_s)

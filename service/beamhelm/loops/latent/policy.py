@@ -8,13 +8,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from beamhelm.core.beam import Shapes
+from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.proposal import Estimate, InstrumentState, Picture, Proposal
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings
 from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.imager import FrameSource
 from beamhelm.loops.latent.instruments import Instrument
 from beamhelm.loops.latent.intake import Intake, News
 from beamhelm.loops.latent.measured import DirectMeasurements
+from beamhelm.loops.latent.observations import IncomingImage
 from beamhelm.loops.latent.pulses import PulseMatcher
 from beamhelm.loops.latent.tracking import ModelTracking
 
@@ -34,6 +38,10 @@ class LatentPolicy:
         self._matcher = PulseMatcher(*keys, config.pulse_wait_s, config.stale_after_s)
         self._all_refused = False
         """Every reading of the latest pulse was refused."""
+        self._cameras = {one.name for one in instruments if isinstance(one, FrameSource)}
+        self._pulsed = {one.name for one in instruments if one.pulsed}
+        self._incoming: tuple[float, Shapes] | None = None
+        """The latest image of the incoming beam, and when it arrived."""
         self._started_s: float | None = None
 
     def propose(self, readings: Readings) -> Proposal:
@@ -44,11 +52,13 @@ class LatentPolicy:
         if self._started_s is None:
             self._started_s = time_s
         news = intake.take(readings)
-        summaries = dict.fromkeys(readings.waveforms.keys() & self._config.cameras.keys(), b"")
+        summaries = dict.fromkeys(readings.waveforms.keys() & self._cameras, b"")
         counts = {"pulses": 0, "refused": news.refused, "unmatched": news.unmatched, "measured": 0}
         for name, (reading, stamp_s) in news.readings.items():
             self._direct.add(name, reading, stamp_s, time_s)
             counts["measured"] += bool(reading.measured) + sum(bool(m) for _, m in reading.earlier)
+            if isinstance(reading.observation, IncomingImage):
+                self._incoming = time_s, reading.observation.image
             if reading.summary:
                 summaries[name] = reading.summary
         if self.tracking:
@@ -69,11 +79,14 @@ class LatentPolicy:
 
     def _fit(self, tracking: ModelTracking, news: News, time_s: float) -> tuple[int, int]:
         """Returns how many pulses were fitted, and how many readings went unmatched."""
-        in_use = {one.name for one in self.instruments} - news.not_in_use.keys()
+        in_use = self._pulsed - news.not_in_use.keys()
         release = self._matcher.match(news.arrivals, in_use, time_s)
         for name in release.late:
             self._intake.unmatched[name] = "its reading is older than a pulse already fitted"
+        if self._incoming and not 0 <= time_s - self._incoming[0] <= self._config.stale_after_s:
+            self._incoming = None
         for pulse in release.pulses:
+            pulse.incoming = self._incoming[1] if self._incoming else None
             self._all_refused = not pulse.observations
             if pulse.observations:
                 tracking.follow(pulse)
@@ -107,7 +120,7 @@ class LatentPolicy:
     def _why_idle(self, not_in_use: Mapping[str, str]) -> str:
         problems = {**not_in_use, **self._intake.unmatched, **self._intake.faults}
         listed = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
-        if len(not_in_use) == len(self.instruments):
+        if self._pulsed <= not_in_use.keys():
             return f"no diagnostic is in use ({listed})"
         return listed if problems.keys() - not_in_use.keys() else "waiting for a pulse"
 
@@ -117,17 +130,20 @@ class LatentPolicy:
             "matcher": self._matcher.save(),
             "spoilt": self._all_refused,
             "started_s": self._started_s,
+            "incoming": self._incoming and [self._incoming[0], encode(self._incoming[1])],
             "direct": self._direct.save(),
             "instruments": {one.name: one.save() for one in self.instruments},
         }
 
     def load(self, state: State) -> None:
-        """Recordings of version 1 lack the last three keys."""
+        """Recordings of version 1 lack the last four keys."""
         if self.tracking:
             self.tracking.load(state)
         self._intake.load(state["intake"])
         self._matcher.load(state["matcher"])
         self._all_refused, self._started_s = state["spoilt"], state.get("started_s")
+        kept = state.get("incoming")
+        self._incoming = kept and (kept[0], decode(kept[1]))
         self._direct.load(state.get("direct", {}))
         for one in self.instruments:
             if kept := state.get("instruments", {}).get(one.name):

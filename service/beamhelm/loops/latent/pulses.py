@@ -4,6 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import Self
 
+from beamhelm.core.beam import Shapes
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.observations import Observation, load_observation, save_observation
 
@@ -27,6 +28,8 @@ class Pulse:
     time_s: float
     """When its first reading arrived, on the local clock."""
     readings: dict[str, Observation | None] = field(default_factory=dict)
+    incoming: Shapes | None = None
+    """The latest image of the incoming beam, while the pulse is being fitted."""
 
     @property
     def observations(self) -> list[Observation]:

@@ -9,14 +9,13 @@ from beamhelm.core.camera import BadFrame, Calibration, Frame
 from beamhelm.core.proposal import QuantitySpec
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Waveform
-from beamhelm.core.wiring import Sensor
 from beamhelm.loops.latent import direct
 from beamhelm.loops.latent.calibrations import Calibrations
-from beamhelm.loops.latent.config import Camera, NumberOrPv
-from beamhelm.loops.latent.frames.raw import as_frame
+from beamhelm.loops.latent.config import Camera
 from beamhelm.loops.latent.frames.summary import FrameSummary, pack, summarise, unpack
-from beamhelm.loops.latent.geometry import Geometry, genicam_pvs, geometry
-from beamhelm.loops.latent.instruments import Instrument, Reading, Values, absurd
+from beamhelm.loops.latent.geometry import geometry
+from beamhelm.loops.latent.imager import FrameSource
+from beamhelm.loops.latent.instruments import Reading, Values
 from beamhelm.loops.latent.observations import View, Width, energy_error
 from beamhelm.loops.latent.tilt import TiltMeter
 
@@ -30,13 +29,13 @@ _SPECS = {
 _NO_DIPOLE = {"dispersion_m": 1.0, "energy_ev": 1.0, "reference_px": 0.0}
 
 
-class TcavCamera(Instrument):
+class TcavCamera(FrameSource):
     def __init__(self, name: str, config: Camera, place: int, dark: Frame | None = None) -> None:
-        super().__init__(name, config, place, _settings(config))
-        for key, pv in genicam_pvs(config).items():
-            self.sensors[key] = Sensor(f"{name}:{key}", pv, live=False, optional=True)
+        bend = {key: getattr(config, key) for key in _NO_DIPOLE} if config.dipole else _NO_DIPOLE
+        more = {"um_per_deg": config.um_per_deg, "charge_c": config.charge_c}
+        more["phase_deg"] = config.phase.pv if config.phase else None
+        super().__init__(name, config, place, {"streak": config.streak, **bend}, more)
         self.config, self.along, self._dark = config, "xy".index(config.streak_axis), dark
-        self.waveform = config.image or f"{config.prefix}ArrayData"
         self.specs = direct.CURRENT_SPECS | _SPECS
         if config.dipole:
             self.specs |= direct.ENERGY_SPECS | direct.SLICE_SPECS
@@ -54,13 +53,6 @@ class TcavCamera(Instrument):
         *others, newest = (self._measure(stamp_s, one, values) for stamp_s, one in shots)
         earlier = [(shot[0], one.measured) for shot, one in zip(shots, others, strict=False)]
         return replace(newest, summary=waveform.summary or pack(shots), earlier=earlier)
-
-    def frame(self, data: Frame, values: Values) -> tuple[Frame, Geometry] | BadFrame:
-        frame = absurd(values) or as_frame(data, values["columns"], values["rows"])
-        if isinstance(frame, BadFrame):
-            return frame
-        where = geometry(self.config, values, (frame.shape[1], frame.shape[0]))
-        return where if isinstance(where, BadFrame) else (frame, where)
 
     def summarise(self, data: Frame, values: Values, picture: bool) -> FrameSummary | BadFrame:
         found = self.frame(data, values)
@@ -209,23 +201,3 @@ class TcavCamera(Instrument):
 def degrees_per_m(config: Camera) -> float:
     """The RF phase that one metre of z amounts to."""
     return 360 * (config.frequency_hz or math.nan) / direct.LIGHT_M_S
-
-
-def _settings(config: Camera) -> dict[str, NumberOrPv | None]:
-    """Recordings hold the PVs' values in this order, so new keys go at the end."""
-    # An NTNDArray carries its own size.
-    plugin = None if config.image and config.image.startswith("pva://") else config.prefix
-    settings: dict[str, NumberOrPv | None] = {
-        "columns": config.columns or (plugin and f"{plugin}ArraySize0_RBV"),
-        "rows": config.rows or (plugin and f"{plugin}ArraySize1_RBV"),
-        "pixel_m": config.pixel_m,
-        "streak": config.streak,
-    }
-    settings |= {key: getattr(config, key) for key in _NO_DIPOLE} if config.dipole else _NO_DIPOLE
-    for key in Geometry._fields:
-        settings[f"{key}_x"], settings[f"{key}_y"] = getattr(config, key)
-    return settings | {
-        "um_per_deg": config.um_per_deg,
-        "charge_c": config.charge_c,
-        "phase_deg": config.phase.pv if config.phase else None,
-    }

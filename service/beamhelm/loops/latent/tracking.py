@@ -21,18 +21,21 @@ from beamhelm.loops.latent.trackers.tracker import Posterior, Tracker
 
 def make_tracker(model: LatentModel, config: LatentLoop) -> Tracker:
     if config.tracker == "es":
-        return EsTracker(model, config.es)
+        return EsTracker(model, config.es, _read(config))
     return AutoTracker(model, config)
+
+
+def _read(config: LatentLoop) -> list[str]:
+    """The inputs that have a readback."""
+    return [one.input for one in config.measurements.values() if one.input]
 
 
 class ModelTracking:
     def __init__(self, model: LatentModel, config: LatentLoop) -> None:
         self._model = model
         self.tracker = make_tracker(model, config)
-        self._publisher = Publisher(
-            model, [one.input for one in config.measurements.values() if one.input]
-        )
         auto = self.tracker if isinstance(self.tracker, AutoTracker) else None
+        self._publisher = Publisher(model, _read(config) if auto else ())
         self.learner = auto.learner if auto else None
         self._steps = auto.steps if auto else None
         self.specs = self._publisher.specs | (SCORE_SPECS if self.learner else {})

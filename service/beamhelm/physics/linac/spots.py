@@ -75,7 +75,7 @@ def shape_spot(spot: Spot, normal: NDArray[np.float32]) -> Floats:
 
 def _sample(density: Floats, uniform: Floats) -> Floats:
     """The Rosenblatt transform, which keeps Sobol points even: y first, then x in that row."""
-    density = density + 1e-12 * density.max()
+    density = density.clip(0) + 1e-12 * density.max()
     profile = np.concatenate([[0], np.cumsum(density.sum(axis=1))])
     y = np.interp(uniform[1], profile / profile[-1], _EDGES)
     row = ((y / WINDOW_SIGMAS + 1) * _PIXELS / 2).astype(int).clip(0, _PIXELS - 1)

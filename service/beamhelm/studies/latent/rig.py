@@ -9,9 +9,17 @@ from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beam, Cloud, E, X, Y, Z
-from beamhelm.loops.latent.config import Camera, LatentLoop, Measurement, Spectrum, Switch
+from beamhelm.loops.latent.config import (
+    INCOMING,
+    Camera,
+    IncomingCamera,
+    LatentLoop,
+    Measurement,
+    Spectrum,
+    Switch,
+)
 from beamhelm.loops.latent.models.model import LatentModel
-from beamhelm.physics.camera import Screen
+from beamhelm.physics.camera import Screen, shoot_spot, spot_screen
 from beamhelm.physics.instruments import spans
 from beamhelm.physics.spectrometer import Spectrometer
 
@@ -24,6 +32,7 @@ _SCALAR_NOISE = 0.1
 _BLUR_PER_SIZE_ERROR = 20
 # A readback's noise, over the rms of its input's range: 0.002° for a phase that varies by ±1°.
 _READBACK_NOISE = 0.0035
+_SPOT_PX = 256
 MEASURED_TILT_ERROR = 0.003
 _CALIBRATION = ("pixel_m", "streak", "dispersion_m", "energy_ev", "reference_px", "origin_px")
 
@@ -64,6 +73,8 @@ class Rig:
             if not (one.slow or one.transverse or one.in_image)
         }
         """Of the RF and the charge. They are not in the default configuration."""
+        pixel_m, middle_px = 2 * line.image_half_width_m / _SPOT_PX, _SPOT_PX / 2
+        self._spot_screen = spot_screen(pixel_m, (middle_px, middle_px), (_SPOT_PX, _SPOT_PX))
         self._config = LatentLoop(
             cameras={name: self._camera(name, *one) for name, one in self.cameras.items()},
             spectra={name: self._spectrum(name, *one) for name, one in self.spectra.items()},
@@ -71,6 +82,18 @@ class Rig:
                 name: Measurement(**self._common(name, 0), pv=name, quantity=name, noise=noise)
                 for name, noise in self.scalars.items()
             },
+        )
+
+    @property
+    def incoming(self) -> IncomingCamera:
+        """A camera that just covers the model's window. It is not in the default configuration."""
+        return IncomingCamera(
+            prefix=f"{INCOMING}:",
+            screen_in=Switch(pv=f"{INCOMING}:IN"),
+            rows=_SPOT_PX,
+            columns=_SPOT_PX,
+            pixel_m=self._spot_screen.calibration.pixel_m,
+            axis_px=(_SPOT_PX / 2, _SPOT_PX / 2),
         )
 
     def config(self, **changes: Any) -> LatentLoop:
@@ -102,6 +125,10 @@ class Rig:
             offset = offsets.normal(0, inputs.rms[inputs.index(str(one.input))])
             if name in names:
                 signals[name] = np.array(rng.normal(settings[str(one.input)] - offset, one.noise))
+        if INCOMING in names:
+            half_width_m = self.model.beamline.image_half_width_m
+            frame = shoot_spot(self._spot_screen, beam.image, half_width_m, rng)
+            signals[INCOMING] = frame.view(np.int16).ravel()
         return signals
 
     def _common(self, name: str, place: int) -> dict[str, Any]:

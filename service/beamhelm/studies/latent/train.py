@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import ZE, Z, total_variation
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.loops.latent.model_names import PAPER_CNN
 from beamhelm.loops.latent.models.columns import Columns
 from beamhelm.loops.latent.models.loading import KIND, open_model
 from beamhelm.loops.latent.models.low_rank import LowRankModel
@@ -97,7 +98,7 @@ def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) ->
     check_free(out, replace=overwrite)
     out.parent.mkdir(parents=True, exist_ok=True)
     checkpoints = out.resolve().with_name(f".{out.resolve().name}.checkpoint")
-    beams, convolutional = data.beams, recipe.architecture == "paper-cnn"
+    beams, convolutional = data.beams, recipe.architecture == PAPER_CNN
     card = Card(
         architecture=recipe.architecture,
         beamline=beams.beamline,

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.loops.latent.model_names import PAPER_CNN, locate
 from beamhelm.loops.latent.models.low_rank import LowRankModel
 from beamhelm.loops.latent.models.model import Card, LatentModel
-from beamhelm.store.bundle import Bundle, load_bundle
+from beamhelm.store.bundle import Bundle, load_bundle, shipped
 
 KIND = "latent"
 
@@ -23,12 +24,14 @@ def _paper_cnn(card: Card, bundle: Bundle) -> LatentModel:
 
 ARCHITECTURES: dict[str, Callable[[Card, Bundle], LatentModel]] = {
     "low-rank": _low_rank,
-    "paper-cnn": _paper_cnn,
+    PAPER_CNN: _paper_cnn,
 }
 
 
 def load_model(path: Path | None) -> LatentModel:
-    """The model at `path`, or with None the shipped one."""
+    """The model at `path`. None is the shipped low-rank one, and `paper-cnn` the other."""
+    if path and locate(path) == Path(PAPER_CNN):
+        path = shipped(PAPER_CNN)
     return open_model(load_bundle(path, KIND))
 
 
