@@ -14,7 +14,9 @@ Pixels = Annotated[int, typer.Option(min=16, max=256, help="Along each side of a
 @generate.command("latent")
 def generate_latent(
     folder: Folder,
-    linac: Annotated[str, typer.Option(help="facet2, hires, or a linac's TOML file.")] = "facet2",
+    linac: Annotated[
+        str, typer.Option(help="facet2, hires, either with -spots added, or a TOML file.")
+    ] = "facet2",
     samples: Annotated[int, typer.Option(min=1, max=10**7, help="Beams in all.")] = 20_000,
     seed: Seed = 0,
     particles: Annotated[int, typer.Option(min=1024, max=2**22, help="In each beam.")] = 32_768,

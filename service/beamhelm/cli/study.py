@@ -1,5 +1,6 @@
 """`study`: the latent-tuning paper's studies."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from beamhelm.cli.app import Overwrite, Seed, WorkerCount, group
 from beamhelm.cli.latent import Beams, Epochs, HeldOut, Model
+from beamhelm.loops.latent.model_names import PAPER_CNN, locate
 
 if TYPE_CHECKING:
     from beamhelm.studies.latent.paper.workbench import Workbench
@@ -19,7 +21,15 @@ Folder = Annotated[
 Data = Annotated[
     Path | None, typer.Option(help="Beams to train on. Unset, a small FACET-II set is generated.")
 ]
-_EPOCHS = 120
+_EPOCHS = 60
+
+
+class Architecture(StrEnum):
+    PAPER_CNN = "paper-cnn"
+    LOW_RANK = "low-rank"
+
+
+Architectures = Annotated[list[Architecture] | None, typer.Option(help="Unset, both.")]
 
 
 @study.command()
@@ -27,8 +37,9 @@ def sizes(
     folder: Folder,
     latent: Annotated[
         list[int] | None,
-        typer.Option(min=1, max=256, help="Repeat for each size. Unset, 2, 3, 7, 9 and 100."),
+        typer.Option(min=1, max=256, help="Repeat for each size. Unset, 2, 3, 7 and 100."),
     ] = None,
+    architecture: Architectures = None,
     data: Data = None,
     epochs: Epochs = _EPOCHS,
     workers: WorkerCount = None,
@@ -37,8 +48,8 @@ def sizes(
     """The model's error against the size of its latent."""
     from beamhelm.studies.latent.paper.sizes import study as run
 
-    bench = _open(folder, "sizes", overwrite, workers, data, epochs)
-    typer.echo(bench.save(*run(bench, latent or (2, 3, 7, 9, 100))))
+    bench = _open(folder, "sizes", overwrite, workers, data, epochs, architecture)
+    typer.echo(bench.save(*run(bench, latent or (2, 3, 7, 100))))
 
 
 @study.command()
@@ -46,6 +57,7 @@ def landscape(
     folder: Folder,
     samples: Beams = 20,
     seed: Seed = 0,
+    architecture: Architectures = None,
     data: Data = None,
     epochs: Epochs = _EPOCHS,
     workers: WorkerCount = None,
@@ -54,7 +66,7 @@ def landscape(
     """The cost over a 2D latent, and a walk across it."""
     from beamhelm.studies.latent.paper.landscape import study as run
 
-    bench = _open(folder, "landscape", overwrite, workers, data, epochs)
+    bench = _open(folder, "landscape", overwrite, workers, data, epochs, architecture)
     typer.echo(bench.save(*run(bench, samples, seed)))
 
 
@@ -63,6 +75,7 @@ def convergence(
     folder: Folder,
     samples: Beams = 40,
     seed: Seed = 0,
+    architecture: Architectures = None,
     data: Data = None,
     epochs: Epochs = _EPOCHS,
     workers: WorkerCount = None,
@@ -71,7 +84,7 @@ def convergence(
     """The steps that extremum seeking takes in 2, 3 and 7 dimensions."""
     from beamhelm.studies.latent.paper.convergence import study as run
 
-    bench = _open(folder, "convergence", overwrite, workers, data, epochs)
+    bench = _open(folder, "convergence", overwrite, workers, data, epochs, architecture)
     typer.echo(bench.save(*run(bench, samples, seed)))
 
 
@@ -93,6 +106,27 @@ def diagnostics(
     typer.echo(bench.save(*run(BeamSource(model, seed, data), samples, bench.workers)))
 
 
+@study.command()
+def incoming(
+    folder: Folder,
+    model: Annotated[Path, typer.Option(help="A trained bundle, or paper-cnn.")] = Path(PAPER_CNN),
+    spot_image: Annotated[
+        Path | None, typer.Option(help="A measured spot, in place of the drawn patterns.")
+    ] = None,
+    samples: Beams = 20,
+    seed: Seed = 0,
+    workers: WorkerCount = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Follow unknown incoming beams, with and without a camera on them."""
+    from beamhelm.studies.latent.beams import BeamSource
+    from beamhelm.studies.latent.paper.incoming import study as run
+
+    bench = _open(folder, "incoming", overwrite, workers)
+    supply = BeamSource(locate(model), seed, spot_image=spot_image and spot_image.resolve())
+    typer.echo(bench.save(*run(supply, samples, bench.workers)))
+
+
 def _open(
     folder: Path,
     name: str,
@@ -100,10 +134,12 @@ def _open(
     workers: int | None,
     data: Path | None = None,
     epochs: int = _EPOCHS,
+    architectures: list[Architecture] | None = None,
 ) -> "Workbench":
     from beamhelm.studies.executor import Workers
     from beamhelm.studies.latent.paper.workbench import Workbench
 
-    bench = Workbench(folder, name, data, epochs, Workers(workers))
+    chosen = [one.value for one in architectures or Architecture]
+    bench = Workbench(folder, name, data, epochs, Workers(workers), chosen)
     bench.prepare(overwrite)
     return bench

@@ -30,16 +30,16 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("latent")
     small = {"particles": 4096, "pixels": 32, "workers": Workers(1)}
     generate(folder / "beams", samples=100, vary=["L1_phase", "L2_phase"], **small)
-    cli("train", "latent", folder / "beams", folder / "latent-2", "--epochs", 60)
+    cli("train", "latent", folder / "beams", folder / "low-rank-2", "--epochs", 60)
     return folder
 
 
 def test_a_trained_model_tracks_beams_that_it_has_not_seen(folder):
-    model = load_model(folder / "latent-2")
+    model = load_model(folder / "low-rank-2")
     assert (model.size, model.card.beams) == (2, 90)
     assert np.cov(model.examples.T) == pytest.approx(np.eye(2), abs=1e-3)
     options = ("--samples", 2, "--workers", 1, "--json")
-    report = json.loads(cli("evaluate", "latent", "--model", folder / "latent-2", *options))
+    report = json.loads(cli("evaluate", "latent", "--model", folder / "low-rank-2", *options))
     auto, es = report["trackers"]["auto"], report["trackers"]["es"]
     assert auto["unseen_error"] < 0.7 * report["mean_image_error"]
     assert auto["bunch_length_error"] < 0.03
@@ -48,7 +48,7 @@ def test_a_trained_model_tracks_beams_that_it_has_not_seen(folder):
 
 def test_training_replaces_nothing_unasked(folder):
     with pytest.raises(BeamhelmError, match="already holds a model"):
-        cli("train", "latent", folder / "beams", folder / "latent-2")
+        cli("train", "latent", folder / "beams", folder / "low-rank-2")
 
 
 def test_nothing_is_scored_on_beams_that_were_trained_on_or_do_not_fit(folder):
@@ -63,7 +63,7 @@ def test_nothing_is_scored_on_beams_that_were_trained_on_or_do_not_fit(folder):
     generate(folder / "fresh", pixels=32, seed=1, **small)
     with pytest.raises(BeamhelmError, match="another --seed"):
         cli("train", "latent", folder / "beams", folder / "other", "--test", folder / "again")
-    words = ("evaluate", "latent", "--model", folder / "latent-2", "--samples", 1, "--data")
+    words = ("evaluate", "latent", "--model", folder / "low-rank-2", "--samples", 1, "--data")
     for data, message in (
         ("beams", "trained on"),
         ("again", "trained on"),
@@ -78,9 +78,9 @@ def test_nothing_is_scored_on_beams_that_were_trained_on_or_do_not_fit(folder):
 
 def test_a_study_writes_its_plot_and_replaces_none_unasked(folder):
     words = ("study", "sizes", folder, "--data", folder / "beams", "--epochs", 60)
-    cli(*words, "--latent", 1, "--latent", 2)
+    cli(*words, "--architecture", "low-rank", "--latent", 1, "--latent", 2)
     results = json.loads((folder / "sizes.json").read_text())
-    assert results["2 dimensions"]["(z,E)"] < results["1 dimensions"]["(z,E)"]
+    assert results["low-rank, 2 dimensions"]["(z,E)"] < results["low-rank, 1 dimensions"]["(z,E)"]
     assert (folder / "sizes.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(BeamhelmError, match="--overwrite"):
         cli(*words)

@@ -37,6 +37,8 @@ class BeamSource:
     particles: int = 100_000
     exact: bool = True
     """Whether the diagnostics' calibrations are."""
+    spot_image: Path | None = None
+    """A measured incoming spot. It replaces the linac's rings, lobes and hot spots."""
 
     @property
     def rig(self) -> Rig:
@@ -75,8 +77,9 @@ class BeamSource:
 
     def simulate(self, settings: Floats, rng: np.random.Generator, **fixed: float) -> Truth:
         card = self.rig.model.card
-        plant = _plant(str(card.source), self.particles)
+        plant = _plant(str(card.source), self.particles, self.spot_image)
         given = dict(zip(card.beamline.input_names, settings, strict=True)) | fixed
+        given |= dict.fromkeys(("ring", "lobes", "hot_spot") if self.spot_image else (), 0.0)
         every = np.array([given.get(one.name, one.nominal) for one in plant.beamline.inputs])
         incoming, *clouds = plant.track(every, rng)
         beam = observe(incoming, clouds, card.beamline.image_half_width_m, card.pixels)
@@ -131,8 +134,10 @@ def _beam_set(path: Path, model: Path | None) -> BeamSet:
 
 
 @cache
-def _plant(source: str, particles: int) -> "LinacPlant":
+def _plant(source: str, particles: int, spot_image: Path | None) -> "LinacPlant":
     # Cheetah is an extra, and a data set does without it.
     from beamhelm.physics.linac.plant import LinacPlant
 
-    return LinacPlant(load_linac(source), particles)
+    linac = load_linac(source)
+    beam = linac.beam.model_copy(update={"spot_image": spot_image or linac.beam.spot_image})
+    return LinacPlant(linac.model_copy(update={"beam": beam}), particles)

@@ -11,7 +11,7 @@ from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.coverage import Check, by_family, by_key
-from beamhelm.studies.latent.gains import STORED, TUNING_BEAMS, sweep
+from beamhelm.studies.latent.gains import TUNING_BEAMS, stored, sweep
 from beamhelm.studies.latent.scoring import Score, split_errors, unseen
 from beamhelm.studies.latent.trials import Run, Trial, trial
 
@@ -22,9 +22,10 @@ _LENGTH_TOLERANCE = 0.05
 def evaluate(supply: BeamSource, samples: int, full: bool, workers: Workers) -> Report:
     """Errors and times are medians over the beams."""
     supply.check(samples + full * TUNING_BEAMS)
-    seekers = {"es": STORED["es"]}
+    known = stored(supply.rig.model)
+    seekers = {"es": known["es"]}
     if full:
-        seekers = {name: sweep(supply, config, samples, workers) for name, config in STORED.items()}
+        seekers = {name: sweep(supply, config, samples, workers) for name, config in known.items()}
     work = partial(trial, supply, seekers, full)
     trials = list(ordered_map(work, range(samples), workers, "Tracking"))
     model = supply.rig.model

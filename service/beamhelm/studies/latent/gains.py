@@ -6,7 +6,9 @@ from itertools import islice, product
 
 import numpy as np
 
-from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.config import PAPER_SEEKING, SeekingConfig
+from beamhelm.loops.latent.model_names import PAPER_CNN
+from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Observation
 from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.es import first_guess, make_seeker, seek
@@ -23,6 +25,13 @@ STORED = {
 """The best of `sweep` for the shipped model. `es` starts from the mean, as in the paper."""
 TUNING_BEAMS = 6
 _FIRST_FRESH_TUNING_BEAM = 10**6
+
+
+def stored(model: LatentModel) -> dict[str, SeekingConfig]:
+    """With `paper-cnn`, `es` is the paper's method: its cost, from the encoder's output."""
+    if model.card.architecture != PAPER_CNN:
+        return STORED
+    return STORED | {"es": SeekingConfig(**PAPER_SEEKING | {"steps": 400, "decay": 0.993})}
 
 
 def observed(

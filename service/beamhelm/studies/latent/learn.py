@@ -13,7 +13,7 @@ from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.instruments import Instrument
 from beamhelm.loops.latent.lesson_file import save_lessons
 from beamhelm.loops.latent.models.loading import load_model
-from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.observations import IncomingImage, Observation
 from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.tracking import ModelTracking
 from beamhelm.store.frames import Shots
@@ -71,7 +71,9 @@ def _observe(instrument: Instrument, frame: Waveform, row: Row) -> Observation |
         values[key] = np.nan if number is None else number * sensor.scale
     if np.isnan(values.get("value", 0.0)):
         return None
-    return instrument.read(frame, values).observation
+    seen = instrument.read(frame, values).observation
+    assert not isinstance(seen, IncomingImage), "only the `auto` tracker learns"
+    return seen
 
 
 def _follow(

@@ -87,7 +87,9 @@ class ImageDecoder(nn.Module):
         """Each sketch, its logarithm over the mean one's, and the constant maps."""
         root = self.roots[list(projections), None]
         dense = torch.stack([self.dense[one] for one in projections])
-        sketch = root + DENSE_GAIN * (codes @ dense).float().unflatten(-1, root.shape[-2:])
+        sketch = root + DENSE_GAIN * (codes @ dense).float().reshape(
+            *codes.shape[:2], *root.shape[-2:]
+        )
         ratio = torch.log((sketch.relu() ** 2 + _FAINT) / (root**2 + _FAINT))
         drawn = functional.pixel_unshuffle(torch.stack([2 * sketch, ratio / 2], dim=2), 2)
         maps = torch.stack([self.maps[one] for one in projections])[:, None]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import BeamSource
-from beamhelm.studies.latent.gains import STORED
+from beamhelm.studies.latent.gains import stored
 from beamhelm.studies.latent.paper.workbench import Results
 from beamhelm.studies.latent.rig import Rig
 from beamhelm.studies.latent.scoring import score
@@ -53,7 +53,7 @@ def choices(rig: Rig) -> dict[str, list[str]]:
 def _errors(supply: BeamSource, index: int) -> list[list[float]]:
     rig, truth = supply.rig, supply.truth(index)
     signals = render(supply, truth, index, choices(rig)["everything"])
-    seeking = STORED["es"].model_copy(update={"steps": _ES_STEPS})
+    seeking = stored(rig.model)["es"].model_copy(update={"steps": _ES_STEPS})
     rows = []
     for names in choices(rig).values():
         auto, es = (

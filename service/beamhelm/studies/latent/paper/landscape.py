@@ -37,33 +37,32 @@ class Landscape:
 
 
 def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
-    supply = bench.supply(2, seed)
-    supply.check(samples)
-    surveys = ordered_map(partial(_survey, supply), range(samples), bench.workers, "Surveying")
-    beams = [survey for survey in surveys if survey]
-    if not beams:
-        raise BeamhelmError("no beam gave a usable frame at every TCAV")
-    model = supply.rig.model
-    figure = Figure(figsize=(16, 11), layout="constrained")
-    (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3))
-    right, up = model.half_range
-    for axes, (name, one) in zip(top.subplots(1, len(beams[0])), beams[0].items(), strict=True):
-        shown = axes.imshow(
-            one.costs, origin="lower", extent=(-right, right, -up, up), aspect="auto"
-        )
-        axes.plot(*one.path.T, "w", linewidth=0.7)
-        axes.plot(*one.path[0], "ro", *one.path[-1], "w*", markersize=10)
-        axes.set(title=name, xlabel="latent 1", ylabel="latent 2")
-        top.colorbar(shown, label="cost")
-    _draw_walk(bottom, model, np.linspace(one.path[0], one.lowest, _WALK))
-    return figure, {
-        name: {
-            "local_minima": round(float(np.mean([beam[name].minima for beam in beams])), 1),
-            "arrived": sum(beam[name].arrived for beam in beams),
-            "beams": len(beams),
-        }
-        for name in beams[0]
-    }
+    kinds, results = bench.architectures, {}
+    figure = Figure(figsize=(15, 6 + 3.5 * len(kinds)), layout="constrained")
+    (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(3.5 * len(kinds), 6))
+    for architecture, row in zip(kinds, top.subplots(len(kinds), 3, squeeze=False), strict=True):
+        supply = bench.supply(architecture, 2, seed)
+        supply.check(samples)
+        surveys = ordered_map(partial(_survey, supply), range(samples), bench.workers, "Surveying")
+        beams, model = [survey for survey in surveys if survey], supply.rig.model
+        if not beams:
+            raise BeamhelmError("no beam gave a usable frame at every TCAV")
+        right, up = model.half_range
+        for axes, (name, one) in zip(row, beams[0].items(), strict=True):
+            extent = (-right, right, -up, up)
+            shown = axes.imshow(one.costs, origin="lower", extent=extent, aspect="auto")
+            axes.plot(*one.path.T, "w", linewidth=0.7)
+            axes.plot(*one.path[0], "ro", *one.path[-1], "w*", markersize=10)
+            axes.set(title=f"{architecture}: {name}", xlabel="latent 1", ylabel="latent 2")
+            top.colorbar(shown, label="cost")
+            results[f"{architecture}, {name}"] = {
+                "local_minima": round(float(np.mean([beam[name].minima for beam in beams])), 1),
+                "arrived": sum(beam[name].arrived for beam in beams),
+                "beams": len(beams),
+            }
+        if architecture == kinds[0]:
+            _draw_walk(bottom, model, np.linspace(one.path[0], one.lowest, _WALK))
+    return figure, results
 
 
 def _survey(supply: BeamSource, index: int) -> dict[str, Landscape]:
@@ -101,7 +100,7 @@ def _landscape(model: LatentModel, cost: Cost) -> Landscape:
 
 
 def _draw_walk(figure: SubFigure, model: LatentModel, latents: Floats) -> None:
-    figure.suptitle("A straight walk, from the red start to the lowest cost, on the right above")
+    figure.suptitle("A straight walk, from the red start to the lowest cost, at the top right")
     shown = ((0, PAIRS.index((X, Y))), (0, PAIRS.index((X, YP))), (-1, ZE))
     for row, (place, pair) in zip(figure.subplots(3, len(latents)), shown, strict=True):
         pictures = [projections(model, latent, place)[pair] for latent in latents]

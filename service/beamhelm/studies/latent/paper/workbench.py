@@ -1,15 +1,18 @@
 """The folder that the studies share: a small data set, its models, and their figures."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Picture
 from beamhelm.physics.linac.loading import load_linac
@@ -18,7 +21,9 @@ from beamhelm.studies.executor import Workers
 from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.train import Recipe, Split, split, train
 
-BEAMS, PARTICLES, PIXELS = 3000, 16_384, 48
+BEAMS, PARTICLES, PIXELS = 1500, 16_384, 32
+LINAC, IMAGE_EPOCHS = "facet2-spots", 1.0
+_LEFT = 0.1
 Results = dict[str, Any]
 
 
@@ -30,6 +35,7 @@ class Workbench:
     """Unset, a small FACET-II set is generated in the folder."""
     epochs: int
     workers: Workers
+    architectures: Sequence[str]
 
     def prepare(self, overwrite: bool) -> None:
         for path in self._outputs:
@@ -45,17 +51,23 @@ class Workbench:
 
         path = self.folder / "beams"
         # The paper varies the settings and the incoming spot, and nothing else.
-        vary = [one.name for one in load_linac("facet2").inputs if not one.slow]
+        vary = [one.name for one in load_linac(LINAC).inputs if not one.slow]
         generate(
-            path, samples=BEAMS, particles=PARTICLES, pixels=PIXELS, vary=vary, workers=self.workers
+            path,
+            LINAC,
+            samples=BEAMS,
+            particles=PARTICLES,
+            pixels=PIXELS,
+            vary=vary,
+            workers=self.workers,
         )
         return split(path, None, None)
 
-    def supply(self, latent: int, seed: int = 0) -> BeamSource:
+    def supply(self, architecture: str, latent: int, seed: int = 0) -> BeamSource:
         """A model with this many dimensions, trained unless an earlier study left the same."""
-        path, data = self.folder / f"latent-{latent}", self.split
+        path, data = self.folder / f"{architecture}-{latent}", self.split
         if is_vacant(path):
-            train(data, path, Recipe(latent, self.epochs))
+            train(data, path, Recipe(latent, self.epochs, 0, architecture, IMAGE_EPOCHS))
         supply = BeamSource(path, seed)
         card = supply.rig.model.card
         if (card.data, card.epochs) != (data.beams.fingerprint, self.epochs):
@@ -74,6 +86,13 @@ class Workbench:
     @property
     def _outputs(self) -> tuple[Path, Path]:
         return self.folder / f"{self.study}.png", self.folder / f"{self.study}.json"
+
+
+def step_counts(lowest: Floats, start: Floats, best: Floats) -> Results:
+    """The steps that runs [run, step] take to go 90% of the way from `start` to `best`."""
+    steps = (~(lowest <= np.maximum(best, best + _LEFT * (start - best)))).sum(axis=1)
+    median, p90 = np.percentile(steps, (50, 90), method="higher").tolist()
+    return {"median_steps": median, "p90_steps": p90, "stuck": int((steps == len(lowest.T)).sum())}
 
 
 def show(axes: Axes, picture: Picture, title: str = "") -> None:

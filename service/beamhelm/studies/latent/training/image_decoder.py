@@ -48,7 +48,9 @@ class Sketches:
         roots /= self._peak
         _, values, modes = torch.svd_lowrank(torch.from_numpy(roots), CODES + 8, niter=3)
         self._modes = functional.pad(modes, (0, CODES))[..., :CODES].numpy()
-        change = np.linalg.norm(values[:, :CODES] * self._peak[:, 0], axis=1) / len(first) ** 0.5
+        change = (
+            np.linalg.norm(values.numpy()[:, :CODES] * self._peak[:, 0], axis=1) / len(first) ** 0.5
+        )
         self.difficulty: Floats = np.sqrt(change + 1e-6)
         """By projection: grows with how much it changes from beam to beam."""
         # Codes have unit rms overall. Those of a projection that hardly changes stay smaller.
@@ -92,7 +94,7 @@ class _Rounds:
         return min(BEAMS_PER_SHARD, len(self.codes))
 
     def __len__(self) -> int:
-        return math.ceil(self.beams * self.codes.shape[1] / _PROJECTIONS_A_STEP / _BEAMS_A_STEP)
+        return math.ceil(self.beams * len(self.codes[0]) / _PROJECTIONS_A_STEP / _BEAMS_A_STEP)
 
     def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
         start = self.beams * int(rng.integers(len(self.codes) // self.beams))

@@ -116,7 +116,7 @@ def _train_encoder(
     both = nn.ModuleList([spot, towers])
     fit_stage("encoder", both, loss, [plain, spots, *wanted], _ENCODER_SHARE)
     with torch.no_grad():
-        patterns = torch.cat([spot(some) for some in torch.from_numpy(spots).split(256)])
+        patterns = torch.cat([spot(some) for some in torch.split(torch.from_numpy(spots), 256)])
     features = np.hstack([plain, patterns.numpy()])
     fit_stage("towers", towers, towers.loss, [features, *wanted], 1.0)
     return spot, towers, features
