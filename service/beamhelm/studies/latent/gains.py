@@ -31,7 +31,9 @@ def stored(model: LatentModel) -> dict[str, SeekingConfig]:
     """With `paper-cnn`, `es` is the paper's method: its cost, from the encoder's output."""
     if model.card.architecture != PAPER_CNN:
         return STORED
-    return STORED | {"es": SeekingConfig(**PAPER_SEEKING | {"steps": 400, "decay": 0.993})}
+    return STORED | {
+        "es": SeekingConfig.model_validate(PAPER_SEEKING | {"steps": 400, "decay": 0.993})
+    }
 
 
 def observed(
