@@ -35,11 +35,11 @@ Answer = tuple[Case, Floats]
 
 
 def run(quick: bool) -> Iterator[Comparison]:
-    supply = BeamSource(seed=3)
-    rig, cases = supply.rig, []
+    source = BeamSource(seed=3)
+    rig, cases = source.rig, []
     for index in range(1 if quick else 5):
-        truth = supply.truth(index)
-        pulse = observed(supply, truth, index, list(rig.cameras))
+        truth = source.truth(index)
+        pulse = observed(source, truth, index, list(rig.cameras))
         cost = Cost(rig.model, pulse, GAINS.cost)
         cases.append(Case(pulse, cost, goal_of(rig.model, truth, cost)))
 

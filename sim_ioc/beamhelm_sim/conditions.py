@@ -11,7 +11,7 @@ from beamhelm_sim.records import Cell, Database, States
 BEAM_CURRENT_MA = 400.0
 
 
-class Conditions:
+class ConditionPvs:
     def __init__(self, database: Database, conditions: Iterable[Condition]) -> None:
         """A PV that is already served, such as a toroid's charge, is left to its owner."""
         wanted = [condition for condition in conditions if condition.pv not in database]

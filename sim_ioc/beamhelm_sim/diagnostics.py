@@ -24,15 +24,15 @@ from beamhelm.loops.latent.config import (
 from beamhelm.loops.latent.tcav import degrees_per_m
 from beamhelm.physics.camera import Screen, spot_screen
 from beamhelm.physics.instruments import Span
-from beamhelm_sim.linac_plant import View
-from beamhelm_sim.records import Analog, Cell, Database, Image, Integer, Record
+from beamhelm_sim.linac_plant import Exposure
+from beamhelm_sim.records import Analog, Cell, Database, Image, Integer, SimulatedPv
 
 SPOT_PIXELS = 256
 OVEREXPOSURE = 3.0
 CHARGE_C = 1.6e-9
 
 
-class Station:
+class SimulatedDiagnostic:
     """What every diagnostic has: a screen that may be out, and a pulse ID."""
 
     def __init__(self, database: Database, config: Diagnostic) -> None:
@@ -111,7 +111,7 @@ class SimulatedPhase:
             self._readback.post(self._setpoint.value, stamp_s)
 
 
-class TcavCamera(Station):
+class SimulatedCamera(SimulatedDiagnostic):
     def __init__(self, database: Database, config: Camera, place: int, span: Span) -> None:
         super().__init__(database, config)
         self._place = place
@@ -123,7 +123,7 @@ class TcavCamera(Station):
         self._settle(config.charge_c, CHARGE_C)
         self._phase = SimulatedPhase(database, config) if config.phase else None
         pixels = np.zeros(self._screen.shape, np.int16).ravel()
-        self._image: Record = database.add(
+        self._image: SimulatedPv = database.add(
             config.image or f"{config.prefix}ArrayData", Image(pixels)
         )
 
@@ -157,7 +157,7 @@ class TcavCamera(Station):
         )
         return replace(usual, calibration=calibration, shape=(size[1], size[0]))
 
-    def view(self, *, lit: bool, saturated: bool, other_crossing: bool) -> View:
+    def view(self, *, lit: bool, saturated: bool, other_crossing: bool) -> Exposure:
         screen = self._screen
         if saturated:
             screen = replace(screen, peak=OVEREXPOSURE)
@@ -166,9 +166,9 @@ class TcavCamera(Station):
         if other_crossing != bool(self._phase and self._phase.turned):
             mirrored = replace(screen.calibration, streak=-screen.calibration.streak)
             screen = replace(screen, calibration=mirrored)
-        return View(screen, self._place, lit and self.in_use, _is_on(self._tcav_on))
+        return Exposure(screen, self._place, lit and self.in_use, _is_on(self._tcav_on))
 
-    def show(self, view: View, counts: NDArray[Any], stamp_s: float) -> None:
+    def show(self, view: Exposure, counts: NDArray[Any], stamp_s: float) -> None:
         if self._streak and isinstance(view.instrument, Screen):
             self._streak.post(view.instrument.calibration.streak * self._per_streak, stamp_s)
         if self._phase:
@@ -176,7 +176,7 @@ class TcavCamera(Station):
         self._image.post(counts.view(np.int16).ravel(), stamp_s)
 
 
-class SpotCamera(Station):
+class SpotCamera(SimulatedDiagnostic):
     """The camera on the incoming beam. Unless it is configured, its frame covers the window."""
 
     def __init__(self, database: Database, config: IncomingCamera, half_width_m: float) -> None:
@@ -194,16 +194,16 @@ class SpotCamera(Station):
             bit_depth=min(config.bit_depth, 16),
         )
         pixels = Image(np.zeros(rows * columns, np.int16))
-        self._image: Record = database.add(config.image or f"{config.prefix}ArrayData", pixels)
+        self._image: SimulatedPv = database.add(config.image or f"{config.prefix}ArrayData", pixels)
 
-    def view(self) -> View:
-        return View(self._screen, None, self.in_use)
+    def view(self) -> Exposure:
+        return Exposure(self._screen, None, self.in_use)
 
-    def show(self, view: View, counts: NDArray[Any], stamp_s: float) -> None:
+    def show(self, view: Exposure, counts: NDArray[Any], stamp_s: float) -> None:
         self._image.post(counts.view(np.int16).ravel(), stamp_s)
 
 
-class EnergySpectrum(Station):
+class EnergySpectrum(SimulatedDiagnostic):
     def __init__(self, database: Database, config: Spectrum, place: int, span: Span) -> None:
         super().__init__(database, config)
         usual = span.spectrometer
@@ -212,10 +212,10 @@ class EnergySpectrum(Station):
         bounds = sorted(first_ev + step_ev * end for end in (-0.5, usual.bins - 0.5))
         self._spectrometer = replace(usual, low_ev=bounds[0], high_ev=bounds[1])
         self._place, self._direction = place, 1 if step_ev > 0 else -1
-        self._record: Record = database.add(config.pv, Analog(np.zeros(usual.bins)))
+        self._record: SimulatedPv = database.add(config.pv, Analog(np.zeros(usual.bins)))
 
-    def view(self) -> View:
-        return View(self._spectrometer, self._place, self.in_use)
+    def view(self) -> Exposure:
+        return Exposure(self._spectrometer, self._place, self.in_use)
 
-    def show(self, view: View, counts: NDArray[Any], stamp_s: float) -> None:
+    def show(self, view: Exposure, counts: NDArray[Any], stamp_s: float) -> None:
         self._record.post(counts[:: self._direction].astype(float), stamp_s)

@@ -4,7 +4,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.wiring import FastFeedback
-from beamhelm_sim.conditions import Conditions
+from beamhelm_sim.conditions import ConditionPvs
 from beamhelm_sim.records import Database
 
 CUT = 1e-3
@@ -33,7 +33,7 @@ class FastCorrectors:
         self._response = fast.response * rng.normal(1, GAIN_ERROR, count)
         self._limits = np.array([(one.low, one.high) for one in fast.correctors]).T
         self._pvs = [database.cell(one.pv, one.unit, one.scale) for one in fast.correctors]
-        self._flag = Conditions(database, [fast.running])
+        self._flag = ConditionPvs(database, [fast.running])
         self._kicks = np.zeros(count)
 
     def correct(self, orbit: Floats, running: bool) -> Floats:

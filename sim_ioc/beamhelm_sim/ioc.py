@@ -18,7 +18,7 @@ from caproto.server.common import DisconnectedCircuit
 
 from beamhelm.epics.hosting import Host
 from beamhelm_sim.network import SERVICE_PORT_OFFSET
-from beamhelm_sim.records import Record
+from beamhelm_sim.records import SimulatedPv
 
 MONITOR_PERIOD_S = 0.05
 RELAY_TIMEOUT_S = 0.5
@@ -94,7 +94,7 @@ class _Circuit(Host.CircuitClass):  # type: ignore[misc,valid-type]
             return None
         channel = self.circuit.channels_sid.get(sid)
         record = self.context.pvdb.get(channel.name) if channel else None
-        if not isinstance(record, Record) or record.values.size != 1:
+        if not isinstance(record, SimulatedPv) or record.values.size != 1:
             return None
         if kind == _PUT:
             taken = record.writable and record.put(_DOUBLE.unpack_from(requests, end - size))
@@ -148,7 +148,7 @@ class Ioc(Host):
 
     async def feed_monitors(self) -> None:
         """Send each monitor the newest value. Under load they get fewer, and reads come first."""
-        records = [record for record in self.pvdb.values() if isinstance(record, Record)]
+        records = [record for record in self.pvdb.values() if isinstance(record, SimulatedPv)]
         while True:
             started_s = time.monotonic()
             for record in records:

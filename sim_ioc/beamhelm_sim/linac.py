@@ -12,14 +12,19 @@ from beamhelm.loops.assembly import assemble
 from beamhelm.loops.latent.config import LatentLoop, Measurement
 from beamhelm.loops.seek.config import SeekLoop
 from beamhelm.store.devices import read_knobs
-from beamhelm_sim.conditions import Conditions
-from beamhelm_sim.diagnostics import EnergySpectrum, SpotCamera, Station, TcavCamera
+from beamhelm_sim.conditions import ConditionPvs
+from beamhelm_sim.diagnostics import (
+    EnergySpectrum,
+    SimulatedCamera,
+    SimulatedDiagnostic,
+    SpotCamera,
+)
 from beamhelm_sim.fault_names import PREFIX, Fault
 from beamhelm_sim.faults import switch
-from beamhelm_sim.linac_plant import Outline, Pulse, View
-from beamhelm_sim.motion import Drift, Supplies
-from beamhelm_sim.records import Analog, Cell, Database, Record
-from beamhelm_sim.remote import Remote
+from beamhelm_sim.linac_plant import Exposure, Outline, SimulatedPulse
+from beamhelm_sim.motion import Drift, SimulatedSupplies
+from beamhelm_sim.records import Analog, Cell, Database, SimulatedPv
+from beamhelm_sim.remote import PlantProcess
 
 INPUTS = f"{PREFIX}LI:"
 TRUTH = f"{PREFIX}LI:TRUE:"
@@ -32,7 +37,7 @@ READBACK_OFFSET = 0.2
 REACH = 1.3
 """How far the inputs can go: neither a model nor the instruments are good for much more."""
 
-LinacRemote = Remote[tuple[Floats, Sequence[View]], Pulse]
+LinacRemote = PlantProcess[tuple[Floats, Sequence[Exposure]], SimulatedPulse]
 
 
 class SimulatedLinac:
@@ -48,23 +53,23 @@ class SimulatedLinac:
         beamline = self._beamline = outline.beamline
         self._database, self._plant, self._rng = database, plant, rng
         self._half_range = (beamline.high - beamline.low) / 2
-        self._supplies = Supplies(database, _knobs(beamline, loops), beamline.nominal)
+        self._supplies = SimulatedSupplies(database, _knobs(beamline, loops), beamline.nominal)
         self._restless = np.array([not one.slow for one in beamline.inputs])
         self._drift = Drift(DRIFT * self._half_range * self._restless, rng)
-        self._cameras: dict[str, TcavCamera] = {}
+        self._cameras: dict[str, SimulatedCamera] = {}
         self._spectra: dict[str, EnergySpectrum] = {}
         self._spot_cameras: list[SpotCamera] = []
-        self._measurements: dict[str, tuple[Measurement, Station, Cell]] = {}
+        self._measurements: dict[str, tuple[Measurement, SimulatedDiagnostic, Cell]] = {}
         for loop in loops:
             if isinstance(loop, LatentLoop):
                 self._equip(loop, outline)
-        self._permits = Conditions(database, (c for loop in loops for c in loop.permits))
-        self._holds = Conditions(database, (c for loop in loops for c in loop.holds))
+        self._permits = ConditionPvs(database, (c for loop in loops for c in loop.permits))
+        self._holds = ConditionPvs(database, (c for loop in loops for c in loop.holds))
         self._dark = switch(database, Fault.NO_BEAM, self._cameras)
         self._saturated = switch(database, Fault.SATURATED, self._cameras)
         self._crossing = switch(database, Fault.OTHER_CROSSING, self._cameras)
         self._stepped = switch(database, Fault.PHASE_STEP, beamline.input_names)
-        self._settings: Record = database.add(f"{TRUTH}inputs", Analog(beamline.nominal))
+        self._settings: SimulatedPv = database.add(f"{TRUTH}inputs", Analog(beamline.nominal))
         self._truth: dict[str, Cell] = {}
         self._pulses = 0
 
@@ -76,7 +81,7 @@ class SimulatedLinac:
             database.add(pv, Analog(np.zeros(quantities[key].length), writable=True, precision=6))
         for name, camera in loop.cameras.items():
             where = (places.index(camera.place), outline.spans[camera.place])
-            self._cameras[name] = TcavCamera(database, camera, *where)
+            self._cameras[name] = SimulatedCamera(database, camera, *where)
         for name, spectrum in loop.spectra.items():
             where = (places.index(spectrum.place), outline.spans[spectrum.place])
             self._spectra[name] = EnergySpectrum(database, spectrum, *where)
@@ -85,7 +90,7 @@ class SimulatedLinac:
             self._spot_cameras.append(SpotCamera(database, loop.incoming, half_width_m))
         for name, one in loop.measurements.items():
             cell = database.cell(one.pv, scale=one.scale)
-            self._measurements[name] = (one, Station(database, one), cell)
+            self._measurements[name] = (one, SimulatedDiagnostic(database, one), cell)
 
     async def tick(self, time_s: float, elapsed_s: float, stamp_s: float) -> None:
         settings = self._inputs(time_s, elapsed_s)
@@ -102,7 +107,7 @@ class SimulatedLinac:
         pulse = await self._plant.respond((settings, views))
         # Nothing is awaited from here on, so a client never sees half of a pulse.
         self._pulses += 1
-        instruments: list[TcavCamera | EnergySpectrum | SpotCamera]
+        instruments: list[SimulatedCamera | EnergySpectrum | SpotCamera]
         instruments = [*self._cameras.values(), *others]
         for instrument, view, counts in zip(instruments, views, pulse.counts, strict=True):
             instrument.show(view, counts, stamp_s)
@@ -127,11 +132,11 @@ class SimulatedLinac:
         stepped = [name in self._stepped.struck for name in self._beamline.input_names]
         read = settings - self._half_range * (READBACK_OFFSET + STEP * np.array(stepped))
         inputs = dict(zip(self._beamline.input_names, read, strict=True))
-        for one, station, cell in self._measurements.values():
+        for one, diagnostic, cell in self._measurements.values():
             value = inputs[one.input] if one.input else quantities[f"{one.place}:{one.quantity}"]
-            value *= station.in_use
+            value *= diagnostic.in_use
             cell.post(value + one.scale * self._rng.normal(0, one.noise), stamp_s)
-            station.stamp(self._pulses, stamp_s)
+            diagnostic.stamp(self._pulses, stamp_s)
         for key, value in quantities.items():
             if key not in self._truth:
                 self._truth[key] = self._database.cell(TRUTH + key)

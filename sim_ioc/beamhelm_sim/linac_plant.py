@@ -35,7 +35,7 @@ class Outline:
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class Exposure:
     """One instrument on one pulse."""
 
     instrument: Screen | Spectrometer
@@ -46,7 +46,7 @@ class View:
 
 
 @dataclass(frozen=True, slots=True)
-class Pulse:
+class SimulatedPulse:
     counts: list[NDArray[Any]]
     """For each view."""
     quantities: dict[str, float]
@@ -61,16 +61,18 @@ class InstrumentedLinac:
         else:
             learned = load_plant(model)
             plant, beamline, self._fire = "as a trained model", learned.beamline, learned.respond
-        known = FACET2_SPANS if model is None else self._survey(beamline)
+        known = FACET2_SPANS if model is None else self._size_instruments(beamline)
         self._columns = Columns(beamline)
         self.about = Outline(f"{beamline.name} {plant}", beamline, known)
 
-    def respond(self, request: tuple[Floats, Sequence[View]]) -> Pulse:
+    def respond(self, request: tuple[Floats, Sequence[Exposure]]) -> SimulatedPulse:
         settings, views = request
         shot = self._fire(settings)
-        return Pulse([self._see(shot, settings, view) for view in views], self._quantities(shot))
+        return SimulatedPulse(
+            [self._see(shot, settings, view) for view in views], self._quantities(shot)
+        )
 
-    def _survey(self, beamline: Beamline) -> dict[str, Span]:
+    def _size_instruments(self, beamline: Beamline) -> dict[str, Span]:
         """Size the instruments to beams from the corners of the inputs' ranges."""
         corners = np.random.default_rng(0).random((12, len(beamline.inputs))) < 0.5
         shots = [
@@ -80,7 +82,7 @@ class InstrumentedLinac:
             beamline, np.array([s.centroid for s in shots]), np.array([s.size for s in shots])
         )
 
-    def _see(self, shot: Shot, settings: Floats, view: View) -> NDArray[Any]:
+    def _see(self, shot: Shot, settings: Floats, view: Exposure) -> NDArray[Any]:
         instrument, rng = view.instrument, self._rng
         if view.place is None:
             assert isinstance(instrument, Screen)

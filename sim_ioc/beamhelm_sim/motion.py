@@ -45,7 +45,7 @@ class Gap:
         return self._closed * self._kicks
 
 
-class Supplies:
+class SimulatedSupplies:
     """Setpoint PVs, the outputs that follow them, and the readbacks that show the outputs."""
 
     def __init__(self, database: Database, actuators: Sequence[Actuator], start: Floats) -> None:

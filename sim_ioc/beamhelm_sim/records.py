@@ -18,7 +18,7 @@ MAX_ELEMENTS = 1_000_000
 UNIT_BYTES = 7
 
 
-class Record(caproto.ChannelData):  # type: ignore[misc]
+class SimulatedPv(caproto.ChannelData):  # type: ignore[misc]
     """A number or an array of them, with an alarm of its own."""
 
     def __init__(self, values: NDArray[Any], *, writable: bool = False, **metadata: Any) -> None:
@@ -75,19 +75,19 @@ class Record(caproto.ChannelData):  # type: ignore[misc]
         return (AlarmStatus.READ, AlarmSeverity.INVALID_ALARM) if self.invalid else (0, 0)
 
 
-class Analog(Record, caproto.ChannelDouble):  # type: ignore[misc]
+class Analog(SimulatedPv, caproto.ChannelDouble):  # type: ignore[misc]
     pass
 
 
-class Integer(Record, caproto.ChannelInteger):  # type: ignore[misc]
+class Integer(SimulatedPv, caproto.ChannelInteger):  # type: ignore[misc]
     pass
 
 
-class States(Record, caproto.ChannelEnum):  # type: ignore[misc]
+class States(SimulatedPv, caproto.ChannelEnum):  # type: ignore[misc]
     pass
 
 
-class Image(Record, caproto.ChannelShort):  # type: ignore[misc]
+class Image(SimulatedPv, caproto.ChannelShort):  # type: ignore[misc]
     """Unsigned counts in a signed waveform, as areaDetector serves them."""
 
 
@@ -95,7 +95,7 @@ class Image(Record, caproto.ChannelShort):  # type: ignore[misc]
 class Cell:
     """One number of a record, in SI."""
 
-    record: Record
+    record: SimulatedPv
     index: int = 0
     scale: float = 1.0
 

@@ -25,7 +25,7 @@ class Responder(Protocol[Request_contra, Response_co]):
     def respond(self, request: Request_contra, /) -> Response_co: ...
 
 
-class Remote(Generic[Request, Response]):
+class PlantProcess(Generic[Request, Response]):
     """The process ends with the context, or as soon as it finds that its parent has gone."""
 
     def __init__(self, build: Callable[[], Responder[Request, Response]]) -> None:

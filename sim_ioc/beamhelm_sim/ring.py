@@ -14,13 +14,13 @@ from beamhelm.loops.orbit.assembly import read_fast_feedback
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.store.devices import read_devices
 from beamhelm.store.response import read_response
-from beamhelm_sim.conditions import Conditions
+from beamhelm_sim.conditions import ConditionPvs
 from beamhelm_sim.fast_feedback import FastCorrectors, Regulator
 from beamhelm_sim.fault_names import Fault
 from beamhelm_sim.faults import switch
-from beamhelm_sim.motion import Drift, Gap, Supplies
+from beamhelm_sim.motion import Drift, Gap, SimulatedSupplies
 from beamhelm_sim.records import Database
-from beamhelm_sim.remote import Remote
+from beamhelm_sim.remote import PlantProcess
 
 NOISE_M = 1e-6
 DRIFT_RAD = 0.5e-6
@@ -57,7 +57,7 @@ class SimulatedRing:
         loops: Sequence[OrbitLoop],
         wiring: Wiring,
         response: Floats,
-        plant: Remote[Floats, Floats | None],
+        plant: PlantProcess[Floats, Floats | None],
         rng: np.random.Generator,
     ) -> None:
         # Several updates a period, so that a step has settled and been seen by the next tick.
@@ -67,7 +67,7 @@ class SimulatedRing:
         self._start = np.array(
             [0.0 if a.low <= 0 <= a.high else (a.low + a.high) / 2 for a in wiring.actuators]
         )
-        self._supplies = Supplies(database, wiring.actuators, self._start)
+        self._supplies = SimulatedSupplies(database, wiring.actuators, self._start)
         magnets = np.array([not is_frequency(a.unit) for a in wiring.actuators])
         self._drift = Drift(DRIFT_RAD * magnets, rng)
         self._gap = Gap(response, [a.plane * (not is_frequency(a.unit)) for a in wiring.actuators])
@@ -91,13 +91,13 @@ class SimulatedRing:
         self, database: Database, loops: Sequence[OrbitLoop], wiring: Wiring
     ) -> None:
         holds = [hold for loop in loops for hold in loop.holds]
-        self._permits = Conditions(database, (c for loop in loops for c in loop.permits))
-        self._holds = Conditions(database, (hold for hold in holds if not hold.hands_over))
-        self._hand_overs = Conditions(database, (hold for hold in holds if hold.hands_over))
+        self._permits = ConditionPvs(database, (c for loop in loops for c in loop.permits))
+        self._holds = ConditionPvs(database, (hold for hold in holds if not hold.hands_over))
+        self._hand_overs = ConditionPvs(database, (hold for hold in holds if hold.hands_over))
         # Every device is switched on, and no feed-forward adds an offset.
         devices: list[Sensor | Actuator] = [*wiring.sensors, *wiring.actuators]
         switches = {one.pv: one for device in devices for one in device.switches}
-        Conditions(database, switches.values()).show(time.time(), met=True)
+        ConditionPvs(database, switches.values()).show(time.time(), met=True)
         for actuator in wiring.actuators:
             if actuator.offset_pv:
                 database.cell(actuator.offset_pv, actuator.unit)

@@ -20,7 +20,7 @@ from beamhelm_sim.faults import list_faults
 from beamhelm_sim.ioc import Ioc
 from beamhelm_sim.options import PlantKind
 from beamhelm_sim.records import Database
-from beamhelm_sim.remote import Remote
+from beamhelm_sim.remote import PlantProcess
 
 
 class Simulated(Protocol):
@@ -82,7 +82,9 @@ async def _ring(
     from beamhelm_sim.ring_plant import TableRing
 
     wiring, response = read_ring(loops)
-    plant = plants.enter_context(Remote(partial(TableRing, loops[0], wiring, response, kind, seed)))
+    plant = plants.enter_context(
+        PlantProcess(partial(TableRing, loops[0], wiring, response, kind, seed))
+    )
     ring = SimulatedRing(database, loops, wiring, response, plant, np.random.default_rng([seed, 0]))
     print(f"ring:  {await plant.started()}", flush=True)
     return ring
@@ -99,7 +101,9 @@ async def _linac(
     from beamhelm_sim.linac_plant import InstrumentedLinac
 
     model = next((loop.model for loop in loops if isinstance(loop, LatentLoop)), None)
-    plant: LinacRemote = plants.enter_context(Remote(partial(InstrumentedLinac, model, kind, seed)))
+    plant: LinacRemote = plants.enter_context(
+        PlantProcess(partial(InstrumentedLinac, model, kind, seed))
+    )
     outline = await plant.started()
     print(f"linac: {outline.plant}", flush=True)
     return SimulatedLinac(database, loops, outline, plant, np.random.default_rng([seed, 1]))

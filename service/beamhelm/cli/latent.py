@@ -51,12 +51,15 @@ def train_latent(
     overwrite: Overwrite = False,
 ) -> None:
     """Train the encoder-decoder. Run again after an interruption, it resumes."""
-    from beamhelm.studies.latent.train import Recipe, split
+    from beamhelm.studies.latent.train import TrainingOptions, split
     from beamhelm.studies.latent.train import train as run
 
     beams = split(data, test, samples, reference)
     card = run(
-        beams, out, Recipe(latent, epochs, seed, architecture, image_epochs), overwrite=overwrite
+        beams,
+        out,
+        TrainingOptions(latent, epochs, seed, architecture, image_epochs),
+        overwrite=overwrite,
     )
     typer.echo(
         f"{out}: trained on {card.beams} beams. Median errors of test beams, given their inputs: "
@@ -84,6 +87,6 @@ def evaluate_latent(
     from beamhelm.studies.latent.evaluate import as_text
     from beamhelm.studies.latent.evaluate import evaluate as run
 
-    supply = BeamSource(model and locate(model), seed, data and data.resolve())
-    report = run(supply, samples, full, Workers(workers, scheduler))
+    source = BeamSource(model and locate(model), seed, data and data.resolve())
+    report = run(source, samples, full, Workers(workers, scheduler))
     typer.echo(json.dumps(report) if as_json else as_text(report))

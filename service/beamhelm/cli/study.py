@@ -123,8 +123,8 @@ def incoming(
     from beamhelm.studies.latent.paper.incoming import study as run
 
     bench = _open(folder, "incoming", overwrite, workers)
-    supply = BeamSource(locate(model), seed, spot_image=spot_image and spot_image.resolve())
-    typer.echo(bench.save(*run(supply, samples, bench.workers)))
+    source = BeamSource(locate(model), seed, spot_image=spot_image and spot_image.resolve())
+    typer.echo(bench.save(*run(source, samples, bench.workers)))
 
 
 def _open(

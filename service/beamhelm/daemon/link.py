@@ -45,12 +45,12 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Answer:
+class NumberedReply:
     number: int
     reply: Reply
 
 
-Message = Layout | LoopStatus | Event | Answer | BeamhelmError
+Message = Layout | LoopStatus | Event | NumberedReply | BeamhelmError
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")
 

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from beamhelm.core.commands import Reply
 from beamhelm.core.errors import BeamhelmError, user_errors
 from beamhelm.daemon.jobs import Job
-from beamhelm.daemon.link import TOO_LATE, Answer, Link, Message, Request, WorkerArgs
+from beamhelm.daemon.link import TOO_LATE, Link, Message, NumberedReply, Request, WorkerArgs
 from beamhelm.daemon.report import layout_of
 from beamhelm.daemon.runtime import LoopRuntime
 
@@ -193,7 +193,7 @@ class _Worker:
         # A client that has its answer must find the change in the status.
         if request.command.rule.effect != "reads":
             self._report()
-        self._link.send(Answer(request.number, reply))
+        self._link.send(NumberedReply(request.number, reply))
 
     def _report(self) -> None:
         self._reported_s = time.monotonic()

@@ -16,7 +16,7 @@ from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus, Observer
 from beamhelm.daemon import logs
-from beamhelm.daemon.link import Answer, Link, Message, Request, WorkerArgs
+from beamhelm.daemon.link import Link, Message, NumberedReply, Request, WorkerArgs
 from beamhelm.daemon.spawn import enter
 
 MOST_WAITING = 32
@@ -81,7 +81,7 @@ class WorkerHandle:
                 self._note("info", "the worker reports again")
             self._patience_left_s = self._patience_s
             self._show(message)
-        elif isinstance(message, Answer):
+        elif isinstance(message, NumberedReply):
             self._waiting.pop(message.number).set_result(message.reply)
         elif isinstance(message, Layout):
             self.layout.set_result(message)

@@ -8,11 +8,11 @@ from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.studies.executor import Workers
 from beamhelm.studies.latent.generate import generate
-from beamhelm.studies.latent.train import Recipe, split, train
+from beamhelm.studies.latent.train import TrainingOptions, split, train
 from beamhelm.studies.training import epochs
-from beamhelm.studies.training.checkpoint import Run
+from beamhelm.studies.training.checkpoint import TrainingRun
 
-RECIPE = Recipe(epochs=24, architecture="paper-cnn", image_epochs=2)
+RECIPE = TrainingOptions(epochs=24, architecture="paper-cnn", image_epochs=2)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_a_loop_on_it_takes_the_papers_method_by_default(trained, rig):
 
 
 def test_training_resumes_to_the_same_model(trained, tmp_path, monkeypatch):
-    save, saved = Run.save, []
+    save, saved = TrainingRun.save, []
 
     def interrupted(run, path):
         save(run, path)
@@ -53,7 +53,9 @@ def test_training_resumes_to_the_same_model(trained, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(epochs, "CHECKPOINT_EVERY_S", 0.0)
-    monkeypatch.setattr(Run, "save", lambda run, path: run.epoch % 6 > 1 or interrupted(run, path))
+    monkeypatch.setattr(
+        TrainingRun, "save", lambda run, path: run.epoch % 6 > 1 or interrupted(run, path)
+    )
     with pytest.raises(KeyboardInterrupt):
         train(trained[0], tmp_path / "model", RECIPE)
     saved.clear()

@@ -15,7 +15,7 @@ from beamhelm.core.wiring import Wiring
 from beamhelm.engine.guard.conditions import Conditions
 from beamhelm.engine.guard.fast_feedback import FastKicks
 from beamhelm.engine.guard.freshness import Freshness
-from beamhelm.engine.guard.hand_over import Custody, HandOver
+from beamhelm.engine.guard.hand_over import HandOver, HandOverState
 from beamhelm.engine.guard.limits import Limits
 from beamhelm.engine.guard.outputs import writable_outputs
 from beamhelm.engine.guard.response_check import ResponseCheck
@@ -24,7 +24,7 @@ from beamhelm.engine.guard.settling import Settling
 from beamhelm.engine.guard.silence import Silence
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.supplies import Supplies
-from beamhelm.engine.guard.switches import Roster
+from beamhelm.engine.guard.switches import ActuatorSwitches
 from beamhelm.engine.modes import Task
 from beamhelm.engine.overrides import Overrides
 
@@ -44,7 +44,7 @@ class Guard:
         self.silence = Silence(config)
         self.sensors = Sensors(wiring, config, response)
         self.supplies = Supplies(wiring, config)
-        self.roster = Roster(wiring, config.resume_delay_s)
+        self.roster = ActuatorSwitches(wiring, config.resume_delay_s)
         self.hand_over = HandOver(wiring, config)
         self.fast = wiring.fast and FastKicks(wiring, wiring.fast, config)
         self.settling = Settling(wiring, config)
@@ -153,7 +153,7 @@ class Guard:
         stop = supplies.observe(
             snapshot, on, bool(self.silence.unanswered), theirs and not task.is_procedure
         )
-        if hand_over.custody == Custody.RETURNING:
+        if hand_over.custody == HandOverState.RETURNING:
             hand_over.take_back(supplies.expected, on)
             self.distrust(task)
         if not task.soft_start:

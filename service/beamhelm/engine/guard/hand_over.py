@@ -13,7 +13,7 @@ from beamhelm.core.wiring import Wiring
 from beamhelm.engine.guard.conditions import Conditions
 
 
-class Custody(StrEnum):
+class HandOverState(StrEnum):
     OURS = "ours"
     THEIRS = "theirs"
     RETURNING = "returning"
@@ -28,7 +28,7 @@ class HandOver(Checkpointed):
     def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
         self._actuators, self._config = wiring.actuators, config
         self._large = config.large_move * np.array([a.high - a.low for a in wiring.actuators])
-        self.custody = Custody.OURS
+        self.custody = HandOverState.OURS
         self.before = np.full(len(wiring.actuators), np.nan)
         self.last_s = -math.inf
         """When a hold last handed them over."""
@@ -37,16 +37,18 @@ class HandOver(Checkpointed):
 
     def observe(self, now_s: float, conditions: Conditions, setpoints: Floats) -> bool:
         """Whether others may have moved the actuators since the last read."""
-        if conditions.handing_over or (self.custody == Custody.THEIRS and conditions.hand_late):
-            if self.custody == Custody.OURS:
+        if conditions.handing_over or (
+            self.custody == HandOverState.THEIRS and conditions.hand_late
+        ):
+            if self.custody == HandOverState.OURS:
                 self.before = setpoints
-            self.custody, self.last_s = Custody.THEIRS, now_s
-        elif self.custody == Custody.THEIRS and (
+            self.custody, self.last_s = HandOverState.THEIRS, now_s
+        elif self.custody == HandOverState.THEIRS and (
             conditions.hand_unreadable or now_s - self.last_s >= self._config.resume_delay_s
         ):
-            self.custody = Custody.RETURNING
+            self.custody = HandOverState.RETURNING
             return not conditions.hand_unreadable
-        return self.custody == Custody.THEIRS
+        return self.custody == HandOverState.THEIRS
 
     def take_back(self, setpoints: Floats, enabled: Mask) -> None:
         moves = setpoints - self.before
@@ -54,17 +56,17 @@ class HandOver(Checkpointed):
             f"{self._actuators[i].name} by {self._actuators[i].show(moves[i])}"
             for i in np.flatnonzero(enabled & (np.abs(moves) > self._large))
         )
-        self.custody = Custody.UNCONFIRMED if self.difference else Custody.OURS
+        self.custody = HandOverState.UNCONFIRMED if self.difference else HandOverState.OURS
 
     def accept(self, setpoints: Floats) -> None:
         """An operator has agreed to start from here."""
         self.before, self.difference = setpoints, ""
-        if self.custody == Custody.UNCONFIRMED:
-            self.custody = Custody.OURS
+        if self.custody == HandOverState.UNCONFIRMED:
+            self.custody = HandOverState.OURS
 
     @property
     def question(self) -> str:
-        if self.custody != Custody.UNCONFIRMED:
+        if self.custody != HandOverState.UNCONFIRMED:
             return ""
         return (
             f"others moved {self.difference} during the hold; "

@@ -41,7 +41,7 @@ class Switches:
         self.late = self.off & ~answered
 
 
-class Roster(Checkpointed):
+class ActuatorSwitches(Checkpointed):
     """The actuators that their switches have taken out, until they are fit to join again."""
 
     checkpointed = ("out", "off_s")

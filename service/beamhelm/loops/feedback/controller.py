@@ -157,19 +157,19 @@ class MatrixController:
         self, readings: Readings, seen: Observation, in_full: bool
     ) -> tuple[Floats | None, str]:
         """With the reason for having none, or for its not being the plain one."""
-        settings, tuning = self._in_force(readings), self._self_tuning
+        settings, self_tuning = self._in_force(readings), self._self_tuning
         least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
         factors = self._inverse.of(self.matrix, seen.weights, least < most)
         amplitudes = factors.amplitudes(seen.error)
         damping = None if in_full else self._damping(factors, amplitudes, settings)
         modes, pace = settings.filter(factors, damping), 0.0
         if settings.any_auto and not in_full:
-            pace = tuning.follow(factors, amplitudes, seen.error, readings, damping is None)
+            pace = self_tuning.follow(factors, amplitudes, seen.error, readings, damping is None)
         else:
-            tuning.forget()
+            self_tuning.forget()
         self._latest = modes, settings, pace
         full, limited = self._solve(
-            modes, tuning.modal.estimate if pace else amplitudes, least, most
+            modes, self_tuning.modal.estimate if pace else amplitudes, least, most
         )
         if why := self._reason_to_stay(full, seen):
             return None, why

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationInfo, model_validator
 from beamhelm.core.beam import ELECTRON_EV, Name, momentum_ev
 from beamhelm.core.config.model import ConfigPath, Strict
 from beamhelm.physics.linac.file_source import read_source
-from beamhelm.physics.linac.spots import Spot, is_gaussian
+from beamhelm.physics.linac.spots import SpotShape, is_gaussian
 
 Positive = Annotated[float, Field(gt=0)]
 
@@ -23,7 +23,7 @@ class Bunch(Strict):
     """Of the charge."""
 
 
-class Source(Spot):
+class Source(SpotShape):
     """A beam of electrons. Sizes and spreads are rms."""
 
     file: ConfigPath | None = None

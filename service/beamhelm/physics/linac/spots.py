@@ -31,7 +31,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Position = Annotated[float, Field(ge=-2, le=2)]
 
 
-class Spot(Strict):
+class SpotShape(Strict):
     """The keys of a source that shape its spot. With none of them set, it is Gaussian."""
 
     spot_image: ConfigPath | None = None
@@ -49,11 +49,11 @@ class Spot(Strict):
     """Turns the image and the lobes, from x towards y."""
 
 
-def is_gaussian(spot: Spot) -> bool:
+def is_gaussian(spot: SpotShape) -> bool:
     return not (spot.spot_image or spot.ring or spot.lobes or spot.hot_spot)
 
 
-def shape_spot(spot: Spot, normal: NDArray[np.float32]) -> Floats:
+def shape_spot(spot: SpotShape, normal: NDArray[np.float32]) -> Floats:
     """Normal positions [(x, y), particle], moved onto the pattern. They stay standardised."""
     cos, sin = (turn(math.radians(spot.spot_angle_deg)) for turn in (math.cos, math.sin))
     rotation = np.array([[cos, -sin], [sin, cos]])

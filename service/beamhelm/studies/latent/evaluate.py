@@ -13,26 +13,26 @@ from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.coverage import Check, by_family, by_key
 from beamhelm.studies.latent.gains import TUNING_BEAMS, stored, sweep
 from beamhelm.studies.latent.scoring import Score, split_errors, unseen
-from beamhelm.studies.latent.trials import Run, Trial, trial
+from beamhelm.studies.latent.trials import TrackerRun, Trial, trial
 
 Report = dict[str, Any]
 _LENGTH_TOLERANCE = 0.05
 
 
-def evaluate(supply: BeamSource, samples: int, full: bool, workers: Workers) -> Report:
+def evaluate(source: BeamSource, samples: int, full: bool, workers: Workers) -> Report:
     """Errors and times are medians over the beams."""
-    supply.check(samples + full * TUNING_BEAMS)
-    known = stored(supply.rig.model)
+    source.check(samples + full * TUNING_BEAMS)
+    known = stored(source.rig.model)
     seekers = {"es": known["es"]}
     if full:
-        seekers = {name: sweep(supply, config, samples, workers) for name, config in known.items()}
-    work = partial(trial, supply, seekers, full)
+        seekers = {name: sweep(source, config, samples, workers) for name, config in known.items()}
+    work = partial(trial, source, seekers, full)
     trials = list(ordered_map(work, range(samples), workers, "Tracking"))
-    model = supply.rig.model
+    model = source.rig.model
     report: Report = {
         "beams": samples,
         "calibration": "exact",
-        "model": supply.rig.model.digest,
+        "model": source.rig.model.digest,
         "mean_image_error": _median(unseen(model, one.mean_image_errors) for one in trials),
         "identifiable_error": _median(one.identifiable_error for one in trials),
         "trackers": {
@@ -63,7 +63,7 @@ def _projections(places: Sequence[str], trials: Sequence[Trial]) -> Report:
     }
 
 
-def _runs(model: LatentModel, runs: Sequence[Run]) -> Report:
+def _runs(model: LatentModel, runs: Sequence[TrackerRun]) -> Report:
     timing = {"seconds": _median(run.seconds for run in runs), "stuck": sum(r.stuck for r in runs)}
     return _scores(model, [run.score for run in runs]) | timing
 

@@ -37,11 +37,11 @@ def stored(model: LatentModel) -> dict[str, SeekingConfig]:
 
 
 def observed(
-    supply: BeamSource, truth: Truth, index: int, names: Sequence[str]
+    source: BeamSource, truth: Truth, index: int, names: Sequence[str]
 ) -> Sequence[Observation]:
     """What a loop makes of these diagnostics' readings."""
-    watch = Watch(supply.rig.model, supply.rig.config())
-    watch.pulse(render(supply, truth, index, names))
+    watch = Watch(source.rig.model, source.rig.config())
+    watch.pulse(render(source, truth, index, names))
     return watch.stopwatch.pulse
 
 
@@ -58,21 +58,21 @@ def neighbours(config: SeekingConfig) -> list[SeekingConfig]:
 
 
 def sweep(
-    supply: BeamSource, config: SeekingConfig, scored: int, workers: Workers
+    source: BeamSource, config: SeekingConfig, scored: int, workers: Workers
 ) -> SeekingConfig:
     """The neighbour that fits in the fewest steps. Being stuck counts as twice the limit."""
     # These beams come after all those that are scored.
-    first = scored if supply.data else _FIRST_FRESH_TUNING_BEAM
+    first = scored if source.data else _FIRST_FRESH_TUNING_BEAM
     candidates = neighbours(config)
-    work = partial(steps_to_fit, supply, candidates)
+    work = partial(steps_to_fit, source, candidates)
     beams = range(first, first + TUNING_BEAMS)
     steps = list(ordered_map(work, beams, workers, "Sweeping the gains"))
     return candidates[int(np.argmin(np.mean(steps, axis=0)))]
 
 
-def steps_to_fit(supply: BeamSource, candidates: Sequence[SeekingConfig], index: int) -> list[int]:
-    model, truth = supply.rig.model, supply.truth(index)
-    pulse = observed(supply, truth, index, list(supply.rig.cameras))
+def steps_to_fit(source: BeamSource, candidates: Sequence[SeekingConfig], index: int) -> list[int]:
+    model, truth = source.rig.model, source.truth(index)
+    pulse = observed(source, truth, index, list(source.rig.cameras))
     counts = []
     for config in candidates:
         count = 2 * config.steps

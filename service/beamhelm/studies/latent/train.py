@@ -40,7 +40,7 @@ FEWEST_BEAMS, FEWEST_REFERENCE_BEAMS = 40, 5
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingOptions:
     latent: int | None = None
     """None gives one dimension for each input that varies."""
     epochs: int = 150
@@ -51,7 +51,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Split:
+class DataSplit:
     beams: BeamSet
     rows: range
     test_beams: BeamSet
@@ -69,7 +69,7 @@ class Split:
 
 def split(
     data: Path, test: Path | None, samples: int | None, reference: Path | None = None
-) -> Split:
+) -> DataSplit:
     """Without a test set, the last tenth of the beams is held back, 500 at most."""
     beams = BeamSet(data)
     if len(beams) < FEWEST_BEAMS:
@@ -81,7 +81,7 @@ def split(
     if other is not None and len(other) < FEWEST_REFERENCE_BEAMS:
         raise BeamhelmError(f"{reference} needs at least {FEWEST_REFERENCE_BEAMS} beams")
     if test is None:
-        return Split(beams, rows, beams, range(len(beams) - held, len(beams)), other)
+        return DataSplit(beams, rows, beams, range(len(beams) - held, len(beams)), other)
     test_beams = BeamSet(test, beams.beamline, rest_nominal=simulated)
     if test_beams.pixels != beams.pixels:
         raise BeamhelmError(f"{test} has {test_beams.pixels} pixels a side, {data} {beams.pixels}")
@@ -90,10 +90,10 @@ def split(
     trained = {settings.tobytes() for settings in beams.settings[rows]}
     if any(settings.tobytes() in trained for settings in test_beams.settings[:TEST_BEAMS]):
         raise BeamhelmError(f"{test} repeats beams of {data}; generate it with another --seed")
-    return Split(beams, rows, test_beams, range(len(test_beams))[:TEST_BEAMS], other)
+    return DataSplit(beams, rows, test_beams, range(len(test_beams))[:TEST_BEAMS], other)
 
 
-def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) -> Card:
+def train(data: DataSplit, out: Path, recipe: TrainingOptions, *, overwrite: bool = False) -> Card:
     """Train and save a bundle. Run again after an interruption, it resumes the epochs."""
     check_free(out, replace=overwrite)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -129,7 +129,7 @@ def train(data: Split, out: Path, recipe: Recipe, *, overwrite: bool = False) ->
 
 
 def _train_low_rank(
-    data: Split, card: Card, recipe: Recipe, checkpoint: Path
+    data: DataSplit, card: Card, recipe: TrainingOptions, checkpoint: Path
 ) -> tuple[Parts, Floats]:
     """The bundle's parts, and the model's errors on the training beams [beam, row]."""
     beams, rows = data.beams, data.rows
@@ -146,7 +146,7 @@ def _train_low_rank(
 
 
 def _train_network(
-    data: Split, targets: Targets, recipe: Recipe, checkpoint: Path
+    data: DataSplit, targets: Targets, recipe: TrainingOptions, checkpoint: Path
 ) -> dict[str, NDArray[Any]]:
     columns, settings = Columns(data.beams.beamline), data.beams.settings[data.rows]
     varied = len(data.varied)
@@ -176,7 +176,7 @@ def _train_network(
     return arrays
 
 
-def _typical_features(data: Split, targets: Targets) -> Floats:
+def _typical_features(data: DataSplit, targets: Targets) -> Floats:
     """The linear map, with its offset last, from scaled settings to the encoder's features."""
     line = data.beams.beamline
     scaled = (data.beams.settings[data.rows] - line.nominal) / (line.high - line.low)
@@ -185,7 +185,7 @@ def _typical_features(data: Split, targets: Targets) -> Floats:
     return slopes
 
 
-def _test(model: LatentModel, data: Split) -> tuple[Floats, dict[str, float]]:
+def _test(model: LatentModel, data: DataSplit) -> tuple[Floats, dict[str, float]]:
     """Each test beam's error in every number, and the median errors given the true inputs."""
     beams = data.test_beams
     errors, scores = [], []

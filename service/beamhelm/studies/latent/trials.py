@@ -24,7 +24,7 @@ PULSES_PER_FRAME = 100
 
 
 @dataclass(frozen=True)
-class Run:
+class TrackerRun:
     score: Score
     seconds: float
     """Of processor time, until the beam was fitted or the tracker gave up."""
@@ -36,90 +36,92 @@ class Trial:
     mean_image_errors: Floats
     """[place, pair]"""
     identifiable_error: float
-    runs: dict[str, Run]
+    runs: dict[str, TrackerRun]
     cases: dict[str, Score] = field(default_factory=dict)
     """`auto` with fewer diagnostics, and on physics that it was not trained on."""
 
 
 def trial(
-    supply: BeamSource, seekers: Mapping[str, SeekingConfig], full: bool, index: int
+    source: BeamSource, seekers: Mapping[str, SeekingConfig], full: bool, index: int
 ) -> Trial:
-    rig, truth = supply.rig, supply.truth(index)
+    rig, truth = source.rig, source.truth(index)
     model = rig.model
-    frames = render(supply, truth, index, list(rig.cameras))
-    runs = {name: _run(supply, truth, frames, "es", es) for name, es in seekers.items()}
-    runs["auto"] = _run(supply, truth, frames, "auto", next(iter(seekers.values())))
+    frames = render(source, truth, index, list(rig.cameras))
+    runs = {name: _run(source, truth, frames, "es", es) for name, es in seekers.items()}
+    runs["auto"] = _run(source, truth, frames, "auto", next(iter(seekers.values())))
     return Trial(
         total_variation(truth.beam, *mean_image(model)),
         identifiable_error(rig.model, truth),
         runs,
-        _cases(supply, truth, index) if full else {},
+        _cases(source, truth, index) if full else {},
     )
 
 
 def render(
-    supply: BeamSource, truth: Truth, index: int, names: Sequence[str], shot: int = 1
+    source: BeamSource, truth: Truth, index: int, names: Sequence[str], shot: int = 1
 ) -> Signals:
-    site = int(supply.rng(index, 100).integers(2**32))
-    return supply.rig.render(truth, names, site, supply.rng(index, shot))
+    site = int(source.rng(index, 100).integers(2**32))
+    return source.rig.render(truth, names, site, source.rng(index, shot))
 
 
 def goal_of(model: LatentModel, truth: Truth, cost: Cost) -> float:
     return FITTED * cost(model.encode(truth.settings[None], truth.beam.image[None])[0])
 
 
-def _run(supply: BeamSource, truth: Truth, frames: Signals, tracker: str, es: SeekingConfig) -> Run:
-    model = supply.rig.model
-    watch = Watch(model, supply.rig.config(tracker=tracker, es=es))
+def _run(
+    source: BeamSource, truth: Truth, frames: Signals, tracker: str, es: SeekingConfig
+) -> TrackerRun:
+    model = source.rig.model
+    watch = Watch(model, source.rig.config(tracker=tracker, es=es))
     proposal, timed = watch.pulse(frames), watch.stopwatch
     result = score(model, truth.beam, proposal)
     if proposal.estimate is None:
-        return Run(result, 0.0, stuck=True)
+        return TrackerRun(result, 0.0, stuck=True)
     cost = Cost(model, timed.pulse, es.cost)
     goal = goal_of(model, truth, cost)
     final = np.asarray(proposal.estimate.quantities["latent"].value)
     costs = timed.tracker.costs if isinstance(timed.tracker, EsTracker) else [cost(final)]
     steps = next((step for step, one in enumerate(costs, 1) if one <= goal), len(costs))
-    return Run(result, timed.seconds * steps / len(costs), stuck=min(costs) > goal)
+    return TrackerRun(result, timed.seconds * steps / len(costs), stuck=min(costs) > goal)
 
 
-def _cases(supply: BeamSource, truth: Truth, index: int) -> dict[str, Score]:
-    rig, rough = supply.rig, replace(supply, exact=False)
+def _cases(source: BeamSource, truth: Truth, index: int) -> dict[str, Score]:
+    rig, rough = source.rig, replace(source, exact=False)
     cameras, others = list(rig.cameras), [*rig.spectra, *rig.scalars]
     cases = {
-        "first_tcav": _cold(supply, truth, index, cameras[:1]),
-        "last_tcav": _cold(supply, truth, index, cameras[-1:]),
-        "no_tcav": _cold(supply, truth, index, others),
-        "everything": _cold(supply, truth, index, cameras + others),
+        "first_tcav": _cold(source, truth, index, cameras[:1]),
+        "last_tcav": _cold(source, truth, index, cameras[-1:]),
+        "no_tcav": _cold(source, truth, index, others),
+        "everything": _cold(source, truth, index, cameras + others),
         "miscalibrated": _cold(rough, truth, index, cameras),
         "miscalibrated_first_tcav": _cold(rough, truth, index, cameras[:1]),
     }
-    if supply.data is None:
+    if source.data is None:
         # One of the hundred pulses from a frame to the next. Those between are not simulated.
-        elapsed_s, rng = index % PULSES_PER_FRAME * rig.config().period_s, supply.rng(index, 3)
-        later = supply.simulate(supply.drifted(truth.settings, elapsed_s, rig.config(), rng), rng)
-        for name, site in (("rare_frames", supply), ("miscalibrated_rare_frames", rough)):
+        elapsed_s, rng = index % PULSES_PER_FRAME * rig.config().period_s, source.rng(index, 3)
+        later = source.simulate(source.drifted(truth.settings, elapsed_s, rig.config(), rng), rng)
+        for name, site in (("rare_frames", source), ("miscalibrated_rare_frames", rough)):
             cases[name] = _after_a_frame(site, truth, later, elapsed_s, index)
-        stronger = supply.truth(index, wakes=STRONGER_WAKES)
-        cases["stronger_wakes"] = _cold(supply, stronger, index, cameras)
-        cases["stronger_wakes_and_toroid"] = _cold(supply, stronger, index, [*cameras, "charge"])
+        stronger = source.truth(index, wakes=STRONGER_WAKES)
+        cases["stronger_wakes"] = _cold(source, stronger, index, cameras)
+        cases["stronger_wakes_and_toroid"] = _cold(source, stronger, index, [*cameras, "charge"])
     return cases
 
 
-def _cold(supply: BeamSource, truth: Truth, index: int, names: Sequence[str]) -> Score:
-    model = supply.rig.model
-    proposal = Watch(model, supply.rig.config()).pulse(render(supply, truth, index, names))
+def _cold(source: BeamSource, truth: Truth, index: int, names: Sequence[str]) -> Score:
+    model = source.rig.model
+    proposal = Watch(model, source.rig.config()).pulse(render(source, truth, index, names))
     return score(model, truth.beam, proposal)
 
 
 def _after_a_frame(
-    supply: BeamSource, truth: Truth, later: Truth, elapsed_s: float, index: int
+    source: BeamSource, truth: Truth, later: Truth, elapsed_s: float, index: int
 ) -> Score:
     """The last TCAV sees `truth`; only the spectra and scalars see `later`."""
-    rig, config = supply.rig, supply.rig.config()
+    rig, config = source.rig, source.rig.config()
     watch, others = Watch(rig.model, config), [*rig.spectra, *rig.scalars]
-    proposal = watch.pulse(render(supply, truth, index, [*list(rig.cameras)[-1:], *others]))
+    proposal = watch.pulse(render(source, truth, index, [*list(rig.cameras)[-1:], *others]))
     if not elapsed_s:
         return score(rig.model, truth.beam, proposal)
-    proposal = watch.pulse(render(supply, later, index, others, 2), elapsed_s - config.period_s)
+    proposal = watch.pulse(render(source, later, index, others, 2), elapsed_s - config.period_s)
     return score(rig.model, later.beam, proposal)

@@ -22,7 +22,7 @@ Source = Literal["permit", "hold", "supply", "sensor", "loop", "motion", "comman
 
 
 @dataclass(frozen=True)
-class Change:
+class SignalChange:
     time_s: float
     source: Source
     text: str
@@ -31,7 +31,7 @@ class Change:
     """None if it was still so at the trip."""
 
 
-def find_changes(incident: Incident) -> list[Change]:
+def find_changes(incident: Incident) -> list[SignalChange]:
     found = [
         *_conditions(incident),
         *_alarms(incident),
@@ -43,22 +43,22 @@ def find_changes(incident: Incident) -> list[Change]:
     for event in incident.events:
         if (event.origin or event.by) and event.wall_s < end_s:
             text = f"{event.by or event.origin}: {event.message}"
-            found.append(Change(event.wall_s - end_s, "command", text))
+            found.append(SignalChange(event.wall_s - end_s, "command", text))
     return _merged(found)
 
 
 def _spells(
     incident: Incident, states: Mask, source: Source, name: str, text: Callable[[int], str]
-) -> Iterator[Change]:
+) -> Iterator[SignalChange]:
     """Each time that something became so. What was so from the first tick on is no change."""
     times_s = incident.times_s
     for start in (np.flatnonzero(states[1:] & ~states[:-1]) + 1).tolist():
         ends = np.flatnonzero(~states[start:])
         lasted_s = times_s[start + ends[0]] - times_s[start] if len(ends) else None
-        yield Change(times_s[start], source, text(start), (name,), lasted_s)
+        yield SignalChange(times_s[start], source, text(start), (name,), lasted_s)
 
 
-def _conditions(incident: Incident) -> Iterator[Change]:
+def _conditions(incident: Incident) -> Iterator[SignalChange]:
     wiring, first = incident.wiring, incident.stretch.rows["conditions"].start
     for i, condition in enumerate((*wiring.permits, *wiring.holds)):
         channel, row = split_element(condition.pv)[0], first + i
@@ -77,7 +77,7 @@ def _conditions(incident: Incident) -> Iterator[Change]:
         yield from _spells(incident, failing, source, condition.pv, said.__getitem__)
 
 
-def _alarms(incident: Incident) -> Iterator[Change]:
+def _alarms(incident: Incident) -> Iterator[SignalChange]:
     parts: dict[str, tuple[Source, str]] = {
         "sensors": ("sensor", ""),
         "setpoints": ("supply", "'s setpoint"),
@@ -92,7 +92,7 @@ def _alarms(incident: Incident) -> Iterator[Change]:
             yield from _spells(incident, bad[:, i], source, name, said.__getitem__)
 
 
-def _setpoints(incident: Incident) -> Iterator[Change]:
+def _setpoints(incident: Incident) -> Iterator[SignalChange]:
     """A setpoint that is neither what it was nor what the loop last asked for."""
     setpoints, actuators = incident.part("setpoints"), incident.wiring.actuators
     least = NOTICEABLE * np.array([actuator.max_step for actuator in actuators])
@@ -108,13 +108,15 @@ def _setpoints(incident: Incident) -> Iterator[Change]:
                 record.mode != "closed" or incident.records[tick].verdict == "held"
             )
             lasted_s = 0.0 if allowed else None
-            yield Change(incident.times_s[tick], "supply", text, (one.name,), lasted_s)
+            yield SignalChange(incident.times_s[tick], "supply", text, (one.name,), lasted_s)
         for pv, why in incident.records[tick].detail["puts_failed"].items():
             names = tuple(one.name for one in actuators if one.channel == pv)
-            yield Change(incident.times_s[tick], "supply", f"the put to {pv} failed: {why}", names)
+            yield SignalChange(
+                incident.times_s[tick], "supply", f"the put to {pv} failed: {why}", names
+            )
 
 
-def _readbacks(incident: Incident) -> Iterator[Change]:
+def _readbacks(incident: Incident) -> Iterator[SignalChange]:
     """Only those that the trip names: any supply lags behind its setpoint for a while."""
     gaps = incident.part("readbacks") - incident.part("setpoints")
     for i, one in enumerate(incident.wiring.actuators):
@@ -127,7 +129,7 @@ def _readbacks(incident: Incident) -> Iterator[Change]:
             yield from (spell for spell in spells if spell.lasted_s is None)
 
 
-def _left_out(incident: Incident) -> Iterator[Change]:
+def _left_out(incident: Incident) -> Iterator[SignalChange]:
     """Sensors that the guard or the controller stopped using, and the estimate's alarm."""
     reasons: list[dict[str, str]] = []
     proposed: dict[str, str] = {}
@@ -143,16 +145,16 @@ def _left_out(incident: Incident) -> Iterator[Change]:
         yield from _spells(incident, states, "sensor" if name else "loop", name, said.__getitem__)
 
 
-def _merged(changes: Sequence[Change]) -> list[Change]:
+def _merged(changes: Sequence[SignalChange]) -> list[SignalChange]:
     """An IOC that goes down changes hundreds of devices at once."""
 
-    def key(change: Change) -> tuple[float, str, float]:
+    def key(change: SignalChange) -> tuple[float, str, float]:
         return change.time_s, change.source, -1 if change.lasted_s is None else change.lasted_s
 
     merged = []
     for _, group in groupby(sorted(changes, key=key), key):
         # A device in alarm is left out too, which is no second change.
-        firsts: dict[object, Change] = {}
+        firsts: dict[object, SignalChange] = {}
         for one in group:
             firsts.setdefault(one.names or one.text, one)
         alike = list(firsts.values())
@@ -161,5 +163,5 @@ def _merged(changes: Sequence[Change]) -> list[Change]:
         else:
             first, names = alike[0], tuple(name for one in alike for name in one.names)
             text = f"{first.text}; and likewise {len(alike) - 1} other devices"
-            merged.append(Change(first.time_s, first.source, text, names, first.lasted_s))
+            merged.append(SignalChange(first.time_s, first.source, text, names, first.lasted_s))
     return merged

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from beamhelm.studies.postmortem.changes import Change, find_changes
+from beamhelm.studies.postmortem.changes import SignalChange, find_changes
 from beamhelm.studies.postmortem.incident import Incident
-from beamhelm.studies.postmortem.motion import Finding, Motion
+from beamhelm.studies.postmortem.motion import Hypothesis, Motion
 
 HEADLINES = {
     "device": "A device is the likelier cause.",
@@ -16,9 +16,9 @@ HEADLINES = {
 
 @dataclass(frozen=True)
 class Diagnosis:
-    cause: Finding
-    changes: list[Change]
-    first: Change | None
+    cause: Hypothesis
+    changes: list[SignalChange]
+    first: SignalChange | None
     """The earliest change that had not ended by the time of the trip. Commands do not count."""
     kick: list[str]
     motion: Motion | None
@@ -34,30 +34,34 @@ def diagnose(incident: Incident) -> Diagnosis:
     if motion and finding:
         text = f"{incident.wiring.terms.readings} began to move otherwise than the matrix predicts"
         if (onset_s := motion.onset_s) is not None:
-            changes = sorted([*changes, Change(onset_s, "motion", text)], key=lambda c: c.time_s)
+            changes = sorted(
+                [*changes, SignalChange(onset_s, "motion", text)], key=lambda c: c.time_s
+            )
         if motion.disturbance is not None and not finding.of_a_sensor:
             locate = incident.parts.locate
             kick = [*(locate(motion.disturbance) if locate else ()), motion.likeliest_actuator()]
     lasting = [one for one in changes if one.lasted_s is None and one.source != "command"]
-    cause = _direct(incident, lasting, finding) or finding or Finding("unknown", "")
+    cause = _direct(incident, lasting, finding) or finding or Hypothesis("unknown", "")
     return Diagnosis(cause, changes, lasting[0] if lasting else None, kick, motion)
 
 
-def _direct(incident: Incident, lasting: list[Change], finding: Finding | None) -> Finding | None:
+def _direct(
+    incident: Incident, lasting: list[SignalChange], finding: Hypothesis | None
+) -> Hypothesis | None:
     """A change that the guard itself tripped on. A fault that came before it comes first."""
     message = incident.trip.message
     if incident.records[-1].mode != "tripped" or "flight recorder" in message:
-        return Finding("outside", "The service itself stopped the loop, or failed.")
+        return Hypothesis("outside", "The service itself stopped the loop, or failed.")
     for change in lasting:
         if not any(name and name in message for name in change.names):
             continue
         text = f"{change.text[0].upper()}{change.text[1:]}."
         if change.source != "permit":
-            return Finding("device", text)
+            return Hypothesis("device", text)
         if finding and finding.culprit != "outside":
-            return Finding(finding.culprit, f"{finding.text} Then {change.text}.")
-        return Finding("outside", text)
+            return Hypothesis(finding.culprit, f"{finding.text} Then {change.text}.")
+        return Hypothesis("outside", text)
     sensors = [change for change in lasting if change.source == "sensor"]
     if sensors and not incident.settled[-1] and not finding:
-        return Finding("device", f"{sensors[0].text}.")
+        return Hypothesis("device", f"{sensors[0].text}.")
     return None

@@ -26,7 +26,7 @@ Culprit = Literal["device", "matrix", "outside", "unknown"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Hypothesis:
     culprit: Culprit
     text: str
     score: float = 0.0
@@ -89,21 +89,21 @@ class Motion:
             return None
         return np.where(self._known[steps].all(axis=0), total * self._resolutions, np.nan)
 
-    def finding(self) -> Finding | None:
+    def finding(self) -> Hypothesis | None:
         if self._fault or (disturbance := self.disturbance) is None:
             return self._fault
         squares = np.nan_to_num(disturbance / self._resolutions) ** 2
         worst = int(squares.argmax())
         if len(squares) >= MIN_SENSORS and squares[worst] > 0.8 * squares.sum():
             sensor = self._wiring.sensors[worst]
-            return Finding(
+            return Hypothesis(
                 "device",
                 f"{sensor.name} moved by {sensor.show(disturbance[worst])} while the other "
                 f"{self._terms.sensor}s did not, so its reading is probably wrong.",
                 of_a_sensor=True,
             )
         text = f"Something else moved {self._terms.readings}: the loop's steps do not explain it."
-        return Finding("outside", text)
+        return Hypothesis("outside", text)
 
     def likeliest_actuator(self) -> str:
         """Which one's effect the disturbance is most like."""
@@ -123,7 +123,7 @@ class Motion:
         )
 
     @cached_property
-    def _fault(self) -> Finding | None:
+    def _fault(self) -> Hypothesis | None:
         """Of the matrix or of one actuator, if the residuals follow our own steps."""
         if not self._odd.any():
             return None
@@ -148,10 +148,10 @@ class Motion:
             text = f"{best.text} This explains {min(best.score, 1):.0%} of what went unpredicted."
             if rival and rival.score > best.score - TIE:
                 text += f" The readings fit another cause about as well: {rival.text}"
-            return Finding(best.culprit, text)
+            return Hypothesis(best.culprit, text)
         follows = self._odd[steps] & (self._expected[steps] > 0.1 * self._sizes[steps])
         if (len(steps) > 1 or self._judged) and follows.mean() > 0.7:
-            return Finding(
+            return Hypothesis(
                 "matrix",
                 f"The loop's steps moved {self._terms.readings} in another pattern than predicted, "
                 f"and no single {self._terms.actuator} explains it. The matrix may no longer fit "
@@ -159,7 +159,7 @@ class Motion:
             )
         return None
 
-    def _fits(self, steps: Ints) -> Iterator[Finding]:
+    def _fits(self, steps: Ints) -> Iterator[Hypothesis]:
         # Each step counts alike, so that one large disturbance cannot outweigh the rest.
         weights = 1 / np.maximum(self._sizes, MATRIX_ERROR * self._expected)[steps, None]
         residuals, known = self._residuals[steps] * weights, self._known[steps]
@@ -172,7 +172,7 @@ class Motion:
         best = int(np.argmax(products**2 / squares))
         name, excess = self._wiring.actuators[best].name, products[best] / squares[best]
         text = f"{name} {_answer(1 + excess, 'polarity', 'calibration', 'supply')}."
-        yield Finding("device", text, excess * products[best] / total)
+        yield Hypothesis("device", text, excess * products[best] / total)
 
         explained, texts = 0.0, []
         for plane in dict.fromkeys(sensor.plane for sensor in self._wiring.sensors):
@@ -186,7 +186,7 @@ class Motion:
                 texts.append(f"Every step{where} {_answer(1 + excess, 'sign', 'unit', 'unit')}.")
         if texts:
             text = " ".join(texts).replace("check its", "check the matrix's")
-            yield Finding("matrix", text, explained / total)
+            yield Hypothesis("matrix", text, explained / total)
 
 
 def _comparable_ticks(incident: Incident, response: Floats, resolutions: Floats) -> Ints:

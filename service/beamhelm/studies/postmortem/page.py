@@ -9,7 +9,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.times import show_time
 from beamhelm.core.wiring import Signal
-from beamhelm.studies.postmortem.changes import Change
+from beamhelm.studies.postmortem.changes import SignalChange
 from beamhelm.studies.postmortem.diagnosis import HEADLINES, Diagnosis
 from beamhelm.studies.postmortem.incident import Incident
 from beamhelm.studies.postmortem.plots import plot
@@ -54,11 +54,11 @@ def render(incident: Incident, diagnosis: Diagnosis, losses: Sequence[str] = ())
     )
 
 
-def _when(change: Change) -> str:
+def _when(change: SignalChange) -> str:
     return f"{-change.time_s:.2f} s before" if change.time_s else "In the last tick"
 
 
-def _table(changes: Sequence[Change]) -> str:
+def _table(changes: Sequence[SignalChange]) -> str:
     rows = [
         f"<tr><td>{_when(one)}<td>{one.source}<td>{escape(one.text)}"
         f"<td>{f'ended after {one.lasted_s:.2f} s' if one.lasted_s else ''}"

@@ -27,7 +27,7 @@ class History:
 
 
 @dataclass
-class Run:
+class TrainingRun:
     model: nn.Module
     optimiser: Optimizer
     recipe: str

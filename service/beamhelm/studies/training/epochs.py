@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from beamhelm.core.arrays import Arrays
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.progress import Advance, progress
-from beamhelm.studies.training.checkpoint import History, Run
+from beamhelm.studies.training.checkpoint import History, TrainingRun
 
 CHECKPOINT_EVERY_S = 10.0
 WARM_UP = 0.03
@@ -96,7 +96,7 @@ def fit(
     learnt = [parameter for parameter in model.parameters() if parameter.requires_grad]
     fused = not any(parameter.is_complex() for parameter in learnt)
     optimiser = torch.optim.AdamW(learnt, weight_decay=schedule.weight_decay, fused=fused)
-    run = Run(model, optimiser, f"{schedule} {len(training)} {fingerprint}")
+    run = TrainingRun(model, optimiser, f"{schedule} {len(training)} {fingerprint}")
     if checkpoint and checkpoint.exists():
         run.load(checkpoint)
     saved_s = monotonic()
@@ -124,7 +124,7 @@ def fit(
 
 
 def _train_epoch(
-    run: Run, loss: Loss, batches: Batches, schedule: Schedule, advance: Advance
+    run: TrainingRun, loss: Loss, batches: Batches, schedule: Schedule, advance: Advance
 ) -> float:
     # Each epoch has its own seed, so a checkpoint needs no generator's state.
     rng = np.random.default_rng([schedule.seed, run.epoch + 1])

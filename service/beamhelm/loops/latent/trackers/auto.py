@@ -14,7 +14,7 @@ from beamhelm.loops.latent.trackers.evidence import Evidence
 from beamhelm.loops.latent.trackers.fit import GOOD_MISFIT, Fit, Problem
 from beamhelm.loops.latent.trackers.information import Memory
 from beamhelm.loops.latent.trackers.learner import Learner
-from beamhelm.loops.latent.trackers.prior import Prior, Readbacks
+from beamhelm.loops.latent.trackers.prior import InputReadbacks, Prior
 from beamhelm.loops.latent.trackers.steps import StepFinder
 from beamhelm.loops.latent.trackers.tracker import Posterior
 
@@ -31,7 +31,7 @@ class AutoTracker(Checkpointed):
 
     def __init__(self, model: LatentModel, config: LatentLoop) -> None:
         self._model, self._drift_time_s = model, config.drift_time_s
-        self._readbacks = Readbacks(model, config)
+        self._readbacks = InputReadbacks(model, config)
         self._memory = Memory(model.size, config.drift_time_s, config.jitter)
         self.steps = StepFinder(model, self._memory.correlation)
         # With cameras alone there are no pulses to predict.

@@ -17,7 +17,7 @@ from beamhelm.loops.latent.trackers.evidence import Evidence
 from beamhelm.loops.latent.trackers.fit import GOOD_MISFIT, Fit, Problem
 from beamhelm.loops.latent.trackers.information import Information, Memory, inverse
 from beamhelm.loops.latent.trackers.lessons import Lessons
-from beamhelm.loops.latent.trackers.prior import Prior, Readbacks
+from beamhelm.loops.latent.trackers.prior import InputReadbacks, Prior
 from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 
 SCORED_FRAMES = 100
@@ -33,7 +33,7 @@ Seen = Sequence[View | Number]
 class Learner(Checkpointed):
     checkpointed = ("record", "scored", "_read", "_surprises")
 
-    def __init__(self, model: LatentModel, config: LatentLoop, readbacks: Readbacks) -> None:
+    def __init__(self, model: LatentModel, config: LatentLoop, readbacks: InputReadbacks) -> None:
         self._model, self._config, self._readbacks = model, config, readbacks
         self.lessons = Lessons(model, readbacks, config.learning.drift_time_s)
         self._memory = Memory(model.size, config.drift_time_s, config.jitter)

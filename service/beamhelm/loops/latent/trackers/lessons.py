@@ -12,7 +12,7 @@ from beamhelm.core.checkpointed import Checkpointed, State
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.trackers.fit import Fit
 from beamhelm.loops.latent.trackers.information import Information, inverse
-from beamhelm.loops.latent.trackers.prior import Readbacks
+from beamhelm.loops.latent.trackers.prior import InputReadbacks
 from beamhelm.loops.latent.trackers.tracker import Posterior
 
 MOST_LESSONS = 48
@@ -29,7 +29,7 @@ class Lessons(Checkpointed):
 
     checkpointed = ("place", "shots", "_precision", "_pull", "_table")
 
-    def __init__(self, model: LatentModel, readbacks: Readbacks, drift_time_s: float) -> None:
+    def __init__(self, model: LatentModel, readbacks: InputReadbacks, drift_time_s: float) -> None:
         self._model, self._readbacks, self._drift_time_s = model, readbacks, drift_time_s
         size, columns = model.size, model.columns
         widths = [1, size, size, columns.places * columns.width, len(columns.published)]

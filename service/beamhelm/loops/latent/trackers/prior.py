@@ -37,7 +37,7 @@ class Prior:
         return np.asarray(np.linalg.solve(self.basis, latent - self.centre), np.float64)
 
 
-class Readbacks(Checkpointed):
+class InputReadbacks(Checkpointed):
     """Keeps each readback until it is stale, since it may not come with every pulse."""
 
     checkpointed = ("_latest",)

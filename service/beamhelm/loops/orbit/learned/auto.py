@@ -64,7 +64,7 @@ class _NetworkState(Checkpointed):
         self.judged_m, self.due_m = to_go_m, 0.0
         return short
 
-    def dismiss(self, why: str, correctable_m: float) -> None:
+    def suspend(self, why: str, correctable_m: float) -> None:
         self.dismissed, self.resting_m = why, correctable_m
         self.step = np.zeros_like(self.step)
 
@@ -86,7 +86,7 @@ class Auto:
         given = readings if objection else self._lineariser.linearise(readings, error)
         # Progress is judged on it too, since a very large orbit hardly shrinks at first.
         if not objection and network.fell_short(readings, self._to_go_m(given, known)):
-            network.dismiss(_UNHELPFUL, correctable_m)
+            network.suspend(_UNHELPFUL, correctable_m)
             objection, given = _UNHELPFUL, readings
         seen = self.solver.observe(given)
         network.kept = ~usable | self.solver.observer.accepted
@@ -117,7 +117,7 @@ class Auto:
         )
         network.promised_m = self._to_go_m(linear, known) - self._to_go_m(after, known)
         if rms(self.solver.matrix @ network.step) < DONE_M:
-            network.dismiss("the learned steps have done all they can", now_m)
+            network.suspend("the learned steps have done all they can", now_m)
 
     def save(self) -> State:
         return {"turn": self._network.save(), "solver": self.solver.save()}

@@ -30,9 +30,9 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
     panels = figure.subplots(1, len(PAPER_STEPS), sharey=True)
     for axes, (size, paper) in zip(panels, PAPER_STEPS.items(), strict=True):
         for colour, architecture in enumerate(bench.architectures):
-            supply = bench.supply(architecture, size, seed)
-            supply.check(samples)
-            runs = ordered_map(partial(_runs, supply), range(samples), bench.workers, "Seeking")
+            source = bench.source(architecture, size, seed)
+            source.check(samples)
+            runs = ordered_map(partial(_runs, source), range(samples), bench.workers, "Seeking")
             by_cost = np.stack(list(runs), axis=1)
             for cost, style, run in zip(_COSTS, ("-", "--"), by_cost, strict=True):
                 lowest, start, best = run[:, :-1], run[:, :1], run[:, -1:]
@@ -48,11 +48,11 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
     return figure, results
 
 
-def _runs(supply: BeamSource, index: int) -> Floats:
+def _runs(source: BeamSource, index: int) -> Floats:
     """For each cost: the lowest so far at each step, and last the lowest that can be found."""
-    rig, model = supply.rig, supply.rig.model
-    pulse = observed(supply, supply.truth(index), index, [*rig.cameras, *rig.spectra])
-    start, rows = supply.rng(index, 4).choice(model.examples), []
+    rig, model = source.rig, source.rig.model
+    pulse = observed(source, source.truth(index), index, [*rig.cameras, *rig.spectra])
+    start, rows = source.rng(index, 4).choice(model.examples), []
     for config in _COSTS.values():
         cost = Cost(model, pulse, config.cost)
         path = list(islice(seek(cost, start, make_seeker(model, config)), STEPS))

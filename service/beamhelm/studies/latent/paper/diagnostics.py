@@ -20,11 +20,11 @@ _TITLES = ("auto: unseen projections", "auto: bunch length", "es: bunch length")
 _ES_STEPS = 400
 
 
-def study(supply: BeamSource, samples: int, workers: Workers) -> tuple[Figure, Results]:
+def study(source: BeamSource, samples: int, workers: Workers) -> tuple[Figure, Results]:
     """Median errors with each choice of diagnostics, the best choice first."""
-    supply.check(samples)
-    scores = ordered_map(partial(_errors, supply), range(samples), workers, "Ranking")
-    errors, names = np.median(list(scores), axis=0), list(choices(supply.rig))
+    source.check(samples)
+    scores = ordered_map(partial(_errors, source), range(samples), workers, "Ranking")
+    errors, names = np.median(list(scores), axis=0), list(choices(source.rig))
     order = np.argsort(errors[:, 0])
     figure = Figure(figsize=(13, 1.5 + 0.3 * len(names)), layout="constrained")
     for axes, title, column in zip(
@@ -50,9 +50,9 @@ def choices(rig: Rig) -> dict[str, list[str]]:
     return chosen | {"everything": [*cameras, *spectra, *rig.scalars]}
 
 
-def _errors(supply: BeamSource, index: int) -> list[list[float]]:
-    rig, truth = supply.rig, supply.truth(index)
-    signals = render(supply, truth, index, choices(rig)["everything"])
+def _errors(source: BeamSource, index: int) -> list[list[float]]:
+    rig, truth = source.rig, source.truth(index)
+    signals = render(source, truth, index, choices(rig)["everything"])
     seeking = stored(rig.model)["es"].model_copy(update={"steps": _ES_STEPS})
     rows = []
     for names in choices(rig).values():

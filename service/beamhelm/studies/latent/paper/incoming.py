@@ -26,10 +26,10 @@ _Outcome = tuple[Floats, Floats | None, list[float]]
 """The errors that `_ERRORS` names, the latent, and each step's cost over the true latent's."""
 
 
-def study(supply: BeamSource, samples: int, workers: Workers) -> tuple[Figure, Results]:
+def study(source: BeamSource, samples: int, workers: Workers) -> tuple[Figure, Results]:
     """The loop's own tick, with every TCAV and spectrum, on each beam for `STEPS` steps."""
-    supply.check(samples + 1)
-    beams = list(ordered_map(partial(_cases, supply), range(samples), workers, "Seeking"))
+    source.check(samples + 1)
+    beams = list(ordered_map(partial(_cases, source), range(samples), workers, "Seeking"))
     figure, results = Figure(figsize=(13, 9), layout="constrained"), {}
     (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3))
     bars, progress = top.subplots(1, 2)
@@ -44,15 +44,15 @@ def study(supply: BeamSource, samples: int, workers: Workers) -> tuple[Figure, R
     bars.set(xlabel="total variation", title="Purely transverse projections")
     progress.set(xlabel="step", ylabel="lowest cost so far / cost of the true inputs")
     progress.legend()
-    _draw_beam(bottom, supply, beams[0])
+    _draw_beam(bottom, source, beams[0])
     return figure, results
 
 
-def _cases(supply: BeamSource, index: int) -> dict[str, _Outcome]:
-    rig, truth, other = supply.rig, supply.truth(index), supply.truth(index + 1)
+def _cases(source: BeamSource, index: int) -> dict[str, _Outcome]:
+    rig, truth, other = source.rig, source.truth(index), source.truth(index + 1)
     model = rig.model
-    seen = render(supply, truth, index, [*rig.cameras, *rig.spectra])
-    wrong = render(supply, other, index, [INCOMING, *rig.readbacks], 2)
+    seen = render(source, truth, index, [*rig.cameras, *rig.spectra])
+    wrong = render(source, other, index, [INCOMING, *rig.readbacks], 2)
     true = model.encode(truth.settings[None], truth.beam.image[None])[0]
     plain = total_variation(truth.beam, *mean_image(model))
     errors = [unseen(model, plain), split_errors(model, plain)[0]]
@@ -60,17 +60,17 @@ def _cases(supply: BeamSource, index: int) -> dict[str, _Outcome]:
     fed = {
         "another beam's image and settings": wrong,
         "no camera": {},
-        "camera": render(supply, truth, index, [INCOMING], 2),
+        "camera": render(source, truth, index, [INCOMING], 2),
     }
     return {
         "mean image": (np.array(errors), None, []),
-        **{case: _seek(supply, truth, true, {**seen, **more}) for case, more in fed.items()},
-        "true inputs": (_errors(supply, truth, true), true, []),
+        **{case: _seek(source, truth, true, {**seen, **more}) for case, more in fed.items()},
+        "true inputs": (_errors(source, truth, true), true, []),
     }
 
 
-def _seek(supply: BeamSource, truth: Truth, true: Floats, signals: Signals) -> _Outcome:
-    rig, costs = supply.rig, list[float]()
+def _seek(source: BeamSource, truth: Truth, true: Floats, signals: Signals) -> _Outcome:
+    rig, costs = source.rig, list[float]()
     keys = {"es": _SEEKING, "incoming": rig.incoming, "measurements": rig.readbacks}
     watch = Watch(rig.model, rig.config(tracker="es", **keys))
     tracker = watch.stopwatch.tracker
@@ -82,11 +82,11 @@ def _seek(supply: BeamSource, truth: Truth, true: Floats, signals: Signals) -> _
         return np.ones(len(_ERRORS)), None, [np.nan] * STEPS
     latent = np.asarray(estimate.quantities["latent"].value)
     goal = Cost(rig.model, watch.stopwatch.pulse, _SEEKING.cost)(true)
-    return _errors(supply, truth, latent), latent, [cost / goal for cost in costs]
+    return _errors(source, truth, latent), latent, [cost / goal for cost in costs]
 
 
-def _errors(supply: BeamSource, truth: Truth, latent: Floats) -> Floats:
-    model = supply.rig.model
+def _errors(source: BeamSource, truth: Truth, latent: Floats) -> Floats:
+    model = source.rig.model
     errors = latent_errors(model, truth.beam, latent)
     shapes = _shape_error(truth, model.shapes(latent))
     return np.array([unseen(model, errors), split_errors(model, errors)[0], shapes])
@@ -98,8 +98,8 @@ def _shape_error(truth: Truth, shapes: Shapes) -> float:
     return float(total_variation(beam, beam.centroid, beam.size, shapes)[:, _TRANSVERSE].mean())
 
 
-def _draw_beam(figure: SubFigure, supply: BeamSource, cases: dict[str, _Outcome]) -> None:
-    model, beam = supply.rig.model, supply.truth(0).beam
+def _draw_beam(figure: SubFigure, source: BeamSource, cases: dict[str, _Outcome]) -> None:
+    model, beam = source.rig.model, source.truth(0).beam
     figure.suptitle(f"One beam's shapes at {model.beamline.place_names[0]}, each on its own window")
     rows = {"true": beam.shapes[0]}
     for case in ("no camera", "camera"):

@@ -41,10 +41,12 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
     figure = Figure(figsize=(15, 6 + 3.5 * len(kinds)), layout="constrained")
     (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(3.5 * len(kinds), 6))
     for architecture, row in zip(kinds, top.subplots(len(kinds), 3, squeeze=False), strict=True):
-        supply = bench.supply(architecture, 2, seed)
-        supply.check(samples)
-        surveys = ordered_map(partial(_survey, supply), range(samples), bench.workers, "Surveying")
-        beams, model = [survey for survey in surveys if survey], supply.rig.model
+        source = bench.source(architecture, 2, seed)
+        source.check(samples)
+        mapped = ordered_map(
+            partial(_landscapes, source), range(samples), bench.workers, "Mapping the cost"
+        )
+        beams, model = [one for one in mapped if one], source.rig.model
         if not beams:
             raise BeamhelmError("no beam gave a usable frame at every TCAV")
         right, up = model.half_range
@@ -65,9 +67,9 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
     return figure, results
 
 
-def _survey(supply: BeamSource, index: int) -> dict[str, Landscape]:
-    model, cameras = supply.rig.model, list(supply.rig.cameras)
-    pulse = observed(supply, supply.truth(index), index, cameras)
+def _landscapes(source: BeamSource, index: int) -> dict[str, Landscape]:
+    model, cameras = source.rig.model, list(source.rig.cameras)
+    pulse = observed(source, source.truth(index), index, cameras)
     if len(pulse) < len(cameras):
         return {}
     first = [view for view in pulse if view.name == cameras[0]]

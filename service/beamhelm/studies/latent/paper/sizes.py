@@ -26,7 +26,7 @@ def study(bench: Workbench, sizes: Sequence[int]) -> tuple[Figure, Results]:
     for architecture, (first, *others) in zip(kinds, pictures, strict=True):
         quantiles = []
         for size, axes in zip(sizes, others, strict=True):
-            model = bench.supply(architecture, size).rig.model
+            model = bench.source(architecture, size).rig.model
             latents = model.encode(*inputs)
             errors = [_errors(model, *one) for one in zip(truths, latents, strict=True)]
             quantiles.append(np.quantile(errors, (0.1, 0.5, 0.9), axis=0))

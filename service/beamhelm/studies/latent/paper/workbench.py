@@ -19,7 +19,7 @@ from beamhelm.physics.linac.loading import load_linac
 from beamhelm.store.atomic import is_vacant, write_atomically
 from beamhelm.studies.executor import Workers
 from beamhelm.studies.latent.beams import BeamSource
-from beamhelm.studies.latent.train import Recipe, Split, split, train
+from beamhelm.studies.latent.train import DataSplit, TrainingOptions, split, train
 
 BEAMS, PARTICLES, PIXELS = 1500, 16_384, 32
 LINAC, IMAGE_EPOCHS = "facet2-spots", 1.0
@@ -44,7 +44,7 @@ class Workbench:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     @cached_property
-    def split(self) -> Split:
+    def split(self) -> DataSplit:
         if self.data:
             return split(self.data, None, None)
         from beamhelm.studies.latent.generate import generate
@@ -63,16 +63,16 @@ class Workbench:
         )
         return split(path, None, None)
 
-    def supply(self, architecture: str, latent: int, seed: int = 0) -> BeamSource:
+    def source(self, architecture: str, latent: int, seed: int = 0) -> BeamSource:
         """A model with this many dimensions, trained unless an earlier study left the same."""
         path, data = self.folder / f"{architecture}-{latent}", self.split
         if is_vacant(path):
-            train(data, path, Recipe(latent, self.epochs, 0, architecture, IMAGE_EPOCHS))
-        supply = BeamSource(path, seed)
-        card = supply.rig.model.card
+            train(data, path, TrainingOptions(latent, self.epochs, 0, architecture, IMAGE_EPOCHS))
+        source = BeamSource(path, seed)
+        card = source.rig.model.card
         if (card.data, card.epochs) != (data.beams.fingerprint, self.epochs):
             raise BeamhelmError(f"{path} was trained on other beams or epochs; name another folder")
-        return supply
+        return source
 
     def save(self, figure: Figure, results: Results) -> str:
         """Returns the results as text."""

@@ -19,7 +19,7 @@ def batch_size(beams: int) -> int:
     return int(np.clip(beams // 50, 16, 128))
 
 
-class Tower(nn.Module):
+class TorchTower(nn.Module):
     """SiLU layers beside a linear short cut. It starts as the short cut alone."""
 
     def __init__(self, widths: list[int], outputs: int) -> None:
@@ -62,12 +62,12 @@ class EncoderDecoder(nn.Module):
     def __init__(self, targets: Targets, transverse: Mask, latent: int, curved: bool) -> None:
         super().__init__()
         features = targets.features.shape[1]
-        self.encoder = Tower([features, 64, 64] if curved else [features], latent)
+        self.encoder = TorchTower([features, 64, 64] if curved else [features], latent)
         self.encoder.out.requires_grad_(curved)
         hidden = [160] * 3 if latent <= _FEW_INPUTS else [192] * 4
-        self.longitudinal = Tower([latent, *hidden], int((~transverse).sum()))
-        self.transverse = Tower([latent, 96, 96], int(transverse.sum()))
-        self.shape = Tower([latent, 128, 128, SHAPE_FEATURES], targets.outlines.shape[1])
+        self.longitudinal = TorchTower([latent, *hidden], int((~transverse).sum()))
+        self.transverse = TorchTower([latent, 96, 96], int(transverse.sum()))
+        self.shape = TorchTower([latent, 128, 128, SHAPE_FEATURES], targets.outlines.shape[1])
         self.register_buffer("weights", torch.tensor(targets.weights, dtype=torch.float32))
         self.shape.start_from(np.zeros((latent, targets.outlines.shape[1])))
         self._start_linear(targets, latent)

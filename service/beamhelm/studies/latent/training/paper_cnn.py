@@ -31,7 +31,7 @@ from beamhelm.loops.latent.models.paper_cnn import (
 from beamhelm.store.beams import BeamSet
 from beamhelm.studies.latent.training.calibration import organise
 from beamhelm.studies.latent.training.image_decoder import Sketches, train_decoder
-from beamhelm.studies.latent.training.network import EncoderDecoder, Tower, batch_size
+from beamhelm.studies.latent.training.network import EncoderDecoder, TorchTower, batch_size
 from beamhelm.studies.latent.training.targets import Targets, coded_numbers, pieces, standardise
 from beamhelm.studies.training.epochs import InMemory, Schedule, fit, seeded, to_arrays
 
@@ -124,7 +124,7 @@ def _train_encoder(
 
 def _typical_spot(settings: Floats, features: Shapes, fit_stage: Fit) -> Arrays:
     """A tower that gives an image's features from the settings alone, for use as a plant."""
-    tower = Tower([settings.shape[1], 48, 48], features.shape[1])
+    tower = TorchTower([settings.shape[1], 48, 48], features.shape[1])
     tower.start_from(np.linalg.lstsq(settings, features - features.mean(axis=0))[0])
     tower.direct.bias.data += torch.from_numpy(features.mean(axis=0))
 
