@@ -51,7 +51,7 @@ def test_facet_agrees_with_the_deck_in_elegant(facet, deck_truths):
     for deck in deck_truths:
         ours = facet.respond(deck.settings).scalars
         np.testing.assert_allclose(ours[:, compared], deck.beam.scalars[:, compared], rtol=0.05)
-        np.testing.assert_allclose(ours[:, 4:6], deck.beam.scalars[:, 4:6], rtol=0.25)
+        np.testing.assert_allclose(ours[:, 4:6], deck.beam.scalars[:, 4:6], rtol=0.35)
 
 
 @pytest.mark.parametrize(

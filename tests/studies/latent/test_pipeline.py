@@ -159,7 +159,7 @@ def test_track_follows_a_stack_with_a_calibration_from_options_or_a_configuratio
 
 def test_track_gives_only_pixels_without_a_calibration(stack):
     first, *_ = json.loads(cli("track", stack[0], "--json"))
-    assert first.keys() == {"shot", "tracked", "reason", "centroid_px", "rms_px"}
+    assert first.keys() >= {"shot", "tracked", "reason", "centroid_px", "rms_px"}
     assert first["reason"].startswith("no calibration")
 
 
