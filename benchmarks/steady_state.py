@@ -29,6 +29,7 @@ FIXED_GAINS = np.array([1, 0.85, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.00
 START_M = 20e-6
 """The orbit when the loop is closed."""
 SHADOW_TICKS = 20
+EVENT_TICKS = 4200
 EVENTS = {"A jump of 10 µm": (10e-6, 1, 10), "A gap move of 50 µm in 10 s": (50e-6, 100, 110)}
 """Each one's rms, and the ticks that it takes and that are scored."""
 
@@ -60,9 +61,9 @@ class DriftingRing:
         steps = np.diff(kicks, axis=0, append=kicks[-1:])
         return self.correctable(self.orbits + kicks @ self.true.T), np.sqrt((steps**2).mean(1))
 
-    def self_tuning(self):
+    def through_the_tick(self, gain):
         wiring = replace(ring_wiring(self.ring), permits=(Condition(pv="CURRENT", min=0.5),))
-        config = OrbitLoop(devices=Path(), solver=SolverConfig(gain="auto"))
+        config = OrbitLoop(devices=Path(), solver=SolverConfig(gain=gain))
         kicks = []
 
         def sense(setpoints, time_s):
@@ -113,7 +114,7 @@ def rms(values):
 def drift_row(machine):
     """Scored over the second half of the run."""
     fixed = machine.fixed_gains(FIXED_GAINS)
-    runs = [*fixed, machine.kalman(), machine.self_tuning()]
+    runs = [*fixed, machine.kalman(), machine.through_the_tick("auto")]
     scores = [[rms(values[len(values) // 2 :]) for values in run] for run in runs]
     best = int(np.argmin([orbit for orbit, _ in scores[:-2]]))
     chosen = (scores[FIXED_GAINS.tolist().index(0.5)], scores[best], *scores[-2:])
@@ -123,11 +124,11 @@ def drift_row(machine):
 
 
 def event_row(machine, size_m, ticks, scored):
-    """The rms orbit while it is removed, from the first step that could answer it."""
+    """The rms orbit while it is removed. The guard slows both gains, so both pass through it."""
     starts = range(1000, len(machine.orbits) - scored, 1000)
     for start in starts:
         machine.disturb(start, size_m, ticks)
-    runs = (*machine.fixed_gains(np.array([0.5])), machine.self_tuning())
+    runs = map(machine.through_the_tick, (0.5, "auto"))
     during = np.add.outer(starts, np.arange(1, scored + 1))
     return [f"{1e6 * rms(orbits[during]):.2f}" for orbits, _ in runs]
 
@@ -144,8 +145,8 @@ def main():
     ring = load_ring(options.lattice, options.bpms, options.correctors)
     quadrupoles = load_ring(options.lattice, options.bpms, options.quadrupoles).response
 
-    def machine(drift_um):
-        return DriftingRing(ring, quadrupoles, 1e-6 * drift_um, options.ticks, options.seed)
+    def machine(drift_um, ticks=options.ticks):
+        return DriftingRing(ring, quadrupoles, 1e-6 * drift_um, ticks, options.seed)
 
     print("Orbit (µm) / corrector step (nrad)\n")
     print("| Drift in an hour | Gain 0.5 | Best fixed gain | Kalman filter | `auto` |")
@@ -154,7 +155,9 @@ def main():
         print(f"| {drift_um:g} µm |", " | ".join(drift_row(machine(drift_um))), "|", flush=True)
     print("\n| Orbit (µm) during | Gain 0.5 | `auto` |\n|---|---|---|")
     for name, event in EVENTS.items():
-        print(f"| {name} |", " | ".join(event_row(machine(6), *event)), "|", flush=True)
+        print(
+            f"| {name} |", " | ".join(event_row(machine(6, EVENT_TICKS), *event)), "|", flush=True
+        )
 
 
 if __name__ == "__main__":
