@@ -11,12 +11,14 @@ from typer.testing import CliRunner
 from beamhelm.cli.main import command_tree
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.orbit.learned.model import load_model
+from beamhelm.physics.ring.plant import draw_plant
 from beamhelm.store.dataset import Dataset
 from beamhelm.store.sdds import read_sdds
-from beamhelm.studies.executor import Workers
-from beamhelm.studies.orbit.cases import FULL
+from beamhelm.studies.executor import Workers, sample_rng
+from beamhelm.studies.orbit.cases import FULL, Contender, named
 from beamhelm.studies.orbit.ensembles import Ensembles
 from beamhelm.studies.orbit.evaluate import evaluate, summarise
+from beamhelm.studies.orbit.trial import MachineTrial, Scenario
 
 
 def beamhelm(*words):
@@ -127,3 +129,12 @@ def test_the_learned_controllers_load_neither_torch_nor_pyat():
     imports = "import sys, beamhelm.loops.orbit.learned.assembly"
     code = f"{imports}; sys.exit(bool({{'torch', 'at'}} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("index", [48, 61])
+def test_sextupoles_are_not_left_in_the_learnt_matrix(ring, orbit_model, index):
+    """On these hard machines the loop used to stall above the floor."""
+    (case,), rng = named(["hard-in-service"]), sample_rng(2029, index, 2)
+    scenario = Scenario.of(case, ring, orbit_model)
+    trial = MachineTrial(scenario, draw_plant(ring, rng, case.error_scale), rng)
+    assert trial.run(Contender("least-squares", "least-squares")).steps_to_the_floor < 20

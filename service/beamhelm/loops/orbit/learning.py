@@ -14,6 +14,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints, Mask, rms
 from beamhelm.core.checkpointed import State, decode, encode
+from beamhelm.solvers.inverse import strong_basis
 
 MEMORY = 16
 """Readings over which the disturbances are judged."""
@@ -24,6 +25,9 @@ WORTH_LEARNING = 0.2
 """Smaller errors of the matrix cost the loop nothing."""
 GAINS = (0.3, 6.0)
 """The believable answers along a step, as multiples of the expected one."""
+BETTER = 0.8
+"""The configured matrix wins back a plane when it misses a step by less than this share of what
+a matrix that was updated on a large orbit does."""
 PROBATION = 8
 """Readings after an update in which a disturbance of its size undoes it."""
 
@@ -65,6 +69,8 @@ class Disturbances:
     """The largest surprise behind an update that may still be undone."""
     probation: int = 0
     """For how many more readings it may be."""
+    nonlinear: bool = False
+    """The matrix was updated on a large orbit, and may have taken sextupoles for optics."""
 
     def advise(self, answer: StepProducts) -> Advice:
         effect_m, surprise_m = math.sqrt(answer.effect_squared), math.sqrt(answer.surprise_squared)
@@ -100,11 +106,13 @@ class LearntMatrix:
         """Replaced, never changed in place."""
         self.disturbances = [Disturbances() for _ in planes]
         self._planes = planes
-        self._betatron = [_strongest_pair(response[rows]) for rows in planes]
+        self._bases = [strong_basis(response[rows]) for rows in planes]
         self._members = np.array([np.isin(np.arange(len(response)), rows) for rows in planes]).T
         self._means_for, self._means = b"", np.zeros(self._members.shape)
 
-    def see(self, step: Floats, effect: Floats, surprise: Floats, trusted: Mask) -> bool:
+    def see(
+        self, step: Floats, effect: Floats, surprise: Floats, trusted: Mask, large: bool
+    ) -> bool:
         """`effect` is what the matrix expected of `step`, and `surprise` what happened besides.
 
         True if only a reading without a step can tell a wrong matrix from a disturbance.
@@ -116,15 +124,17 @@ class LearntMatrix:
         products = np.array((effect * effect, effect * surprise, surprise * surprise))
         watch = False
         for at, means in enumerate(products.dot(self._means).T.tolist()):
-            advice = (
-                self.disturbances[at].advise(StepProducts(*means)) if self._seen[at] else "ignore"
-            )
+            plane = self.disturbances[at]
+            advice = plane.advise(StepProducts(*means)) if self._seen[at] else "ignore"
             watch |= advice == "watch"
-            if advice == "forget":
-                self.disturbances[at].probation = 0
+            if advice == "forget" or (
+                plane.nonlinear and self._configured_is_better(at, step, effect, surprise, trusted)
+            ):
+                plane.probation, plane.nonlinear = 0, False
                 self._replace(self._planes[at], self.configured[self._planes[at]])
             elif advice == "learn":
-                self._learn(at, step, effect + surprise, trusted)
+                plane.nonlinear |= large
+                self._learn(at, step, effect + surprise, trusted, large)
         return watch
 
     def save(self) -> State:
@@ -138,13 +148,25 @@ class LearntMatrix:
         self.matrix = self.configured if learnt is None else learnt.reshape(self.configured.shape)
         self.disturbances = [Disturbances(**plane) for plane in state["disturbances"]]
 
-    def _learn(self, at: int, step: Floats, change: Floats, trusted: Mask) -> None:
+    def _configured_is_better(
+        self, at: int, step: Floats, effect: Floats, surprise: Floats, trusted: Mask
+    ) -> bool:
+        rows = self._members[:, at] & trusted
+        miss = effect + surprise - self.configured @ step
+        return bool(effect.any() and rows.any() and rms(miss[rows]) < BETTER * rms(surprise[rows]))
+
+    def _learn(self, at: int, step: Floats, change: Floats, trusted: Mask, large: bool) -> None:
         plane = self._planes[at]
         rows = plane[trusted[plane]]
         expected = self.configured[rows] @ step
-        if StepProducts.of(expected, change[rows] - expected).believable:
-            block, pair = self.matrix[plane], self._betatron[at]
-            self._replace(plane, _updated(block, pair, trusted[plane], step, change[rows]))
+        if not StepProducts.of(expected, change[rows] - expected).believable:
+            return
+        basis, block = self._bases[at], self.matrix[plane]
+        updated = _updated(block, basis[:, :2], trusted[plane], step, change[rows])
+        if large:
+            # Orbits that the correctors cannot make would shift where the loop comes to rest.
+            updated = block + basis @ (basis.T @ (updated - block))
+        self._replace(plane, updated)
 
     def _replace(self, plane: Ints, block: Floats) -> None:
         self.matrix = self.matrix.copy()
@@ -152,7 +174,10 @@ class LearntMatrix:
 
 
 def _updated(block: Floats, pair: Floats, seen: Mask, step: Floats, answer: Floats) -> Floats:
-    """One plane's rows, changed so that `step` gives `answer` at the BPMs that are `seen`."""
+    """One plane's rows, changed so that `step` gives `answer` at the BPMs that are `seen`.
+
+    `pair` holds the orbits of the two largest singular values, orthonormal.
+    """
     effect = block[seen] @ step
     # A tune shift scales the sine and cosine betatron modes alike, so one step teaches both.
     betatron = pair @ (pair.T @ block)
@@ -163,9 +188,3 @@ def _updated(block: Floats, pair: Floats, seen: Mask, step: Floats, answer: Floa
     effect = block[seen] @ step
     block[seen] += np.outer(answer - effect, effect @ block[seen] / (effect @ effect))
     return block
-
-
-def _strongest_pair(block: Floats) -> Floats:
-    """The orbits of the two largest singular values, orthonormal."""
-    kicks = np.linalg.eigh(block.T @ block)[1][:, -2:]
-    return np.linalg.qr(block @ kicks)[0]

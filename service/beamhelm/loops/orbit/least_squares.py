@@ -31,9 +31,12 @@ class LeastSquares(MatrixController):
         self._micado, self._deadband_m = solver.micado, solver.deadband_m
         self._micado_planes = np.unique(planes_of(wiring), return_inverse=True)[1]
         self.observer = OrbitObserver(response, wiring, solver)
+        self._damped = False
+        """Whether the last step was."""
 
     def observe(self, readings: Readings) -> Observation:
-        seen = self.observer.observe(readings)
+        seen = self.observer.observe(readings, self._damped)
+        self._damped = False
         self.matrix = self.observer.matrix
         return seen
 
@@ -41,10 +44,11 @@ class LeastSquares(MatrixController):
         return self.observer.glance(readings)
 
     def save(self) -> State:
-        return super().save() | {"observer": self.observer.save()}
+        return super().save() | {"observer": self.observer.save(), "damped": self._damped}
 
     def load(self, state: State) -> None:
         super().load(state)
+        self._damped = state.get("damped", False)
         self.observer.load(state.get("observer") or self.observer.upgraded(state))
         self.matrix = self.observer.matrix
 
@@ -59,6 +63,7 @@ class LeastSquares(MatrixController):
         squares = correctable.dot(correctable) / total
         if not squares > LINEAR_M**2 or not (per_mm := settings.numbers("damping")).any():
             return None
+        self._damped = True
         excess_mm = 1e3 * (math.sqrt(squares) - LINEAR_M)
         rounded: float = 2 ** (np.round(DAMPING_STEPS * np.log2(excess_mm + 1e-9)) / DAMPING_STEPS)
         return per_mm * rounded

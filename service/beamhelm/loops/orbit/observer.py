@@ -42,7 +42,8 @@ class OrbitObserver(Checkpointed):
         """The BPMs that are not rejected."""
         return self._screen.accepted
 
-    def observe(self, readings: Readings) -> Observation:
+    def observe(self, readings: Readings, large: bool) -> Observation:
+        """`large` says that the last step was made on an orbit too large to be linear."""
         screen, matrix, was_accepted = self._screen, self.matrix, self._screen.accepted
         step, any_out = readings.setpoints - self.setpoints, bool(screen.reasons)
         orbit, effect, surprise, usable, compared = self._compare(readings, step, screen)
@@ -53,7 +54,7 @@ class OrbitObserver(Checkpointed):
             trusted = compared
             if any_out or screen.reasons:
                 trusted = compared & screen.accepted & was_accepted
-            watch = self._learnt.see(step, asked, surprise, trusted)
+            watch = self._learnt.see(step, asked, surprise, trusted, large)
         earlier, self.orbits = self.orbits, orbit[None]
         if (average := self._solver.average) > 1 and self.usable.any():
             if not (readings.resumed or step.any() or (screen.accepted != was_accepted).any()):
