@@ -32,7 +32,7 @@ def request(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
 
 
 def offered_faults(timeout_s: float = 2.0) -> list[Fault] | None:
-    """Those of the simulator's machines; None if no simulator answers."""
+    """The faults that the running simulator offers; None if no simulator answers."""
     try:
         return [Fault(name) for name in _read(FAULTS_PV, timeout_s)]
     except BeamhelmError:

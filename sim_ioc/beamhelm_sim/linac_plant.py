@@ -48,7 +48,7 @@ class Exposure:
 @dataclass(frozen=True, slots=True)
 class SimulatedPulse:
     counts: list[NDArray[Any]]
-    """For each view."""
+    """The counts of each exposure."""
     quantities: dict[str, float]
     """Without noise, by `PLACE:name`, as a latent loop publishes them."""
 

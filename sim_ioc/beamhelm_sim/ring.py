@@ -24,11 +24,11 @@ from beamhelm_sim.remote import PlantProcess
 
 NOISE_M = 1e-6
 DRIFT_RAD = 0.5e-6
-"""Of a hidden kick beside each corrector. All of it can be corrected, so the floor stays put."""
+"""The rms drift of a hidden kick beside each corrector. All of it can be corrected."""
 INJECTION_M = 200e-6
 OFFSET_M = 2e-3
 SHARED_GAIN = 0.3
-"""Of a fast feedback that writes the loop's own correctors, in each of the simulator's ticks."""
+"""The gain, for each of the simulator's ticks, of a fast feedback on the loop's own correctors."""
 REFILL_S = 3.0
 """After the correctors have lost the beam, the ring stays empty for at least this long."""
 

@@ -25,7 +25,8 @@ class LoopKind(ABC):
 
     config: ClassVar[type[LoopConfig]]
     commands: ClassVar[Sequence[type[Command]]] = WITH_ACTUATORS
-    """Those that are its own need an entry in `Parts.handlers`."""
+    """The commands that it takes. One that the engine does not know needs an entry in
+    `Parts.handlers`."""
     controller_key: ClassVar[str] = "controller"
     """The configuration key that `load --controller` changes."""
     view: ClassVar[Path | None] = None

@@ -31,7 +31,7 @@ class Listener(socket.socket):
 
     def __init__(self, bound: socket.socket) -> None:
         super().__init__(fileno=bound.detach())
-        # Both are in order of their last sign of life.
+        # Both are ordered by when each client was last heard.
         self._silent: dict[_Connection, None] = {}
         self._active: dict[_Connection, None] = {}
         self._closing: set[_Connection] = set()

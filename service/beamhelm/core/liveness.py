@@ -1,4 +1,4 @@
-"""Whether a status is news. HTTP, metrics and PVs must agree on this."""
+"""Whether a loop is alive and ticking. HTTP, metrics and PVs must agree on this."""
 
 from beamhelm.core.status import LoopStatus
 

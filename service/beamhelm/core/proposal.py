@@ -35,14 +35,14 @@ class InstrumentState:
 
     stamp_s: float | None
     age_s: float | None
-    """Of that reading; None before the first."""
+    """The age of the last good reading; None before the first."""
     problem: str = ""
     """Why it is not current, such as `screen out`, `TCAV off` or `no beam: ...`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A belief about the beam. A tracker's always has the quantities `latent` and `residual`."""
+    """What is known of the beam. A tracker's always has the quantities `latent` and `residual`."""
 
     quantities: Mapping[str, Quantity]
     """Keys are fit for PV names, such as `IP:bunch_length`."""
@@ -68,9 +68,10 @@ class Proposal:
     """Setpoints, an estimate, both, or only the reason for having neither."""
 
     setpoints: Floats | None = None
-    """Absolute and SI. The guard may scale the step to them as a whole."""
+    """The absolute setpoints in SI. The guard may scale the step to them as a whole."""
     predicted: Floats | None = None
-    """The sensors after the whole step. The guard holds the machine to this."""
+    """The readings that are expected after the whole step. A policy that raises the error on
+    purpose must say so here."""
     estimate: Estimate | None = None
     actor: str = ""
     """Which controller or tracker acted."""
@@ -82,7 +83,7 @@ class Proposal:
     progress: float | None = None
     """A procedure's fraction done; it ends at 1."""
     warnings: Sequence[str] = ()
-    """They stand in the loop's status until a later proposal no longer has them."""
+    """Warnings, which stay in the loop's status until a later proposal no longer has them."""
     summaries: Mapping[str, bytes] = field(default_factory=dict)
     """What the policy made of each new camera frame; empty bytes if it did not look. Given that as
     `Waveform.summary`, it proposes the same without the frame, so a recording need not keep it."""

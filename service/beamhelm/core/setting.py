@@ -14,7 +14,7 @@ class Setting(BaseModel):
     configured: float | str
     description: str = ""
     bounds: tuple[float, float] | None = (-LARGEST, LARGEST)
-    """Of a number, both included. None if it takes only words."""
+    """The lowest and highest number that it takes. None if it takes only words."""
     words: tuple[str, ...] = ()
     """What it takes besides numbers, such as `auto`."""
     unit: str = ""

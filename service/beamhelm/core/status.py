@@ -29,12 +29,12 @@ class Rule(BaseModel):
     """A row of the table of commands. The engine, HTTP, PVs and the dashboard all follow it."""
 
     title: str
-    """For a button. The dashboard does not offer a request that has none."""
+    """The label of its button. The dashboard does not offer a request that has none."""
     effect: Literal["reads", "changes", "writes", "stops"]
     """One that `writes` starts moving hardware, and takes the one-writer claim. One that `stops`
     is never dropped or turned away. One that only `reads` is not recorded."""
     modes: tuple[Mode, ...] = get_args(Mode)
-    """In which it is taken."""
+    """The modes in which the request is accepted."""
     during_procedure: bool = False
     button_in: tuple[Mode, ...] = ()
     """The modes in which it is one of the dashboard's main buttons."""
@@ -133,7 +133,7 @@ class PlaneModes(BaseModel):
     """One plane's modes of the weighted response matrix, the strongest first."""
 
     singular_values: list[float]
-    """As fractions of the loop's largest."""
+    """Each is a fraction of the loop's largest singular value."""
     gains: list[float]
     """The share of each mode's error that a step now corrects; zero below the cut."""
     cut: float
@@ -170,14 +170,14 @@ class LoopStatus(BaseModel):
     reason: str = "starting"
     """Why the loop is in this mode, and what keeps it from writing if anything does."""
     obstacle: str = ""
-    """Just what keeps it from writing. A closed loop that has one is paused."""
+    """What keeps the loop from writing. A closed loop that has an obstacle is paused."""
     alive: bool = True
     """False once the worker has died or stopped reporting."""
     alarm: str = ""
     """Why the loop needs a person although it has not tripped."""
     alarm_cause: AlarmCause = ""
     preset: str = ""
-    """The one that was loaded, as `NAME@REVISION`. Later changes may have been made on top."""
+    """The preset that was loaded, as `NAME@REVISION`. Later changes may have been made on top."""
     verdict: Verdict = "idle"
     actor: str = ""
     why: str = ""
@@ -230,7 +230,7 @@ class LoopStatus(BaseModel):
 
 
 class Observer(Protocol):
-    """Is told, in the supervisor, of all that happens to the loops. It must not block or raise."""
+    """Is told, in the supervisor, of every event and status. It must not block or raise."""
 
     def on_event(self, loop: str, event: Event) -> None:
         """Each event once, the supervisor's own included."""

@@ -20,5 +20,5 @@ def one_line(text: str) -> str:
 
 
 def without_numbers(message: str) -> str:
-    """What repeats of a message have in common. Digits inside a device's name stay."""
+    """The message without its numbers, to recognise repeats. Digits inside a name stay."""
     return re.sub(r"(?<![\w:])-?\d[\d.e+-]*", "", message)

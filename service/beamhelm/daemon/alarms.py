@@ -13,7 +13,7 @@ class Alarms:
     def __init__(self, loop: Loop, crash: Event | None) -> None:
         self._loop = loop
         self.crash = crash
-        """Kept, across restarts too, until an operator sets a mode."""
+        """The alarm about a crash with the loop closed. It stays until an operator sets a mode."""
         self._running_s = time.monotonic()
 
     def note_crash(self) -> None:

@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from beamhelm.store.history.trends import TrendWriter
 
 EVENTS_SHARE, TRENDS_SHARE = 0.1, 0.85
-"""Of `history_mb`. The rest is for SQLite's journal and the lists of names."""
+"""The shares of `history_mb`. The rest is for SQLite's journal and the lists of names."""
 MOST_EVENTS, MOST_STATUSES = 10_000, 500
-"""So many wait while the disk is full or slow."""
+"""The most events and statuses that are queued while the disk is full or slow."""
 ROUND_S = 1.0
 CLOSE_S = 3.0
 
 
 class Historian:
-    """An `Observer`. `layout` gives a loop's, once it is known."""
+    """An `Observer` that writes the histories. `layout` gives a loop's layout, once it is known."""
 
     def __init__(self, config: Config, layout: Callable[[str], Layout | None]) -> None:
         service, self._loops = config.service, list(config.loops)

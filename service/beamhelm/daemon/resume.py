@@ -14,7 +14,7 @@ COPIES = "loaded"
 
 
 def matrix_sha256(config: LoopConfig) -> str:
-    """Of the configured matrix's file; empty if there is none."""
+    """The hash of the configured matrix's file; empty if there is none."""
     path = getattr(config, "response", None)
     if not (isinstance(path, Path) and path.is_file()):
         return ""
@@ -30,7 +30,8 @@ def resume_sources(
     edited = kept.configured_sha256 not in (None, sha256)
     kept = kept.model_copy(update={"configured_sha256": sha256})
     news = "the configured matrix was edited, and now applies" if edited else ""
-    # A preset is one whole, so an edit does not take its matrix from under its golden orbit.
+    # A preset's matrix belongs with its golden orbit, so editing the configured one does not
+    # replace it.
     if kept.matrix and (kept.preset or not edited):
         try:
             sources = _with_copy(name, config, folder / COPIES / kept.file, saved)

@@ -35,7 +35,7 @@ class StateFile:
         self._tried_s = self._learned_s = time.monotonic()
         self._pvs = device_pvs(loop.parts.wiring)
         self.problem = ""
-        # A rehearsal's setpoints and golden orbit must not follow the names to the real ring.
+        # Setpoints and a golden orbit from a rehearsal must not be applied to the real ring's PVs.
         moved = moved_devices(saved.pvs, loop.parts.wiring)
         kept, reasons = saved.without(set(moved)), []
         if kept != saved:

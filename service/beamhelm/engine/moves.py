@@ -17,7 +17,7 @@ from beamhelm.engine.well_formed import PolicyError, well_formed
 
 REHEARSED_STEPS = 150
 AT_REST = 1e-4
-"""Of `max_step`."""
+"""A rehearsal ends when a step is smaller than this fraction of `max_step`."""
 
 
 def is_foreseeable(parts: Parts) -> bool:
@@ -41,7 +41,7 @@ def whole_move(parts: Parts, readings: Readings) -> Proposal:
 
 
 def _rehearse(policy: Policy, response: Floats, readings: Readings) -> Proposal:
-    """Closes the loop on the matrix, until the steps die away."""
+    """Simulates the closed loop on the matrix, until the steps die away."""
     first = proposal = well_formed(policy.propose, readings)
     sizes, step = [np.inf], np.zeros(len(readings.setpoints))
     for _ in range(REHEARSED_STEPS):

@@ -20,6 +20,8 @@ GOLDEN, OFFSETS, BUMP = "golden orbit", "offsets", "bump "
 
 
 class Overrides:
+    """Operators' changes, and the masks, weights, settings and target that result from them."""
+
     def __init__(self, wiring: Wiring, specs: Mapping[str, Setting] | None = None) -> None:
         self._wiring, self.specs = wiring, specs or {}
         self.sensor_index = {sensor.name: i for i, sensor in enumerate(wiring.sensors)}
@@ -74,7 +76,7 @@ class Overrides:
         return named
 
     def by_sensor(self, values: Floats) -> dict[str, float]:
-        """Those that are finite."""
+        """The finite values, by sensor name."""
         pairs = zip(self.sensor_index, values.tolist(), strict=True)
         return {name: value for name, value in pairs if np.isfinite(value)}
 

@@ -1,4 +1,7 @@
-"""Finite policies that an operator authorises. They go through the same tick and guard."""
+"""Procedures: policies that an operator starts and that come to an end, such as a ramp.
+
+They go through the same tick and guard as a controller.
+"""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -44,13 +47,16 @@ class Procedure(Checkpointed, ABC):
 
 
 def steps_left(readings: Readings, goal: Floats) -> float:
-    """The furthest way to go, in `max_step`; masked actuators and closed limits do not count."""
+    """The largest distance to the goal, in units of `max_step`, as far as the limits allow."""
     reachable = np.clip(goal, readings.low, readings.high)
     return float(np.abs((reachable - readings.setpoints) / readings.max_step).max())
 
 
 def has_arrived(left: float, left_before: float) -> bool:
-    """A record that rounds never gets there exactly, but one put from close by is worth making."""
+    """Whether a ramp is over, given its distance from the goal now and at the last reading.
+
+    A record that rounds never gets there exactly, so one put from close by is enough.
+    """
     return left < 1e-6 or max(left, left_before) <= MAX_ROUNDING
 
 
@@ -78,7 +84,7 @@ class Ramp(Procedure):
 
 
 class ReturnRamp(Ramp):
-    """Takes a kick or a dither out again. It only goes where the machine has just been."""
+    """Undoes a measurement's kick or a dither. It only goes where the machine has just been."""
 
     name = "return"
     task = Task(sensors=False, travel=False, response=False)

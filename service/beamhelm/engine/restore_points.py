@@ -11,7 +11,7 @@ from beamhelm.core.tick import Tick
 from beamhelm.engine.guard.guard import Guard
 
 PROBATION_S = 60.0
-"""Setpoints count as good once the loop has run on from them this long without a doubt."""
+"""Setpoints count as good once the loop has run on from them for this long with no suspect step."""
 
 
 class RestorePoints:
@@ -74,7 +74,8 @@ class RestorePoints:
                 self._since_s = tick.snapshot.time_s
 
     def unreturned(self) -> str:
-        """A warning that lasts until the actuators are back, restored or armed anew."""
+        """A warning that a kick or dither was left in, until the actuators are back or armed
+        anew."""
         if "way_back" not in self.points:
             return ""
         goal, now = self.goal("way_back"), self._guard.supplies.expected

@@ -136,7 +136,8 @@ class CaChannels:
             self._set(i, replace(info, writable=bool(args.rights & 2)))
 
     def on_exception(self, args: libca.ExceptionArgs) -> None:
-        """Other exceptions repeat what a failed get, a failed put or a disconnect tells us."""
+        """Notes a name that two servers answer. Other exceptions only repeat what we already
+        know."""
         found = re.search(
             r'Channel: "(.+)", Connecting to: (.+), Ignored: (.+)', libca.text(args.context or b"")
         )
@@ -160,6 +161,6 @@ _OPEN: set[CaChannels] = set()
 
 @libca.OnException  # type: ignore[untyped-decorator]
 def _on_any_exception(args: libca.ExceptionArgs) -> None:
-    """A process has one context, and that has one handler."""
+    """Passes on libca's exceptions. A process has one context, and that has one handler."""
     for channels in _OPEN.copy():
         channels.on_exception(args)

@@ -54,7 +54,8 @@ class CaFrames:
         }
 
     def _subscribe(self, name: str, i: int) -> None:
-        """A subscription outlives a reconnection. A count of zero means the whole array."""
+        """Subscribes to a camera. That outlives a reconnection. A count of zero means the whole
+        array."""
         count, callback = (0, self._arrived) if self._every_shot[name] else (1, self._announced)
         self._channels.ca.ca_create_subscription(
             self._kind(i), count, self._channels.ids[i], _VALUE_AND_ALARM_EVENTS, callback, i, None

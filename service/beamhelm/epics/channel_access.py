@@ -122,7 +122,8 @@ class ChannelAccess:
         return Answers(values, severities, stamps_s, arrays)
 
     def _find_silent_servers(self) -> None:
-        """Polling a frozen IOC would cost every tick its deadline, and in the end block us."""
+        """Stops polling the servers that did not answer. A frozen IOC would cost every tick its
+        whole deadline, and in the end block us."""
         answered = self._buffer["severity"] <= INVALID
         alive = {self._servers[i] for i in self._polled if answered[i]}
         for i in self._polled:

@@ -14,7 +14,7 @@ from beamhelm.core.snapshot import ChannelInfo, Waveform
 
 @dataclass(frozen=True)
 class Channels:
-    """Names without a protocol prefix."""
+    """The PVs that one client reads, by their names without a protocol prefix."""
 
     scalars: tuple[str, ...]
     arrays: tuple[str, ...]
@@ -76,6 +76,7 @@ class EpicsClient(Protocol):
     def puts(self) -> Puts: ...
 
     def describe(self) -> Mapping[str, ChannelInfo]:
-        """The same object until something in it changes."""
+        """Each connected channel's metadata. It is the same object until something in it
+        changes."""
 
     def close(self) -> None: ...

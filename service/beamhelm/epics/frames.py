@@ -13,7 +13,7 @@ from dataclasses import replace
 from beamhelm.core.snapshot import Waveform
 
 MOST_QUEUED = 64
-"""Frames of one camera between two reads. Beyond that, the oldest are dropped."""
+"""The most frames of one camera that are kept between two reads. The oldest are dropped."""
 
 
 class FrameInbox:
@@ -40,7 +40,7 @@ class FrameInbox:
             return set(self._awaited)
 
     def deliver(self, name: str, frame: Waveform | None) -> None:
-        """None if the fetch failed."""
+        """Takes a fetched frame, or None if the fetch failed."""
         with self._lock:
             now_s = time.monotonic()
             transfer_s = now_s - self._asked_s.pop(name, now_s)

@@ -120,7 +120,8 @@ class Host(server.Context):  # type: ignore[misc]
                     await self.answer(interface, client, self.broadcaster.recv(data, client))
 
     async def answer(self, interface: str, client: tuple[str, int], messages: Any) -> None:
-        """caproto would answer a search from every interface, which looks like several servers."""
+        """Answers a search once. caproto would answer on every interface, which looks like several
+        servers."""
         version = caproto.DEFAULT_PROTOCOL_VERSION
         replies = [caproto.VersionResponse(version)]
         for search in (one for one in messages if isinstance(one, caproto.SearchRequest)):
@@ -148,13 +149,14 @@ class Host(server.Context):  # type: ignore[misc]
 
 
 def _setting(*names: str) -> str:
-    """The first that is set: EPICS base lets the client's variables stand in for the server's."""
+    """The first of these variables that is set. EPICS base lets a client's stand in for a
+    server's."""
     return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
 
 
 def _aim_beacons(interfaces: list[str]) -> None:
-    """On each interface that is served. caproto would broadcast on the default route alone, and
-    with an empty list even when told not to."""
+    """Sends beacons on each interface that is served. caproto would broadcast on the default route
+    alone, and with an empty list even when told not to."""
     automatic = _setting("EPICS_CAS_AUTO_BEACON_ADDR_LIST", "EPICS_CA_AUTO_ADDR_LIST").upper()
     addresses = _setting("EPICS_CAS_BEACON_ADDR_LIST").split()
     if automatic != "NO":

@@ -24,7 +24,8 @@ def can_bind(address: str, port: int = 0) -> bool:
 
 
 def broadcast_addresses(host: str) -> list[str]:
-    """That of the interface with this address, or those of `EVERY_INTERFACE`."""
+    """The broadcast address of the interface with this address; all of them for
+    `EVERY_INTERFACE`."""
     wanted, found = socket.gethostbyname(host), set()
     for addresses in psutil.net_if_addrs().values():
         for one in addresses:

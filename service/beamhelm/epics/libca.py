@@ -141,7 +141,8 @@ def open_library() -> Any:
 
 _thread = threading.local()
 _spare_thread_states = threading.Semaphore(1000)
-"""A kept state outlives its thread, which ends with its connection, so their number is limited."""
+"""The thread states that may still be kept. Each outlives its thread, so their number is
+limited."""
 
 
 def keep_thread_state() -> None:

@@ -49,7 +49,7 @@ def _connect(
 
 
 def _unique(names: Iterable[str]) -> list[str]:
-    """Without repeats, and in the order of the clients."""
+    """The names without repeats, in the order of the clients."""
     return sorted(dict.fromkeys(names), key=lambda name: not name.startswith(PVA))
 
 

@@ -84,7 +84,8 @@ def _set(element: Element, **properties: object) -> None:
 
 
 def _address(pv: str) -> str:
-    """With its protocol, so that no name reads as a formula and the site's default is no matter."""
+    """A PV's name with its protocol, so that it is no formula and the site's default does not
+    apply."""
     return pv if pv.startswith("pva://") else f"ca://{pv}"
 
 
@@ -164,7 +165,7 @@ def _plots(service: ServiceConfig, name: str, pvs: Sequence[Pv]) -> bytes:
 
 
 def _settings(service: ServiceConfig, name: str, pvs: Sequence[Pv]) -> bytes:
-    """Entry fields only where the service takes their puts."""
+    """The settings screen. It has entry fields only where the service takes their puts."""
     screen, base = _Screen(f"Beamhelm: settings of {name}"), pv_name(service.prefix, name, "")
     for pv in pvs:
         if not pv.command or pv.suffix in MODE_SWITCHES or pv.length > 1:

@@ -154,7 +154,8 @@ def _field(value: Any, name: str, default: Any = None) -> Any:
 
 
 def _states(value: Any) -> tuple[str, ...]:
-    """p4p cannot give a list that has a Latin-1 name in it. Such an enum goes by its numbers."""
+    """An enum's state names. p4p cannot give them if one is in Latin-1, so such an enum has
+    none."""
     choices = _field(value, "value.choices")
     return tuple(choices) if isinstance(choices, list) else ()
 
@@ -182,7 +183,7 @@ def _waveform(value: Any) -> Waveform:
 
 
 def _info(value: Any, waveform: Waveform) -> ChannelInfo:
-    """pvAccess tells a client neither its server, nor its rights, nor an array's capacity."""
+    """A PV's metadata. pvAccess does not tell its server, our rights, or an array's capacity."""
     limits = float(value.get("control.limitLow", 0)), float(value.get("control.limitHigh", 0))
     return ChannelInfo(
         server="pvAccess",

@@ -21,7 +21,8 @@ from beamhelm.epics.repeater import repeat
 
 POLL_S = 0.02
 MOST_PUTS_AT_ONCE = 8
-"""Beyond that, only a stop is passed on: a slider or a script must not queue up ahead of one."""
+"""With more puts than this under way only a stop is passed on, so that none queue up ahead of
+it."""
 
 
 class _LoopChannels:

@@ -33,7 +33,7 @@ class Screen:
     full_well: float = 30_000.0
     """Electrons at full scale, which set the shot noise."""
     hot_share: float = 2e-4
-    """Of the pixels. The same ones are hot in every frame."""
+    """The share of the pixels that are hot. The same ones are hot in every frame."""
 
     def shoot(
         self, beam: Beam, place: int, rng: np.random.Generator, *, streaked: bool = True

@@ -11,7 +11,7 @@ from beamhelm.core.wiring import Signal, Wiring
 WRONG_GAIN = 0.2
 """How far a device's gain may stand from one."""
 SIGNIFICANT = 5.0
-"""Standard errors. A sensor that the measured actuators hardly move cannot be judged."""
+"""How many standard errors a wrong gain must exceed. A sensor that hardly moved is not judged."""
 ROUNDS = 10
 
 

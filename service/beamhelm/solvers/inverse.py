@@ -7,13 +7,13 @@ import numpy as np
 from beamhelm.core.arrays import Floats, Ints, Mask
 
 NULL = 1e-6
-"""Of the largest singular value. Below it a mode is rounding, and does nothing."""
+"""Below this fraction of the largest singular value, a mode is only rounding error."""
 STRONG = 1e-3
-"""Of the largest singular value. Above it are the changes that modest steps make."""
+"""Modes above this fraction of the largest singular value can be moved by modest steps."""
 
 Scales = Callable[[Floats], Floats]
-"""From each weighted column's sum of squares (zero if its actuator is not free) to the unit in
-which that actuator is compared with the others."""
+"""Takes each weighted column's sum of squares (zero if its actuator is not free), and gives the
+unit in which that actuator is compared with the others."""
 
 
 class Factors:
@@ -95,7 +95,8 @@ class Inverse:
         return self._kept[0]
 
     def _gram(self, matrix: Floats, weights: Floats) -> Floats:
-        """A few changed weights only update the usual one, which keeps a mask inside one tick."""
+        """The Gram matrix. A few changed weights only update the usual one, which is quick enough
+        for a tick."""
         changed = weights != self._usual_weights
         if changed.mean() > 0.25:
             return _gram(matrix, weights)
@@ -103,7 +104,7 @@ class Inverse:
             self._usual = matrix, _gram(matrix, self._usual_weights)
         usual, rows = self._usual[1], matrix[changed]
         gram: Floats = usual + (rows.T * (weights**2 - self._usual_weights**2)[changed]) @ rows
-        # Taking nearly all of a column away would leave only its rounding.
+        # Subtracting nearly all of a column would leave only rounding error.
         return _gram(matrix, weights) if (np.diag(gram) < 0.1 * np.diag(usual)).any() else gram
 
 

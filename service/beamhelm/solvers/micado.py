@@ -12,7 +12,8 @@ INDEPENDENT = 1e-6
 def choose(
     factors: Factors, amplitudes: Floats, least: Floats, most: Floats, groups: Ints, per_group: int
 ) -> Mask:
-    """Each is ranked by what it can do inside its limits, once those before it have acted."""
+    """The chosen actuators. Each is ranked by what it can do inside its limits, once those before
+    it have acted."""
     indices = np.flatnonzero(factors.free)
     least, most = least[indices] / factors.scales, most[indices] / factors.scales
     gram = factors.gram[np.ix_(indices, indices)] * np.outer(factors.scales, factors.scales)

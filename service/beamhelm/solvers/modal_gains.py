@@ -21,13 +21,13 @@ CALMING = 0.02
 BAND_GROWTH = 1.4
 """Modes of like strength drift alike, and pool their evidence in bands that grow by this factor."""
 FALSE_JUMPS = 18.0
-"""Noise passes for a jump in a band with a chance below exp(-this)."""
+"""The chance that noise is taken for a jump in a band is below exp(-FALSE_JUMPS)."""
 SHARED_JUMP = 1.5
 """Standard deviations by which a band must exceed its noise to have a share in a jump."""
 NOISE_MEMORY = 400
 """Readings over which the innovations' variance is averaged."""
 LONGEST_JUMP = 100
-"""After this many jumps in a row, they are the new normal."""
+"""After this many jumps in a row, they count as noise."""
 LAG_MEMORY = 100.0
 """The summed squared signal-to-noise ratio of the steps over which the lag is judged."""
 STRIDE = 4
@@ -61,7 +61,7 @@ class ModalGains(Checkpointed):
         """For up to `modes` modes in each of `groups` groups."""
         self._bands_in_group = int(_bands(np.array(modes))) + 1
         self.chances = np.full((len(GAINS), groups * self._bands_in_group), 1 / len(GAINS))
-        """Of each filter being the best one, for each band."""
+        """The probability that each filter is the best one, for each band."""
         self.lag = 1.0
         """The share of a step that the next reading fails to show; 1 until steps have shown it."""
         self.reset(np.zeros(0))
@@ -80,7 +80,7 @@ class ModalGains(Checkpointed):
     def reset(self, amplitudes: Floats) -> None:
         """For new modes or weights, whose noise must be measured again."""
         self.variance = np.zeros(self.chances.shape[1])
-        """Of one mode's innovation, for each band."""
+        """The variance of one mode's innovation, for each band."""
         self.samples = self.jumps = 0
         self.innovation = self.effect = np.zeros_like(amplitudes)
         self.restart(amplitudes)
@@ -91,7 +91,7 @@ class ModalGains(Checkpointed):
         self.estimate = amplitudes
         """The blended estimate of the amplitudes without their noise."""
         self.least_gain = np.full(self.chances.shape[1], 0.5)
-        """For each band's next reading. It falls as 1/n, which makes a plain mean of n readings."""
+        """The least gain of each band's next reading. It falls as 1/n, as in a plain mean."""
 
     def update(self, amplitudes: Floats, effect: Floats) -> float:
         """Takes a reading, and the `effect` of the steps since the last one.
@@ -125,7 +125,7 @@ class ModalGains(Checkpointed):
 
     @property
     def gains(self) -> Floats:
-        """Each mode's."""
+        """The gain of each mode."""
         gains: Floats = (np.maximum(1 - _KEPT, self.least_gain) * self.chances).sum(axis=0)[
             self._band
         ]
@@ -133,7 +133,8 @@ class ModalGains(Checkpointed):
 
     @property
     def _ceiling(self) -> float:
-        """High gains would ring on slow supplies or filtered readings."""
+        """The highest gain allowed. A higher one would ring on slow supplies or filtered
+        readings."""
         return min(max(1.2 - abs(self.lag), CAUTIOUS), 1.0)
 
     def _first_variance(self, squares: Floats, effect: Floats) -> None:
@@ -150,7 +151,8 @@ class ModalGains(Checkpointed):
         self.lag += (missing - self.lag * signal) / (signal + LAG_MEMORY)
 
     def _allow_for_jump(self, squares: Floats) -> None:
-        """Only bands that show it start again. Noisy steps in weak modes are large kicks."""
+        """Restarts the averages of the bands that show a jump, and of no others: a noisy step in a
+        weak mode is a large kick."""
         noise = self.variance * (self._sizes + SHARED_JUMP * np.sqrt(2 * self._sizes))
         self.least_gain = np.maximum(self.least_gain, 1 - noise / np.maximum(squares, noise))
 
@@ -167,6 +169,7 @@ class ModalGains(Checkpointed):
         weighted = self.estimates * chances.take(self._band, 1)
         self.estimate = _ONES.dot(weighted)
         if not self.samples % STRIDE:
-            # A filter that has fallen out of favour starts again from those that are in it.
+            # The mixing step: an unlikely filter starts again from the estimates of the likely
+            # ones.
             self.chances = _TRANSITIONS.dot(chances)
             self.estimates = _TRANSITIONS.dot(weighted) / self.chances.take(self._band, 1)

@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """The draft is closed before it is renamed: NFS reports a full disk only then."""
+    """Writes a temporary file and renames it. It is closed first: NFS reports a full disk only
+    then."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:

@@ -30,7 +30,7 @@ class Recipe(Strict):
     beamline: Beamline
     pixels: int
     digest: str
-    """Of the linac's description, or of the imported table."""
+    """The hash of the linac's description, or of the imported table."""
     source: str | None = None
     """The linac's name or file. An imported set has none, and no seed or particle count."""
     seed: int | None = None

@@ -75,7 +75,7 @@ def read_signals(path: Path) -> Wiring:
 
 
 def read_fast_correctors(path: Path) -> tuple[Actuator, ...]:
-    """Those of another feedback. They are only read, so they need no `max_step`."""
+    """A fast feedback's correctors. They are only read, so they need no `max_step`."""
     table = _read(path, ("name", "plane", "pv", "unit", "min", "max"))
     correctors = tuple(
         _actuator(row, _scale(row, "corrector"), _plane(row), stepped=False)
@@ -106,7 +106,7 @@ def _read(path: Path, required: Sequence[str], more: Sequence[str] = ()) -> Tabl
         # Sites add columns of their own, but a misspelt `enabled` must not pass for one.
         key = column_key(heading)
         meant = get_close_matches(key, absent, 1, 0.8) or [k for k in absent if key.startswith(k)]
-        # A site's own `status` or `offset` is further from these than a slip of the pen.
+        # A site's own `status` or `offset` column differs from these by more than a typing error.
         meant = get_close_matches(key, absent_auxiliary, 1, 0.87) or meant
         if meant and key not in map(column_key, (*COLUMNS, *AUXILIARY_COLUMNS)):
             column = (absent | absent_auxiliary)[meant[0]]
@@ -195,7 +195,7 @@ def _sensor(row: Row, scale: float, plane: str, golden: float | None) -> Sensor:
 
 
 def _helper_pv(row: Row, column: str) -> str:
-    """Several rows may name the same one."""
+    """The PV in one of the optional columns. Several rows may name the same one."""
     if (pv := row.text(column)) and not _PV.fullmatch(pv):
         raise row.error(f"{column} {pv!r:.60} is not a PV name")
     return pv

@@ -14,7 +14,7 @@ class ExportedCamera:
     file: Any
     name: str
     config: dict[str, Any]
-    """The recorded loop's; empty in an export of version 1."""
+    """The recorded loop's configuration; empty in an export of version 1."""
     columns: dict[str, int]
     """Where each of the camera's PVs stands among the sensors, by its key."""
     shots: list[tuple[int, Any, int]]

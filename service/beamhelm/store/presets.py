@@ -39,7 +39,7 @@ class PresetValues(Strict):
 
 
 def preset_folders(folder: Path) -> list[Path]:
-    """By name, and then oldest first."""
+    """The presets' folders, sorted by name and then oldest first."""
     found = [path for path in folder.glob("*@*") if re.fullmatch(r"[^.@][^@]*@\d+", path.name)]
     return sorted(found, key=_name_and_revision)
 
@@ -67,7 +67,7 @@ def write_preset(
     wiring: Wiring,
     response: Floats | None,
 ) -> str:
-    """Gives `NAME@REVISION`."""
+    """Saves a new revision, and returns its `NAME@REVISION`."""
     taken = map(_name_and_revision, preset_folders(folder))
     revision = 1 + max((number for other, number in taken if other == name.casefold()), default=0)
     path = folder / f"{name}@{revision}"
@@ -84,7 +84,7 @@ def read_info(preset: Path) -> PresetInfo:
 
 
 def read_preset(preset: Path) -> tuple[PresetValues, Path | None]:
-    """Its values, and its matrix's file."""
+    """A preset's values, and its matrix's file."""
     matrix = preset / "response.csv" if read_info(preset).has_matrix else None
     return _read(preset / "values.json", PresetValues), matrix
 

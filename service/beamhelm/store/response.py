@@ -18,7 +18,7 @@ from beamhelm.store.table import MAX_BYTES, find_table, write_table
 
 
 def _element_key(label: str) -> str:
-    """ELEGANT may number an element that occurs only once."""
+    """An element's name for matching. ELEGANT may number an element that occurs only once."""
     return label.casefold().removesuffix("#1")
 
 
@@ -46,7 +46,7 @@ class _DeviceIndex:
         return sum(self.find(label) is not None for label in labels)
 
     def match(self, path: Path, labels: Sequence[str], plane: str) -> dict[int, int]:
-        """Each device that is labelled, to its place among the labels."""
+        """Maps each device that the labels name to the index of its label."""
         places: dict[int, int] = {}
         for place, label in enumerate(labels):
             index = self.find(label, plane)

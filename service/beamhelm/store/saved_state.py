@@ -38,9 +38,9 @@ class Loaded(BaseModel):
     """The name of the matrix's copy."""
     preset: Change | None = None
     configured_sha256: str | None = None
-    """Of the configured matrix's file, so that an edit is noticed."""
+    """The hash of the configured matrix's file, so that an edit is noticed."""
     warning: str = ""
-    """Stands from a restart that changed the matrix, until the loop is closed or one is loaded."""
+    """Set by a restart that changed the matrix, until the loop is closed or a matrix is loaded."""
 
 
 class SavedState(BaseModel):
@@ -54,7 +54,7 @@ class SavedState(BaseModel):
     closed: bool = False
     """True while the loop is closed, so that a start which finds it knows of a crash."""
     crash: Event | None = None
-    """Until an operator has set a mode."""
+    """The alarm about a crash with the loop closed. It stays until an operator sets a mode."""
     damaged: list[str] = Field(default=[], exclude=True)
     """The changes that could not be read."""
 
@@ -73,7 +73,8 @@ class SavedState(BaseModel):
         return keys
 
     def without(self, names: set[str]) -> "SavedState":
-        """Nothing of these devices, and no bump that involved one: it would not be closed."""
+        """The state without these devices, and without any bump that involved one, since the rest
+        of that bump would not be closed."""
 
         def kept(values: dict[str, float]) -> dict[str, float]:
             return {name: value for name, value in values.items() if name not in names}
@@ -96,7 +97,7 @@ class SavedState(BaseModel):
 
 
 def _without_overflows(key: str, change: Any) -> Any:
-    """None for a bump that has any: the rest of it would not be closed."""
+    """The change without its overflowed values. None for such a bump, which would not be closed."""
     if not (isinstance(change, dict) and isinstance(values := change.get("value"), dict)):
         return change
     sound = {k: v for k, v in values.items() if isinstance(v, int | float) and abs(v) <= LARGEST}
@@ -110,7 +111,7 @@ def device_pvs(wiring: Wiring) -> dict[str, str]:
 
 
 def moved_devices(saved_pvs: Mapping[str, str], wiring: Wiring) -> list[str]:
-    """Those that are on another PV now."""
+    """The devices that are now on another PV."""
     return [name for name, pv in device_pvs(wiring).items() if saved_pvs.get(name, pv) != pv]
 
 
@@ -135,5 +136,5 @@ class LearnedState(BaseModel):
     version: Literal[1] = 1
     model_hash: str
     pvs: dict[str, str]
-    """It holds only for this model and these devices."""
+    """Each device's PV. What was learned holds only for the same model and the same devices."""
     state: dict[str, Any]

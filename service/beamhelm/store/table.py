@@ -79,7 +79,7 @@ class Row:
         return BeamhelmError(f"{self.table.path}, row {self.line}: {cause}")
 
     def text(self, column: str) -> str:
-        """Empty where the table has no such column."""
+        """A cell's text; empty where the table has no such column."""
         return self.text_at(self.table.place(column))
 
     def text_at(self, place: int | None) -> str:

@@ -33,7 +33,7 @@ def parse_text_image(text: str, least_columns: int) -> Floats:
 
 
 def _counts_up(numbers: Floats) -> bool:
-    """As spreadsheets and pandas number rows and columns."""
+    """Whether the values count up by one, as spreadsheets and pandas number rows and columns."""
     return len(numbers) > 2 and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
 
 

@@ -27,9 +27,10 @@ from beamhelm.store.flight.record import Record
 from beamhelm.store.flight.recording import Recording, Stretch
 
 SAME_STEP = 1e-6
-"""Of `max_step`. Another processor rounds differently."""
+"""Steps count as the same within this fraction of `max_step`: processors round differently."""
 SAME_ESTIMATE = 1e-3
-"""Of a quantity's largest element, or of its interval if that is wider."""
+"""Estimates count as the same within this fraction of a quantity's largest element, or of its
+interval if that is wider."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def _assembles(config: LoopConfig) -> bool:
 
 
 def _rerun(stretch: Stretch, parts: Parts, config: LoopConfig) -> Iterator[tuple[Record, str]]:
-    """It starts at the checkpoint, even where a time window starts later."""
+    """Reruns a stretch from its checkpoint, even where a time window starts later."""
     playback = _Playback(load_channels(stretch.state["channels"]), parts.policy)
     loop = Loop(replace(parts, policy=playback), config, playback)
     loop.load(stretch.state["loop"])

@@ -127,7 +127,7 @@ def _simulated(devices: Devices) -> list[tuple[str, str, str, str]]:
 
 
 def rf_row(ring: Ring) -> Actuator | None:
-    """Disabled, since only the site knows the real frequency and how far it may move."""
+    """The RF frequency's row. It is disabled, since only the site knows its value and limits."""
     if (frequency_hz := ring.rf_frequency_hz) is None:
         return None
     return Actuator(

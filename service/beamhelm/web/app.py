@@ -156,7 +156,7 @@ def _add_dashboard(app: FastAPI, console: Console, feed: Feed) -> None:
 
     @app.get("/")
     async def dashboard() -> Response:
-        """The dashboard."""
+        """The dashboard's page."""
         return FileResponse(STATIC / "index.html")
 
     @app.get("/views/{kind}.js")

@@ -45,7 +45,7 @@ class Feed:
                 newest = {name: self.status(name) for name in self._console.statuses}
                 news = [body for name, body in newest.items() if body is not sent.get(name)]
                 sent = newest
-                # The pulse lets a client tell a slow loop from a lost connection.
+                # The heartbeat lets a client tell a slow loop from a lost connection.
                 yield b"".join(_event(b"status", body) for body in news) or _event(b"pulse", b"{}")
                 await asyncio.sleep(STREAM_PERIOD_S)
         finally:
@@ -56,7 +56,8 @@ class Feed:
         return b"[%b]" % b",".join(reversed([body for _, body in newer]))
 
     async def keep_trends(self) -> None:
-        """So that a dashboard opened after a trip shows what led up to it."""
+        """Samples each loop's trend, so that a dashboard opened after a trip shows what led up to
+        it."""
         while True:
             for name, status in self._console.statuses.items():
                 points = self._trends[name]

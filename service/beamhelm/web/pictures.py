@@ -20,7 +20,8 @@ class Gallery:
         self._fetches: dict[tuple[str, str], asyncio.Task[tuple[float, bytes]]] = {}
 
     async def pictures(self, loop: str, place: str) -> bytes:
-        """Callers that come during a fetch, or just after it, share its result."""
+        """A loop's pictures. Callers that come during a fetch, or just after it, share its
+        result."""
         fetch = self._fetches.get((loop, place))
         if fetch is None or (fetch.done() and _expired(fetch)):
             fetch = self._fetches[loop, place] = asyncio.create_task(self._fetch(loop, place))

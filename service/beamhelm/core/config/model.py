@@ -1,4 +1,4 @@
-"""The common ground of every configuration table."""
+"""The base class and the field types of every configuration table."""
 
 from pathlib import Path
 from typing import Annotated

@@ -11,7 +11,8 @@ from beamhelm.core.wiring import Wiring, split_element
 from beamhelm.engine.guard.stop import Stop
 
 STEADY_UPDATES = 20
-"""A PV that updates this often before its first rest is a measurement, and must go on."""
+"""A permit that updates this many times before it first stands still is taken to be a measurement.
+It then fails if it stops updating."""
 RESTS = -1
 NO_INFO = ChannelInfo()
 
@@ -41,6 +42,8 @@ def failure(condition: Condition, value: float, severity: int, info: ChannelInfo
 
 
 class Conditions(Checkpointed):
+    """Checks each permit and hold on every snapshot."""
+
     checkpointed = ("held_s", "updates", "updated_s", "first_s")
 
     def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
@@ -55,10 +58,9 @@ class Conditions(Checkpointed):
         self.first_s = math.inf
         self.updates = [0] * len(self.conditions)
         self.updated_s = [math.inf] * len(self.conditions)
-        """When each last updated, or else began to answer."""
+        """When each PV last updated, or else when it began to answer."""
         self.handing_over = self.hand_late = self.hand_unreadable = False
-        """Of the holds that hand over: one validly reads its failing value; one has not answered;
-        one cannot be believed."""
+        """Whether a hold with `hands_over` is active; has a late reply; is invalid or stale."""
 
     def observe(
         self, snapshot: Snapshot, advanced_s: Floats, channels: Mapping[str, ChannelInfo]
@@ -96,7 +98,8 @@ class Conditions(Checkpointed):
         return f"has not updated for {max_age_s:g} s" if stale else ""
 
     def permit_stop(self, late: bool | None = None) -> Stop | None:
-        """For any permit that fails; or only for those whose reply is, or is not, `late`."""
+        """The trip for the first failing permit. `late` selects those with, or without, a late
+        reply."""
         for i in range(self._permits):
             if self.failures[i] and late in (None, self._late[i]):
                 return Stop("tripped", f"permit {self.conditions[i].pv} {self.failures[i]}")

@@ -23,7 +23,7 @@ AWAITING = Stop("waiting", "waiting for the fast feedback's kicks since the last
 
 
 class FastKicks:
-    """It keeps nothing from one snapshot to the next."""
+    """The fast feedback's kicks, and their effect on the readings. It has no state to save."""
 
     def __init__(self, wiring: Wiring, fast: FastFeedback, config: GuardConfig) -> None:
         self._fast, self._max_age_s = fast, config.max_age_s
@@ -48,7 +48,7 @@ class FastKicks:
         self.problem = "" if is_readable(*reading, info) else f"{flag.pv} {cause(reading[1])}"
         kicks, severities = snapshot.values[self._rows], snapshot.severities[self._rows]
         unreadable = (severities >= INVALID) | ~np.isfinite(kicks)
-        # A kick that rests on its limit may stop posting, so most of them have to do.
+        # A kick at its limit may stop posting, so it is enough that most of them update.
         self.posted_s = np.sort(advanced_s[self._rows])[len(self._rows) // 2]
         if self.running and unreadable.any():
             correctors, faulty = self._fast.correctors, np.flatnonzero(unreadable)

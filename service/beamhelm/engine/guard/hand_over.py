@@ -14,12 +14,14 @@ from beamhelm.engine.guard.conditions import Conditions
 
 
 class HandOverState(StrEnum):
+    """Who may move the actuators."""
+
     OURS = "ours"
     THEIRS = "theirs"
     RETURNING = "returning"
     """The last read on which others may still have moved them."""
     UNCONFIRMED = "unconfirmed"
-    """They came back far from where we left them, and an operator must agree to go on."""
+    """Others left them far from our setpoints, and an operator must agree to go on."""
 
 
 class HandOver(Checkpointed):
@@ -31,9 +33,9 @@ class HandOver(Checkpointed):
         self.custody = HandOverState.OURS
         self.before = np.full(len(wiring.actuators), np.nan)
         self.last_s = -math.inf
-        """When a hold last handed them over."""
+        """When a hold last handed the actuators over."""
         self.difference = ""
-        """What needs confirming, if anything does."""
+        """The large moves that others made, which need confirming; empty if there were none."""
 
     def observe(self, now_s: float, conditions: Conditions, setpoints: Floats) -> bool:
         """Whether others may have moved the actuators since the last read."""

@@ -57,7 +57,8 @@ class Limits(Checkpointed):
         self.high = np.array([min(a.high, high) for a, _, high in bounds])
 
     def outside(self, setpoints: Floats, enabled: Mask) -> dict[int, str]:
-        """A put at a limit may have been rounded to just beyond it."""
+        """The actuators whose setpoints are outside their limits, allowing for a record's
+        rounding."""
         beyond = np.maximum(self.low - setpoints, setpoints - self.high) > self._rounding.allowed
         found = {}
         for i in (enabled & (beyond | (self.low >= self.high))).nonzero()[0]:
@@ -109,7 +110,7 @@ class Limits(Checkpointed):
         return room
 
     def warnings(self, setpoints: Floats, enabled: Mask) -> list[str]:
-        """For actuators near the end of their travel."""
+        """Warnings for the actuators that are near the end of their travel."""
         total = np.abs(setpoints - self.origin) > WARN_AT * self._total
         window = self.highest.max(0) - self.lowest.min(0) > WARN_AT * self._window
         advice = {

@@ -14,7 +14,7 @@ from beamhelm.engine.guard.rounding import SAME_SETPOINT
 ARRIVED = 0.9
 """The fraction of a step that the readbacks must show."""
 RESOLVED = 10
-"""A readback is sure to show a step that is this many times its coarseness."""
+"""A readback is sure to show a step that is this many times its `coarseness`."""
 
 
 class Readbacks(Checkpointed):
@@ -32,12 +32,13 @@ class Readbacks(Checkpointed):
         self._with_offset = [i for i, actuator in enumerate(actuators) if actuator.offset_pv]
         self._offset_rows = [wiring.helper_row(actuators[i].offset_pv) for i in self._with_offset]
         self.values = self.readbacks_before = self._previous = np.full(len(actuators), np.nan)
-        """Less any feed-forward's offset; NaN where either cannot be read."""
+        """The readbacks, less any feed-forward's offset; NaN where either cannot be read."""
         self.progress = self.progress_s = 0.0
         self.patience_s = 1.0
         """How long these supplies take, as learned from the last step that readbacks resolved."""
         self.coarseness = np.full(len(actuators), SAME_SETPOINT / RESOLVED)
-        """In `max_step`: each readback's noise, or the largest step that it has failed to show."""
+        """Each readback's noise, or the largest step that it has failed to show, over
+        `max_step`."""
         self.offset_ranges = np.full((2, 2, len(self._with_offset)), np.nan)
         """The offsets' lowest and highest values, in this period and in the one before."""
         self.offset_period = 0
@@ -49,7 +50,8 @@ class Readbacks(Checkpointed):
             self._take_off_offsets(snapshot)
 
     def _take_off_offsets(self, snapshot: Snapshot) -> None:
-        """A readback may lag a moving offset, so it may hold any value that this had of late."""
+        """Subtracts the offsets. A readback may lag, so any recent value of its offset is
+        allowed."""
         rows, columns = self._offset_rows, self._with_offset
         readable = (snapshot.severities[rows] < INVALID) & np.isfinite(snapshot.values[rows])
         offsets = np.where(readable, snapshot.values[rows], np.nan)
@@ -87,7 +89,7 @@ class Readbacks(Checkpointed):
         self.readbacks_before, self.progress, self.progress_s = self.values, 0.0, now_s
 
     def at_rest(self, setpoints: Floats, enabled: Mask) -> None:
-        """A readback that moves away from its setpoint by itself shows its noise."""
+        """Estimates each readback's noise from how it moves while no step is under way."""
         noise = np.minimum(np.abs(self.values - self._previous), np.abs(self.values - setpoints))
         self.coarseness = np.fmax(self.coarseness, np.where(enabled, noise / self._max_step, 0.0))
 

@@ -15,7 +15,7 @@ from beamhelm.core.checkpointed import Checkpointed
 SAME_SETPOINT = 0.002
 """Setpoints within this fraction of `max_step` are equal: records may hold single precision."""
 MAX_ROUNDING = 0.05
-"""Of `max_step`."""
+"""The most by which a record may round a put, as a fraction of `max_step`."""
 EXACT_PUTS = 3
 """A record that has kept this many of a controller's puts in a row does not round."""
 
@@ -28,13 +28,17 @@ class Rounding(Checkpointed):
         self.allowed: Floats = MAX_ROUNDING * max_step
         """How far each record may stand from what it was given."""
         self.put = self.before = self.kept = np.full(len(max_step), np.nan)
-        """The last put, NaN where there was none; the setpoints then; and those of them that were
-        the outcome of an earlier put."""
+        """`put` is the last put, NaN where there was none. `before` holds the setpoints just before
+        it, and `kept` what each record made of an earlier put."""
         self.put_s = -math.inf
         self.exact_puts = np.zeros(len(max_step), int)
 
     def sent(self, now_s: float, before: Floats, after: Floats, by_controller: bool) -> None:
-        """Learns from what became of the last put. A procedure's goal may lie on the DAC's grid."""
+        """Narrows the allowance from how the last put was rounded.
+
+        Only a controller's puts can show that a record is exact: a procedure's goal may lie on the
+        DAC's grid.
+        """
         moved = (np.abs(after - before) > 0) & (self.allowed > self._slack)
         if not np.count_nonzero(moved):
             return
@@ -55,6 +59,6 @@ class Rounding(Checkpointed):
         return rounded
 
     def _equal(self, one: Floats, other: Floats) -> Mask:
-        """But for a conversion of units there and back."""
+        """Equal, apart from the rounding of a conversion of units there and back."""
         equal: Mask = np.abs(one - other) <= 1e-11 * self._max_step + 1e-15 * np.abs(one)
         return equal

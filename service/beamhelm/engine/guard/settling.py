@@ -23,11 +23,11 @@ class Settling(Checkpointed):
     def __init__(self, wiring: Wiring, config: GuardConfig) -> None:
         self._wiring, self._settle_s = wiring, config.settle_s
         self.rested_s = math.inf
-        """The first read that found the supplies at rest."""
+        """The time of the first read that found the supplies at rest."""
         self.used_s = math.inf
         """Readings count if their timestamps advanced on a later read than this."""
         self.sent_wall_s: float | None = None
-        """Set from a write until the next read."""
+        """The Unix time of the read behind the last write; None from the next read on."""
         self.resumed = True
 
     def interrupt(self, gap: bool) -> None:
@@ -42,7 +42,8 @@ class Settling(Checkpointed):
     def gate(
         self, snapshot: Snapshot, advanced_s: Floats, awaited: Mask, actuators: Mask
     ) -> Stop | None:
-        """Open once every awaited sensor is fresh."""
+        """None once every awaited sensor has a fresh reading; until then, what is being waited
+        for."""
         now_s = snapshot.time_s
         self.rested_s = min(self.rested_s, now_s)
         provable, self.sent_wall_s = self._stamps_prove_it(snapshot, awaited, actuators), None
@@ -57,7 +58,7 @@ class Settling(Checkpointed):
         return None
 
     def gate_on_change(self, now_s: float, on_change: OnChange, awaited: Mask) -> Stop | None:
-        """Open once sensors that post only on change have had their say."""
+        """As `gate`, for sensors that post only on change."""
         self.rested_s = min(self.rested_s, now_s)
         if np.count_nonzero(owing := on_change.owing(awaited)):
             return self._waiting_for(owing, now_s)
@@ -71,7 +72,10 @@ class Settling(Checkpointed):
         return Stop("waiting", f"{AWAITING.reason}, from {names}")
 
     def _stamps_prove_it(self, snapshot: Snapshot, awaited: Mask, actuators: Mask) -> bool:
-        """Fast supplies need not cost a second tick, if the IOCs' clocks agree with ours."""
+        """Whether timestamps show that the readings were taken after the supplies settled.
+
+        That saves a tick with fast supplies, if the IOCs' clocks agree with ours.
+        """
         if self.sent_wall_s is None or self._wiring.waveforms:
             return False
         stamps_s, wiring = snapshot.stamps_s, self._wiring

@@ -22,7 +22,7 @@ class Silence(Checkpointed):
         self.pauses_s: list[float] = []
         """When each recent pause of a writing loop began."""
         self.unanswered = ""
-        """What the latest read lacked."""
+        """The PVs that did not answer the latest read, as text."""
 
     def observe(self, now_s: float, unanswered: str, writing: bool) -> Stop | None:
         self.unanswered, config = unanswered, self._config

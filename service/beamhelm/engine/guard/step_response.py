@@ -8,13 +8,16 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import Checkpointed
 
 TOO_STRONG, TOO_WEAK = 8.0, 0.1
-"""The measured change over the predicted one."""
+"""The plausible range of the measured change over the predicted one."""
 DRIFT_DECAY = 0.95
-"""For each step, so that a disturbance which has ended stops hiding faults."""
+"""Multiplies the measured drift at each step, so that a past disturbance stops hiding faults."""
 
 
 class StepResponse(NamedTuple):
-    """Each is a weighted rms over the sensors, in the unit of the most finely resolved one."""
+    """One step's predicted and measured effect.
+
+    Each field is a weighted rms over the sensors, in the unit of the most finely resolved one.
+    """
 
     predicted: float
     change: float
@@ -97,7 +100,7 @@ class Noise(Checkpointed):
         self.jitters = [*self.jitters[1 - self._kept :], change]
 
     def level(self, duration_s: float) -> float:
-        """For a change that took this long. What drift exceeds the jitter may have gone on."""
+        """The smallest significant change over this time. Steady drift is extrapolated to it."""
         jitter = self.jitter
         steady = math.sqrt(max(self.drift**2 - jitter**2, 0.0)) * duration_s / self.drift_s
         samples = self._sensors * max(len(self.jitters), 1)

@@ -39,7 +39,7 @@ class Supplies(Checkpointed):
         self.paused_s = -math.inf
         self.strayed_s = math.inf
         self.foreign_s: list[float] = []
-        """When setpoints were last seen to move by another hand."""
+        """The last few times at which another client was seen to move a setpoint."""
 
     def sent(self, now_s: float, setpoints: Floats, by_controller: bool) -> None:
         self.before, self.expected, self.has_sent = self.expected, setpoints, True
@@ -48,7 +48,7 @@ class Supplies(Checkpointed):
         self.rounding.sent(now_s, self.before, setpoints, by_controller)
 
     def last_step(self, enabled: Mask) -> Floats:
-        """As the records accepted it, once it has settled."""
+        """The last step as the records accepted it, once it has settled."""
         return np.where(enabled, self.expected - self.before, 0.0)
 
     def readable(self, snapshot: Snapshot) -> Mask:
@@ -90,7 +90,7 @@ class Supplies(Checkpointed):
         return stop
 
     def _ours(self, channels: Collection[str], enabled: Mask) -> dict[str, Actuator]:
-        """Those of the channels that an actuator in use is on."""
+        """Those of these channels that belong to an actuator in use."""
         in_use = compress(self._actuators, enabled) if channels else ()
         return {actuator.channel: actuator for actuator in in_use if actuator.channel in channels}
 
@@ -162,7 +162,8 @@ class Supplies(Checkpointed):
         return None if arrived else SETTLING
 
     def _overdue(self, now_s: float) -> bool:
-        """A pause does not count against the supplies."""
+        """Whether the last step has taken too long to settle. A pause for late replies does not
+        count."""
         if self.sent_s is None:
             return False
         return now_s - max(self.sent_s, self.paused_s) > self._config.settle_timeout_s

@@ -13,7 +13,8 @@ URGENT_GROWTH = 1.3
 
 
 class Suspicion(Checkpointed):
-    """The latest charge stays open during the watch that follows it, which may withdraw it."""
+    """The evidence of a fault. The latest suspect step is `open` during the watch that follows it,
+    and is withdrawn if the readings move as much by themselves."""
 
     checkpointed = (
         *("harmful", "harm_s", "idle", "calm", "first_error", "peak_error", "doubt"),
@@ -29,13 +30,13 @@ class Suspicion(Checkpointed):
         self.calm = 0
         """Steps since the last that looked wrong."""
         self.first_error = self.peak_error = 0.0
-        """Before the first of the harmful steps, and the largest after any."""
+        """The error before the first harmful step, and the largest error after any of them."""
         self.doubt = ""
         self.open_size = math.inf
-        """The change behind the open charge. A drift as large would explain it."""
+        """The size of the open step's wrong response. A drift as large would explain it."""
         self.open_weight = 0.0
         self.decisive = False
-        """The loop trips unless the open charge is withdrawn."""
+        """The loop trips unless the open step is withdrawn."""
 
     @property
     def stands(self) -> bool:
@@ -62,7 +63,10 @@ class Suspicion(Checkpointed):
         self.doubt = f"our steps make {terms.readings} worse: {answer.advice(terms.actuator)}"
 
     def add_no_effect(self, answer: StepResponse, terms: Terms) -> bool:
-        """Whether to watch now: a drift that the loop just cancels looks the same until then."""
+        """Counts a step that had no effect, and returns whether to watch now.
+
+        Only a watch can tell that from a drift which the steps just cancel.
+        """
         self.idle += 1
         self.decisive = self.idle >= IDLE_STEPS
         self.calm, self.open_size, self.open_weight = 0, answer.predicted, 0.0
@@ -81,7 +85,7 @@ class Suspicion(Checkpointed):
             self.harmful = self.idle = 0
 
     def withdraw(self, drift: float) -> bool:
-        """Drops the open charge if the readings could have moved that much by themselves."""
+        """Withdraws the open step if the readings could have moved that much by themselves."""
         if drift < self.open_size:
             return False
         self.harmful -= self.open_weight
@@ -89,6 +93,6 @@ class Suspicion(Checkpointed):
         return True
 
     def confirm(self) -> Stop | None:
-        """The watch is over."""
+        """Ends the watch, with a trip if the evidence is decisive."""
         decisive, self.decisive, self.open_size = self.decisive, False, math.inf
         return Stop("tripped", self.doubt) if decisive else None

@@ -35,7 +35,7 @@ class Observation:
     """The operators' weights, with rejected sensors at zero."""
     rejected: Mapping[str, str] = field(default_factory=dict)
     wait: str = ""
-    """Why no step may be made from it, if so."""
+    """Why no step may be made from this reading; empty if one may."""
     counts: Mapping[str, int] = field(default_factory=dict)
     warnings: Sequence[str] = ()
 
@@ -100,7 +100,7 @@ class MatrixController:
         )
 
     def whole_move(self, readings: Readings) -> Proposal:
-        """Gains and damping only set the pace: the steps add up to the same move."""
+        """Where the steps will end. Gains and damping only set the pace, and do not change that."""
         seen = self.glance(readings)
         least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
         factors = self._inverse.of(self.matrix, seen.weights, least < most)
@@ -156,7 +156,7 @@ class MatrixController:
     def _step(
         self, readings: Readings, seen: Observation, in_full: bool
     ) -> tuple[Floats | None, str]:
-        """With the reason for having none, or for its not being the plain one."""
+        """The step, and the reason if there is none or it is not the usual one."""
         settings, self_tuning = self._in_force(readings), self._self_tuning
         least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
         factors = self._inverse.of(self.matrix, seen.weights, least < most)
@@ -194,13 +194,14 @@ class MatrixController:
         return step, int(np.count_nonzero(((step <= least) | (step >= most)) & (least < most)))
 
     def _lasting_filter(self, factors: Factors, settings: PlaneSettings) -> ModeFilter:
-        """The one whose single step is the sum of all the steps."""
+        """The mode filter whose single step equals the sum of all the loop's steps."""
         return ModeFilter.of(factors, settings.cuts[factors.groups], 0.0)
 
     def _damping(
         self, factors: Factors, amplitudes: Floats, settings: PlaneSettings
     ) -> Floats | None:
-        """For each plane, while the error is too large for the matrix to hold."""
+        """Extra Tikhonov damping for each plane, while the error is too large for the matrix to
+        hold."""
         return None
 
     def _reason_to_stay(self, step: Floats, seen: Observation) -> str:
@@ -208,7 +209,7 @@ class MatrixController:
 
 
 class NoMatrix(Checkpointed):
-    """Stands in until a matrix has been measured."""
+    """The policy of a loop that has no matrix yet. It proposes nothing."""
 
     def propose(self, readings: Readings) -> Proposal:
         return Proposal(why=NO_MATRIX)

@@ -17,7 +17,7 @@ class ModeFilter(NamedTuple):
     factors: Factors
     shares: Floats
     costs: Floats
-    """Of leaving that step, when a limit is in the way."""
+    """Each mode's cost of departing from that step, when a limit is in the way."""
     damping: Floats | None = None
     """What was added to each plane's `tikhonov`."""
 

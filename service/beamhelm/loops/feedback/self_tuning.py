@@ -9,9 +9,10 @@ from beamhelm.solvers.inverse import Factors
 from beamhelm.solvers.modal_gains import CAUTIOUS, ModalGains
 
 LONE_SHARE = 0.5
-"""Of a jump's sum of squares. A jump that lies mostly in one sensor may be that sensor's fault."""
+"""A jump with more than this share of its sum of squares in one sensor may be that sensor's
+fault."""
 LONE_READINGS = 8
-"""For which gains stay cautious after such a jump."""
+"""For how many readings the gains stay cautious after such a jump."""
 
 
 class SelfTuning(Checkpointed):
@@ -21,11 +22,11 @@ class SelfTuning(Checkpointed):
         self.modal = ModalGains(planes, actuators)
         self._factors: Factors | None = None
         self.values = self.setpoints = self.target = self.error = np.zeros(0)
-        """The singular values, and the rest, at the last reading."""
+        """The singular values, setpoints, target and error at the last reading."""
         self.wary = 0
 
     def forget(self) -> None:
-        """For a reading that it is not given."""
+        """Starts the averages afresh. Call it for each reading that `follow` is not given."""
         self.values, self._factors = np.zeros(0), None
 
     def follow(
@@ -54,7 +55,7 @@ class SelfTuning(Checkpointed):
         return pace if readings.verified and not self.wary else CAUTIOUS
 
     def _has_new_modes(self, factors: Factors) -> bool:
-        """Judged by their values, since a replay factorises the same matrix anew."""
+        """Whether the singular values have changed. A replay factorises the same matrix anew."""
         before, self.values, self._factors = self.values, factors.values, factors
         self.modal.arrange(factors.groups, factors.acting)
         return before.shape != self.values.shape or not np.allclose(before, self.values, 0, 1e-7)

@@ -36,7 +36,8 @@ class CalibrationFile(BaseModel):
 
     version: Literal[1] = 1
     pv: str | None
-    """The camera's frames. A calibration is not applied to another camera of the same name."""
+    """The PV of the camera's frames. A calibration is not applied to another camera of the same
+    name."""
     resolution: Resolution | None = None
     scan: ScannedStreak | None = None
     tilt: Tilt | None = None
@@ -44,7 +45,7 @@ class CalibrationFile(BaseModel):
 
 
 def phase_actuators(config: LatentLoop) -> tuple[Actuator, ...]:
-    """One for each TCAV, which two cameras may share."""
+    """The phase setpoints: one for each TCAV, which two cameras may share."""
     found: dict[str, Actuator] = {}
     for name, camera in config.cameras.items():
         if (phase := camera.phase) and phase.pv not in found:

@@ -30,7 +30,7 @@ class Resolution(NamedTuple):
 class ScannedStreak(NamedTuple):
     streak: float
     error: float
-    """Relative, rms."""
+    """The streak's rms relative error."""
     phase_deg: float
     configured: float | None
     """The TCAV's phase and the configured streak at the time of the scan."""
@@ -55,7 +55,8 @@ class Calibrations:
     resolution: Resolution | None = None
     scan: ScannedStreak | None = None
     dark: Dark | None = None
-    """Not part of the saved state: it is large, and a frame's summary comes after it."""
+    """The dark frame. It is not checkpointed: it is large, and recorded summaries already have it
+    subtracted."""
 
     @property
     def streaked_m(self) -> float | None:

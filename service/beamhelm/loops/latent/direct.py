@@ -27,7 +27,7 @@ HIGHEST_VALLEY = 1 / 3
 _BROAD_SLICES = 12
 _LEAST_NOISE = 0.002
 _LEAST_SLICE = 0.03
-"""Of the peak current. The energy of a fainter slice is mostly noise."""
+"""The energy of a slice with less than this share of the peak current is mostly noise."""
 
 Quantities = dict[str, Quantity]
 
@@ -76,7 +76,7 @@ class Slices:
     """The beam in equal slices of z, which ascend."""
 
     z_m: Floats
-    """Each one's centre, from the beam's centroid."""
+    """Each slice's centre, measured from the beam's centroid."""
     share: Floats
     blur_m: float
     """The rms resolution, a slice's own width included."""
@@ -87,7 +87,7 @@ class Slices:
 
 
 def measured(value: float, error: float) -> Quantity:
-    """With the interval of a normal error of this rms."""
+    """A measured quantity, with the 90% interval of a normal error of this rms."""
     return Quantity(value, value - SIGMAS_90 * error, value + SIGMAS_90 * error, "measured")
 
 

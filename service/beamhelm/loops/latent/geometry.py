@@ -14,7 +14,7 @@ from beamhelm.loops.latent.config import Imager
 
 
 class Geometry(NamedTuple):
-    """As `Calibration` takes them."""
+    """A frame's origin, binning and flips, as `Calibration` takes them."""
 
     origin_px: tuple[int, int]
     binning: tuple[int, int]

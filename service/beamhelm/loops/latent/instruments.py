@@ -47,10 +47,10 @@ class Reading:
     """What an instrument made of its newest data."""
 
     observation: Observation | IncomingImage | BadFrame
-    """For the model."""
+    """What the model is fitted to."""
     measured: direct.Quantities = field(default_factory=dict)
     summary: bytes | None = None
-    """A camera's, for the recorder."""
+    """A camera frame's summary, for the recorder."""
     earlier: Sequence[tuple[float, direct.Quantities]] = ()
     """The other shots since the last tick, each with its timestamp. A refused one is empty."""
 

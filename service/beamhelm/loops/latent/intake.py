@@ -22,9 +22,9 @@ _SWITCHED_OFF = {"screen_in": "screen out", "tcav_on": "TCAV off"}
 @dataclass(slots=True)
 class News:
     readings: dict[str, tuple[Reading, float]] = field(default_factory=dict)
-    """Each with its timestamp."""
+    """The new readings, each with its timestamp."""
     arrivals: list[Arrival] = field(default_factory=list)
-    """Those that can be matched to a pulse."""
+    """The readings that can be matched to a pulse."""
     not_in_use: dict[str, str] = field(default_factory=dict)
     """The diagnostics whose screen is out or whose TCAV is off, and which it is."""
     refused: int = 0
@@ -62,7 +62,8 @@ class Intake:
         self._least_lags_s: dict[str, float] = {}
 
     def take(self, readings: Readings) -> News:
-        """The guard has already left out any reading whose timestamp was not seen to advance."""
+        """Reads each instrument. The guard has already left out any reading with a stale
+        timestamp."""
         news, time_s = News(), readings.time_s
         every = sensor_values(self._instruments, readings)
         for instrument, (read, stamps_s) in zip(self._instruments, every, strict=True):

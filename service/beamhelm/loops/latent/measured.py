@@ -27,7 +27,7 @@ class _Latest(NamedTuple):
     stamp_s: float
     time_s: float
     quantities: direct.Quantities
-    """By their published keys."""
+    """The direct measurements, by their published keys."""
 
 
 class DirectMeasurements:

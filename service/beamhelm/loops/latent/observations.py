@@ -14,10 +14,10 @@ from beamhelm.loops.latent.config import Camera, Spectrum
 
 
 class Width(NamedTuple):
-    """Along z (m) or energy (eV)."""
+    """A beam's width along z (m) or energy (eV)."""
 
     rms: float
-    """As seen, blur included."""
+    """The rms as the instrument sees it, blur included."""
     blur: float
     """The instrument's rms resolution, its pixels included."""
     pixel: float
@@ -29,7 +29,7 @@ class Width(NamedTuple):
 
     @property
     def shape_blur(self) -> float:
-        """Rebinning spreads each pixel over its width once more."""
+        """The blur of the standardised shape, where rebinning spreads each pixel once more."""
         return math.sqrt(self.blur**2 + self.pixel**2 / 12)
 
 
@@ -96,7 +96,7 @@ Observation = View | Number | Readback
 
 
 def energy_error(config: Camera | Spectrum, mean_ev: float, middle_ev: float) -> float:
-    """Relative, rms. An error in the scale also moves a beam that is off the middle."""
+    """The mean energy's rms relative error. A wrong scale also moves a beam that is off centre."""
     lever = 1 - middle_ev / mean_ev if mean_ev else 1.0
     return math.hypot(config.energy_error, config.size_error * lever)
 

@@ -70,6 +70,6 @@ class FrameTracker:
             raise BeamhelmError(f"the tilt cannot be measured: {why}")
 
     def _with(self, pvs: Values | None) -> Values:
-        """A number in the configuration takes precedence."""
+        """Fills in the settings that name PVs. A number in the configuration takes precedence."""
         unset = {key for key, value in self._values.items() if math.isnan(value)}
         return self._values | {key: value for key, value in (pvs or {}).items() if key in unset}

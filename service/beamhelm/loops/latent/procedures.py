@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from beamhelm.engine.loop import Loop
 
 MOST_REFUSED = 10
-"""Frames in a row."""
+"""A procedure fails after this many refused frames in a row."""
 MOST_SCAN_ERROR = 0.1
 SCAN_STEPS = (-2, -1, 0, 1, 2, 2, 1, 0, -1, -2)
 """Out and back, so that a steady drift of the beam cancels."""
 _ARRIVED = 0.1
-"""Of `max_step`. The fit uses the setpoint as it reads, so a supply may round it."""
+"""How near the phase must be to its goal, over `max_step`. The fit uses the phase as it reads."""
 _ONLY_WATCHES = Task(writes=False, permits=False, sensors=False, travel=False, unparks=False)
 
 

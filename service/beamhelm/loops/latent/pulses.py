@@ -33,7 +33,7 @@ class Pulse:
 
     @property
     def observations(self) -> list[Observation]:
-        """In a fixed order, whichever came first."""
+        """The pulse's observations in a fixed order, whichever arrived first."""
         return [seen for _, seen in sorted(self.readings.items()) if seen is not None]
 
     def save(self) -> State:
@@ -54,7 +54,7 @@ class Release:
     late: list[str]
     """Readings of a pulse older than one already fitted. They are dropped."""
     unmatched: int
-    """Those, and the readings of pulses that went without some of their others."""
+    """The late readings, plus those of pulses that were fitted with some readings missing."""
 
 
 class PulseMatcher:

@@ -120,7 +120,8 @@ class TcavCamera(FrameSource):
     def _calibration(
         self, summary: FrameSummary, values: Values, streak: float
     ) -> Calibration | BadFrame:
-        """Its numbers may come from PVs, which read zero until someone has calibrated."""
+        """The calibration in force. Its numbers may come from PVs, which read zero until they are
+        set."""
         numbers = {"pixel_m": values["pixel_m"], "streak": streak}
         numbers |= {key: values[key] for key in _NO_DIPOLE}
         for key, value in numbers.items():
@@ -141,7 +142,7 @@ class TcavCamera(FrameSource):
         return Calibration(*axes, *where, self.config.bit_depth, (blur_px[0], blur_px[1]))
 
     def _untilted(self, nominal: Calibration) -> Calibration:
-        """A known tilt is part of the streak, and no longer part of the blur."""
+        """The calibration with a known tilt moved out of the blur and into the streak."""
         tilt = self.calibrations.tilt_meter.tilt
         if tilt is None or abs(tilt.slope) >= abs(nominal.streak):
             return nominal

@@ -12,13 +12,13 @@ import numpy as np
 from beamhelm.core.protocols import State
 
 SHOTS = 30
-"""The most that are averaged at each crossing."""
+"""The most shots that are averaged at each crossing."""
 WITHIN_S = 120.0
 """Shots further apart than this may be of different beams."""
 LASTS_S = 8 * 3600.0
 """The time in which a measured tilt becomes as uncertain as one that was never measured."""
 _ASSUMED_JITTER = 0.01
-"""Of the length from shot to shot, until enough shots have shown it."""
+"""The relative jitter of the length from shot to shot, until enough shots have measured it."""
 _MOST_TILT = 0.6
 _SAME_ACROSS = 0.1
 
@@ -26,7 +26,7 @@ _SAME_ACROSS = 0.1
 class Tilt(NamedTuple):
     slope: float
     error: float
-    """Both in metres on the screen per metre of z."""
+    """The tilt and its error are in metres on the screen per metre of z."""
     spot_m: float
     """What the tilt adds, in quadrature, to the spot with the TCAV off."""
     stamp_s: float

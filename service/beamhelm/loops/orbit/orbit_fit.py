@@ -19,7 +19,7 @@ LEAST_SEEN = 0.02
 """The share of an orbit that the trusted BPMs must see for the fit to follow it in full."""
 
 Sizes = dict[int, float]
-"""From a reading's place to how far it stands out."""
+"""By a BPM's index: how far its reading stands out."""
 
 
 class OrbitFit:
@@ -35,7 +35,7 @@ class OrbitFit:
         self._latest = b"", self._basis
 
     def basis(self, trusted: Mask) -> Floats:
-        """At every BPM, with columns that are orthonormal over the trusted ones."""
+        """The fit's basis at every BPM. Its columns are orthonormal over the trusted BPMs."""
         key, basis = self._latest
         if key != trusted.tobytes():
             _, unseen, directions = np.linalg.svd(self._basis[~trusted], full_matrices=False)

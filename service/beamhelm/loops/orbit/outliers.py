@@ -27,7 +27,7 @@ RETURNED_M = 20e-6
 RETURNED = 0.25
 """The share of its error that may be left for a BPM to count as having come back."""
 MAX_REJECTED = 0.2
-"""Of a plane's BPMs. Beyond it, something else is wrong."""
+"""The largest share of a plane's BPMs that may be rejected. Beyond it, something else is wrong."""
 MAX_AT_ONCE = 8
 MATRIX_ERROR = 0.5
 """The share of our own step's effect that may come out otherwise than the matrix says."""
@@ -45,12 +45,12 @@ class PlaneReading(NamedTuple):
     effect: Floats
     """What our last step should have done."""
     surprise: Floats
-    """What happened besides, since the last reading."""
+    """The innovation: the change since the last reading, less `effect`."""
     moved: Floats
-    """All the surprises since the plane was last examined."""
+    """The sum of the innovations since the plane was last examined."""
     usable: Mask
     compared: Mask
-    """Usable, now and in the last reading."""
+    """The BPMs that are usable both now and in the last reading."""
 
 
 class Outliers(Checkpointed):
@@ -68,11 +68,12 @@ class Outliers(Checkpointed):
         self.slack = np.zeros(count)
         """That uncertainty, when each BPM was last taken back."""
         self.drift = np.zeros(count)
-        """All the surprises since the `reference` orbit was read."""
+        """The sum of the innovations since the `reference` orbit was read."""
         self.reference = np.full(count, np.nan)
 
     def examine(self, seen: PlaneReading) -> Floats:
-        """Returns how far the orbit has moved at the BPMs that cannot be used, by the others."""
+        """Rejects and takes back BPMs. Returns the orbit's inferred move at those that cannot be
+        used."""
         if not seen.usable.any():
             return np.zeros(len(self.offsets))
         jumps = self._jumps(seen)
@@ -98,7 +99,7 @@ class Outliers(Checkpointed):
         return unseen
 
     def forget(self, bpms: Mask) -> None:
-        """Drops the evidence against these."""
+        """Drops the evidence against these BPMs."""
         self.drift[bpms] -= (self.offsets + self.suspected)[bpms]
         self.offsets[bpms] = self.suspected[bpms] = 0.0
 
@@ -125,7 +126,7 @@ class Outliers(Checkpointed):
         out, uncertainty = seen.usable & (self.offsets != 0), np.abs(self.unexplained).max()
         back = out & (np.abs(self.offsets) < RETURNED_M + uncertainty)
         self.slack[back] = uncertainty
-        # One whose old reading stands out, while its new one fits, was wrong before and not now.
+        # A BPM whose old reading stands out, while its new one fits, has been mended.
         residual = self.fit.residual(seen.orbit - seen.target, trusted)
         usual = np.maximum(np.abs(residual[trusted]).max(initial=0.0), 2 * np.abs(residual))
         mended = out & (np.abs(residual - self.offsets) > usual + RETURNED_M)
@@ -181,6 +182,6 @@ def _may_be_a_cusp(orbit: Floats, trusted: Mask, found: Sizes) -> bool:
 
 
 def _most_rejected(trusted: Mask) -> int:
-    """At one time. A plane of few BPMs cannot outvote any."""
+    """The most BPMs that may be rejected at once; none in a plane with too few to compare."""
     count = int(np.count_nonzero(trusted))
     return min(MAX_AT_ONCE, int(MAX_REJECTED * count)) if count >= PEERS_PER_SUSPECT else 0

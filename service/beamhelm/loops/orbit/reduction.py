@@ -57,7 +57,7 @@ class PlaneSolver:
 
 class Reduction(Procedure):
     name = "reduce"
-    # It holds the orbit to a bound of its own, which is tighter than the guard's check of a step.
+    # This procedure keeps the orbit within its own bound, which is tighter than the response check.
     task = Task(response=False)
     checkpointed = (
         *("matrix", "bpm_planes", "corrector_planes", "allowed_m", "start", "note"),

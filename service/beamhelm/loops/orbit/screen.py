@@ -31,7 +31,7 @@ class BpmScreen(Checkpointed):
         self.expected = np.full(len(response), np.nan)
         """The last orbit; where a BPM could not be used, what it should have read."""
         self.moved = np.zeros(len(response))
-        """The surprises since the last examination."""
+        """The sum of the innovations since the BPMs were last examined."""
         self.usable = np.zeros(len(response), bool)
         self._summarise()
 
@@ -44,7 +44,8 @@ class BpmScreen(Checkpointed):
         usable: Mask,
         compared: Mask,
     ) -> None:
-        """`effect` is what our last step should have done, and `surprise` what happened besides."""
+        """Takes a reading. `effect` is the last step's predicted change, and `surprise` the
+        innovation."""
         expected = self.expected + effect
         self.moved += surprise
         due = usable.tobytes() != self.usable.tobytes()
@@ -65,7 +66,7 @@ class BpmScreen(Checkpointed):
         self._summarise()
 
     def twin(self) -> "BpmScreen":
-        """One that can see a reading without this one's knowing."""
+        """A copy that can take a reading without changing this one."""
         twin = copy.copy(self)
         twin.moved = self.moved.copy()
         twin._outliers = [copy.deepcopy(one, {id(one.fit): one.fit}) for one in self._outliers]
@@ -84,7 +85,7 @@ class BpmScreen(Checkpointed):
         self.offsets = np.zeros(len(self._names))
         """How wrong each rejected BPM is thought to be; zero for the others."""
         self.reasons: dict[str, str] = {}
-        """By the name of each rejected BPM."""
+        """Why each rejected BPM is rejected, by its name."""
         self.too_many = False
         blind, suspected = [], []
         for rows, outliers in zip(self._planes, self._outliers, strict=True):

@@ -13,7 +13,8 @@ from beamhelm.loops.orbit.rf import rf_mask
 from beamhelm.loops.orbit.twiss import PLANES, Twiss
 
 CLOSED, OPEN = 0.02, 0.5
-"""The largest orbit outside a bump, as a fraction of its height: good enough, and refused."""
+"""The orbit outside a bump, as a fraction of its height: below the first the bump counts as closed,
+and above the second it is refused."""
 MAX_EACH_SIDE = 4
 MAX_MISS = 0.05
 _KICK_COST = 1e-3
@@ -21,7 +22,7 @@ _KICK_COST = 1e-3
 
 class Bump(NamedTuple):
     orbit_m: Floats
-    """At every BPM of the loop."""
+    """The bump's orbit at every BPM of the loop."""
     kicks_rad: dict[str, float]
     leak_m: float
     """The largest orbit outside the correctors."""

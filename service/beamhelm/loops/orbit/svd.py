@@ -23,6 +23,7 @@ class Svd(MatrixController):
         return modes.factors.step(-modes.shares * amplitudes), 0
 
     def _lasting_filter(self, factors: Factors, settings: PlaneSettings) -> ModeFilter:
-        """Clipped steps end where each mode's pull, not its orbit, balances the limits."""
+        """The filter that gives where clipped steps end: each mode's step, not its orbit, is then
+        in balance with the limits."""
         shares = settings.filter(factors).shares
         return ModeFilter(factors, np.sign(shares), shares)

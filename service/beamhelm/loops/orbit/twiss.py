@@ -90,7 +90,7 @@ class Twiss:
         return {label.casefold().removesuffix("#1"): at for at, label in enumerate(self.elements)}
 
     def rows_of(self, devices: Sequence[Signal]) -> Ints:
-        """By each device's `element`."""
+        """The table's rows for these devices, found by their `element`."""
         keys = [one.element.casefold().removesuffix("#1") for one in devices]
         for device, key in zip(devices, keys, strict=True):
             if key not in self._rows:
@@ -101,7 +101,7 @@ class Twiss:
         return np.array([self._rows[key] for key in keys], int)
 
     def at(self, rows: Ints | slice, plane: int, further_m: float = 0.0) -> Point:
-        """At these rows, or this much further along a drift."""
+        """The lattice functions at these rows, or this much further along a drift."""
         beta, alpha = self.beta_m[rows, plane], self.alpha[rows, plane]
         dispersion, slope = self.dispersion[rows].T * (plane == 0)
         gamma = (1 + alpha**2) / beta
@@ -129,7 +129,7 @@ class Twiss:
         return self.at(rows[:1], plane, beyond_m[rows[0]])
 
     def advance(self, start: Floats, end: Floats, plane: int) -> Floats:
-        """From one phase forwards to the other, within one turn."""
+        """The phase advance from one phase forwards to the other, within one turn."""
         return np.asarray((end - start) % self.turn_phase[plane])
 
     def response(self, seen: Point, kicked: Point, plane: int) -> Floats:

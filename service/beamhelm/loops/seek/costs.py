@@ -14,7 +14,7 @@ PHASE_SPACE = "phase_space"
 
 class ShotCost(Protocol):
     def __call__(self, readings: Readings) -> float:
-        """Of one shot; NaN if the readings do not give it."""
+        """The cost of one shot; NaN if the readings do not give it."""
 
 
 def value_cost(readings: Readings) -> float:

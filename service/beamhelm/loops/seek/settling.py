@@ -1,4 +1,5 @@
-"""Decides how large a seek loop's dither is: it dies away at an optimum, and returns with need."""
+"""Sets the size of a seek loop's dither: it dies away at an optimum, and returns if the cost
+moves."""
 
 import math
 
@@ -9,9 +10,10 @@ from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.solvers.extremum_seeking import PERIOD_STEPS
 
 WINDOW = 2 * PERIOD_STEPS
-"""Steps. Two windows are compared to see whether the search still gets anywhere."""
+"""The steps in one window. Two are compared to see whether the search still makes progress."""
 STILL = 0.25
-"""Of the dither's radius: how far the knobs' centre may move from one window to the next."""
+"""The knobs count as still if their centre moves by less than this share of the dither's radius
+from one window to the next."""
 SHRINK, SMALLEST = 0.5, 0.2
 BASELINE, RECENT = 12, 3
 """At rest, the first of these many costs set the baseline, and the last are compared with it."""
@@ -31,7 +33,7 @@ class Dither(Checkpointed):
 
     def wake(self) -> None:
         self.share = 1.0
-        """Of the configured amplitude; zero at rest."""
+        """The dither's share of the configured amplitude; zero at rest."""
         self.costs: list[float] = []
         self.path = self.path[:0]
         self.baseline: list[float] = []
@@ -83,5 +85,5 @@ class Dither(Checkpointed):
 
     @property
     def tolerance(self) -> float:
-        """A cost that the dither itself could explain."""
+        """The largest change of the cost that the dither itself could explain."""
         return 4 * self.swing

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 from beamhelm.core.arrays import Floats, Mask
 
 BUNCH_NAMES = ("drive", "witness")
-"""The drive is the one with more charge."""
+"""The drive bunch is the one with more charge."""
 _BINS = 96
 _LEAST_SHARE = 0.03
 # The current between two bunches falls below this share of the lower of their peaks.

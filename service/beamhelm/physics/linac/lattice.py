@@ -44,10 +44,10 @@ CHEETAH_REFUSALS = (
 @dataclass(frozen=True)
 class Lattice:
     elements: list[cheetah.Element]
-    """Up to the last place."""
+    """The elements up to the last place."""
     drives: list[Drive]
     places: dict[int, str]
-    """By the `id` of the element at whose exit it is."""
+    """Each place, by the `id` of the element at whose exit it is."""
 
 
 def build_lattice(linac: Linac) -> Lattice:
@@ -79,7 +79,8 @@ def build_lattice(linac: Linac) -> Lattice:
 
 
 def precision(elements: list[cheetah.Element]) -> torch.dtype:
-    """Single is twice as fast, but space charge and exact tracking subtract near-equal numbers."""
+    """The float type to track in. Single is twice as fast, but space charge and exact tracking
+    subtract near-equal numbers."""
     delicate = any(
         isinstance(element, cheetah.SpaceChargeKick)
         or element.tracking_method == "drift_kick_drift"

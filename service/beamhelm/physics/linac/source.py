@@ -20,7 +20,7 @@ class Bunch(Strict):
     z_m: float = 0.0
     """Its centre; the head is positive."""
     share: Positive = 1.0
-    """Of the charge."""
+    """Its share of the charge."""
 
 
 class Source(SpotShape):
@@ -32,7 +32,7 @@ class Source(SpotShape):
     """The design energy, rest mass included, for which the magnets are set."""
     energy_error_ev: float = 0.0
     energy_spread_ev: Positive
-    """Uncorrelated."""
+    """The uncorrelated energy spread."""
     chirp_per_m: float = 0.0
     curvature_per_m2: float = 0.0
     """The relative energy grows by `chirp * z + curvature * z**2`."""
@@ -109,7 +109,7 @@ class Source(SpotShape):
 
     @property
     def centres_m(self) -> list[float]:
-        """Of the bunches, with their `separation`."""
+        """The bunches' centres, with their `separation` applied."""
         centroid_m = _centroid_m(list(self.bunches))
         return [centroid_m + self.separation * (one.z_m - centroid_m) for one in self.bunches]
 

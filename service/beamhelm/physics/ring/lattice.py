@@ -46,7 +46,7 @@ class Ring:
 
     @cached_property
     def optics(self) -> Optics:
-        """Around the closed orbit of the ring without errors."""
+        """The linear optics around the closed orbit of the ring without errors."""
         optics = self.tracker.nominal
         if optics is None or not optics.stable:
             raise BeamhelmError(f"{self.name}: this lattice has no stable closed orbit")
@@ -65,13 +65,13 @@ class Ring:
 
     @cached_property
     def rf_frequency_hz(self) -> float | None:
-        """That of the main cavities; None if the lattice has none."""
+        """The main cavities' frequency; None if the lattice has none."""
         found = [element.Frequency for element in self.lattice if isinstance(element, at.RFCavity)]
         return min((float(frequency) for frequency in found if frequency > 0), default=None)
 
     @cached_property
     def rf_response(self) -> Floats | None:
-        """At the BPMs, in m/Hz; None if the lattice has no cavity."""
+        """The orbit's response to the RF frequency, in m/Hz; None if the lattice has no cavity."""
         if self.rf_frequency_hz is None:
             return None
         return self.optics.path_response * -float(self.lattice.circumference) / self.rf_frequency_hz

@@ -41,7 +41,7 @@ class StoredBeam(NamedTuple):
     kicks: Floats
     points: Floats
     optics: Optics
-    """From the last check of stability."""
+    """The optics at the last check of stability."""
     checked_kicks: Floats
 
 
@@ -126,7 +126,8 @@ class RingPlant:
         return True
 
     def floor(self) -> Floor:
-        """Found by Gauss-Newton steps with the true machine's own response."""
+        """The smallest reachable orbit, by Gauss-Newton steps with the true machine's own
+        response."""
         before = self.beam
         try:
             for _ in range(_MAX_FLOOR_STEPS):

@@ -53,7 +53,7 @@ class RingTracker:
         """Integrated, in 1/m²: each kicks by `-strength * (x² - y²)` and `strength * 2xy`."""
         self.sextupole_lengths_m = np.array([lattice[i].Length for i in sextupoles])
         self.nominal = self._nominal_optics()
-        """Around the closed orbit of the ring without errors; None if it has none."""
+        """The optics around the closed orbit of the ring without errors; None if it has none."""
 
     def _build(self, lattice: at.Lattice, kicks: dict[int, Floats]) -> tuple[Ints, Ints]:
         """Copy the lattice. Returns where its elements begin, and where the thin kicks are."""
@@ -82,7 +82,7 @@ class RingTracker:
         return np.ravel(((enters + leaves)[:, ::2] / 2 - sag).T)
 
     def _nominal_optics(self) -> Optics | None:
-        """By Newton's method from the axis. The RF is taken to keep this orbit on momentum."""
+        """Finds the nominal orbit by Newton's method. The RF is taken to keep it on momentum."""
         ideal = draw_magnet_errors(np.random.default_rng(0), self.magnets.dipoles, scale=0.0)
         kicks, start = np.zeros(len(self._correctors.indices)), np.zeros(6)
         for _ in range(_MAX_TURNS):
@@ -119,7 +119,7 @@ class RingTracker:
         return None
 
     def optics(self, errors: MagnetErrors, kicks: Floats, start: Floats) -> Optics | None:
-        """Around the trajectory from `start`; None if that leaves the ring."""
+        """The optics around the trajectory from `start`; None if that leaves the ring."""
         with _KEPT_LATTICE:
             self._set(errors, kicks)
             tracks = self._turn(start[:, None] + _PROBES)

@@ -105,7 +105,7 @@ def _batches(
 
 
 def _take(records: Iterator[Record]) -> list[Record]:
-    """A thousand of a small ring's, or one that holds a large frame."""
+    """The next batch of records: about a thousand of a small ring's, or one with a large frame."""
     batch, size = [], 0
     for record in records:
         batch.append(record)
@@ -135,7 +135,7 @@ def _numbers(stretch: Stretch, ticks: list[tuple[Record, Proposal]]) -> Columns:
 
 
 def _arrays(record: Record, proposal: Proposal) -> list[tuple[int, str, Any]]:
-    """Each with its name, and how many rows before this one it belongs."""
+    """A record's arrays, each with its name and with how many rows before this one it belongs."""
     found = proposal.estimate.quantities if proposal.estimate else {}
     frames = [(record.number - tick, name, data) for tick, name, data in record.frames()]
     return [frame for frame in frames if frame[2].size] + [
@@ -163,12 +163,12 @@ def _summary(record: Record, proposal: Proposal) -> dict[str, Any]:
 
 
 def _without_nul(text: str) -> str:
-    """HDF5 refuses one, and it ends the text for most readers of CSV."""
+    """The text without NULs, which HDF5 refuses and most readers of CSV take for its end."""
     return text.replace("\0", " ")
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """The text as a CSV cell, escaped if a spreadsheet would take it for a formula."""
     if isinstance(cell, str):
         cell = _without_nul(cell)
         return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -39,7 +39,8 @@ def finish_segments(folder: Path) -> None:
 
 
 def evict(folder: Path, most_bytes: float) -> None:
-    """Oldest first; but segments with a trip go only when they take two thirds of the room."""
+    """Deletes old segments first. Those with a trip go only when they take two thirds of the
+    room."""
     sizes = dict.fromkeys(layout.segments(folder), 0)
     for path in folder.iterdir():
         if (segment := path.with_suffix(".sqlite")) in sizes:

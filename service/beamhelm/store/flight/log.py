@@ -17,7 +17,7 @@ from beamhelm.store.flight import layout
 
 Row = Sequence[Any]
 Rows = dict[str, list[Row]]
-"""By table. Each row begins with its key."""
+"""Rows by table. Each row begins with its key."""
 
 
 class Log:
@@ -61,7 +61,7 @@ def read_logs(segment: Path) -> Rows:
 
 
 def connect(segment: Path) -> sqlite3.Connection:
-    """For writing. It never waits for a reader."""
+    """Opens a segment for writing. The connection never waits for a reader."""
     return sqlite3.connect(segment, timeout=0, isolation_level=None)
 
 

@@ -34,7 +34,7 @@ def dumps(value: object) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """A policy may hand over NumPy numbers and any kind of mapping."""
+    """Converts for JSON, since a policy may hand over NumPy numbers and any kind of mapping."""
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else dict(value)
 
 
@@ -149,7 +149,8 @@ class Record:
         return None if self.sent is False else self.arrays.get("approved")
 
     def frames(self) -> Iterator[tuple[int, str, NDArray[Any]]]:
-        """Those that are kept whole, with their tick and name. An alarm brings earlier ones."""
+        """The frames that are kept whole, with their tick and name. An alarm brings earlier
+        ones."""
         for key, data in self.arrays.items():
             what, _, name = key.partition(" ")
             if what == "waveform":
@@ -173,7 +174,8 @@ class Record:
 
     @property
     def proposal(self) -> Proposal | None:
-        """Most ticks' estimates lack their long vectors, such as pictures."""
+        """The recorded proposal. On most ticks its estimate lacks the long vectors, such as
+        pictures."""
         if (kept := self.detail.get("proposal")) is None:
             return None
         estimate = self._estimate(kept["estimate"]) if "estimate" in kept else None

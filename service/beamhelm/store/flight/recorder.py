@@ -41,7 +41,7 @@ class Recorder:
     ) -> None:
         self._folder, self._budget, self._checkpoint = path, budget_bytes, checkpoint
         self.problem = "the flight recorder has not started"
-        """Why nothing but a way back can be recorded; empty while all is well."""
+        """Why only a `restore` or a return ramp can be recorded; empty while all is well."""
         self._share = min(budget_bytes / SEGMENTS, SEGMENT_BYTES)
         self._fold_at = min(FOLD_BYTES, self._share / 3)
         self._thinning = Thinning(all_frames)
@@ -51,7 +51,7 @@ class Recorder:
         self._reserve: Log | None = None
         self._going_back = False
         self._files: set[str] = set()
-        """The hashes of those that the segment has."""
+        """The hashes of the files that the segment holds."""
         self._keys = count(1)
         self._committed = self._size = self._limit = 0
         self._tried_s = self._folded_s = self._now_s = self._wall_s = -math.inf
@@ -81,7 +81,7 @@ class Recorder:
         self._append("outcomes", (tick.number, *outcome, record.dumps(tick.timings_s)))
 
     def note(self, events: Iterable[Event]) -> None:
-        """Events that cannot be recorded still reach the service's log."""
+        """Records an event. One that cannot be recorded still reaches the service's log."""
         with suppress(JournalError):
             for event in events:
                 texts = map(one_line, (event.message, event.origin, event.by))
@@ -124,7 +124,7 @@ class Recorder:
             raise JournalError(self.problem) from error
 
     def _open_reserve(self) -> Log:
-        """It goes on from the log of this run's last segment, if there is one."""
+        """Switches to the reserved log, which continues this run's last segment if there is one."""
         segment = self._segment or folder.next_segment(self._folder)
         path = layout.logs(segment)[1]
         if path.exists():
@@ -164,7 +164,7 @@ class Recorder:
             self._fail(error)
 
     def _fold(self, segment: Path | None) -> None:
-        """While a reader has the segment locked, the log grows instead."""
+        """Moves the log's rows into the segment. While a reader has that locked, the log grows."""
         if not (self._db and self._log and segment and segment.exists()):
             return
         try:

@@ -25,7 +25,7 @@ class Stretch:
     """`name`, `config`, `model_hash`, the device names `sensors`, `actuators` and `conditions`,
     and the states of the `loop`, the `policy` and the `channels`."""
     after: int
-    """The tick before its first. A time window may put this later than the checkpoint."""
+    """The number of the tick before its first. A time window may put this after the checkpoint."""
     until: int
 
     @property

@@ -20,14 +20,14 @@ from beamhelm.store.flight.record import Record
 
 MAX_FILE_BYTES = 500_000_000
 BATCH, BATCH_BYTES = 256, 10_000_000
-"""Read in one transaction, during which the recorder cannot add to the segment."""
+"""Rows are read in batches, since the recorder cannot add to the segment during a read."""
 PAGE_BYTES = 4096
 END = 2**62
 DAMAGE = (sqlite3.Error, zlib.error, ValueError, KeyError, TypeError)
 
 
 class Segment:
-    """It holds the ticks that there were when it was opened. `on_loss` is told of damage."""
+    """A segment with the ticks that it had when it was opened. `on_loss` is told of damage."""
 
     def __init__(self, path: Path, on_loss: Callable[[str], None]) -> None:
         self.path = self._source = path
@@ -36,7 +36,7 @@ class Segment:
         # The log comes first: what leaves it meanwhile is then found in the file.
         self._logged = read_logs(path)
         self.version = 0
-        """Of the file; zero while everything is still in the log."""
+        """The file's format version; zero while everything is still in the log."""
         self._last_whole = END
         unfinished = any(layout.beside(path, end).exists() for end in ("log", "wal", "journal"))
         try:
@@ -138,7 +138,7 @@ class Segment:
             self._on_loss(f"{self.path} is damaged ({error}): some of its {table} are lost")
 
     def checkpoints(self) -> list[tuple[int, int]]:
-        """Each one's key, and the tick that it follows."""
+        """Each checkpoint's key, and the tick that it follows."""
         return [(row[0], row[1]) for row in self._rows("checkpoints", "after_tick", 0, END)]
 
     def state(self, key: int) -> State | None:

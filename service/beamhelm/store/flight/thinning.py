@@ -15,17 +15,17 @@ from beamhelm.core.proposal import Quantity
 from beamhelm.core.tick import Tick
 
 SMALL_BYTES = 20_000
-"""A waveform of this size is no camera frame."""
+"""A waveform up to this size is not a camera frame, and is always recorded."""
 AROUND = 3
 """So many ticks' frames are kept whole before an alarm or a trip, and as many from it on."""
 INCIDENT_EVERY_S = 600.0
-"""An alarm that comes and goes must not use up the budget."""
+"""The least time between two sets of whole frames, or a flickering alarm would fill the disk."""
 SHORT_VECTOR = 48
 VECTOR_BYTES_A_TICK = 3000
 """What an estimate's longer vectors may take on average."""
 
 Frames = dict[tuple[int, str], NDArray[Any]]
-"""By tick and name."""
+"""Camera frames, by tick and name."""
 
 
 class Thinning:

@@ -69,7 +69,8 @@ def _add(db: sqlite3.Connection, event: Event) -> None:
 
 
 def _repeated(db: sqlite3.Connection, kind: str, texts: list[str], wall_s: float) -> int | None:
-    """Nothing is folded across a command, a trip or a start, so their order stays true."""
+    """Finds the earlier line that an event repeats. The search stops at a command, a trip or a
+    start, so that their order stays true."""
     if kind == "trip" or texts[0] in (STARTED, STOPPED):
         return None
     query = "SELECT id, last_s, kind, message, origin, by FROM events ORDER BY id DESC LIMIT ?"

@@ -10,7 +10,7 @@ from beamhelm.core.proposal import instrument_of
 from beamhelm.core.status import EstimateStatus, Layout, LoopStatus
 
 LONGEST_VECTOR = 48
-"""Longer ones are profiles and pictures, which have no trend."""
+"""Longer vectors are profiles and pictures, which have no trend."""
 LIMITS = (" low", " high")
 """What the keys of an interval's ends add to their quantity's."""
 
@@ -23,7 +23,7 @@ class Series(NamedTuple):
 
 
 class Published:
-    """`series` only grows, so a number keeps its place."""
+    """Lists a loop's numbers. `series` only grows, so each keeps its index."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout

@@ -30,7 +30,7 @@ CELL = np.dtype([("mean", "<f8"), ("below", "<f4"), ("above", "<f4")])
 
 
 def _row_bytes(count: int) -> int:
-    """With the part of a page that may go to waste."""
+    """The disk that one row takes, with the part of a page that may go to waste."""
     size = count * CELL.itemsize
     return size + min(size + 200, 1100)
 
@@ -139,7 +139,7 @@ def read_trend(folder: Path, key: str, since_s: float, until_s: float, points: i
         named = [one for series in layouts.values() for one in series if one.key == key]
         if not (db and named):
             raise BeamhelmError(f"there is no trend of {key!r:.80}")
-        # Fine steps stand for the window's last day, as far as there are any.
+        # The window's last day comes from the fine steps, where there are any.
         last = "SELECT max(start_s) FROM fine WHERE start_s < ?"
         first = f"SELECT min(start_s) FROM fine WHERE start_s > ({last}) - ?"
         fine_s = db.execute(first, (until_s, DAY_S)).fetchone()[0] or math.inf

@@ -36,7 +36,7 @@ class BeamSource:
     """Unset, the model's own linac is simulated."""
     particles: int = 100_000
     exact: bool = True
-    """Whether the diagnostics' calibrations are."""
+    """Whether the diagnostics' calibrations are exact."""
     spot_image: Path | None = None
     """A measured incoming spot. It replaces the linac's rings, lobes and hot spots."""
 

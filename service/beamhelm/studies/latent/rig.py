@@ -61,7 +61,7 @@ class Rig:
         least = 1e-3 * _scalars(size, scalars).mean(axis=0)
         spread = _scalars(centroid, scalars).std(axis=0) + least
         self.scalars = dict(zip(("x", "y", "charge"), _SCALAR_NOISE * spread, strict=True))
-        """Each one's noise."""
+        """The noise of each scalar measurement."""
         self.readbacks = {
             f"{one.name}-readback": Measurement(
                 pv=f"{one.name}:RB",
@@ -72,7 +72,7 @@ class Rig:
             for one, rms in zip(model.inputs.inputs, model.inputs.rms, strict=True)
             if not (one.slow or one.transverse or one.in_image)
         }
-        """Of the RF and the charge. They are not in the default configuration."""
+        """The readbacks of the RF and the charge. They are not in the default configuration."""
         pixel_m, middle_px = 2 * line.image_half_width_m / _SPOT_PX, _SPOT_PX / 2
         self._spot_screen = spot_screen(pixel_m, (middle_px, middle_px), (_SPOT_PX, _SPOT_PX))
         self._config = LatentLoop(

@@ -52,7 +52,7 @@ def latent_errors(model: LatentModel, truth: Beam, latent: Floats) -> Floats:
 
 
 def identifiable_error(model: LatentModel, truth: Truth) -> float:
-    """Of the model given the true longitudinal inputs, and the nominal transverse ones."""
+    """The model's error, given the true longitudinal inputs and the nominal transverse ones."""
     line = model.card.beamline
     settings = np.where([one.transverse for one in line.inputs], line.nominal, truth.settings)
     latent = model.encode(settings)

@@ -1,4 +1,4 @@
-"""One fresh beam, put before each tracker through the service's own tick."""
+"""Runs each tracker on one fresh beam, through the service's own tick."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from beamhelm.studies.latent.watch import Watch
 FITTED = 1.25
 """A beam is fitted once the cost is at most this many times that of its true latent."""
 STRONGER_WAKES = 1.35
-"""Beyond the range that a linac gets by default."""
+"""A wake strength beyond the range that a linac gets by default."""
 PULSES_PER_FRAME = 100
 
 
@@ -27,7 +27,7 @@ PULSES_PER_FRAME = 100
 class TrackerRun:
     score: Score
     seconds: float
-    """Of processor time, until the beam was fitted or the tracker gave up."""
+    """The processor time until the beam was fitted or the tracker gave up."""
     stuck: bool
 
 

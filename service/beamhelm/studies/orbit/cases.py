@@ -1,4 +1,4 @@
-"""The situations in which controllers are scored, and who competes in each."""
+"""The situations in which controllers are scored, and which controllers run in each."""
 
 import fnmatch
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Contender:
     gain: float | Literal["auto"] = DEFAULT_GAIN
     cut: float = DEFAULT_CUT
     steps: int | None = None
-    """Fewer than its case allows, for one that competes in the first step alone."""
+    """Set if it makes fewer steps than its case allows, as when only its first step is scored."""
     damped: bool = True
 
 

@@ -41,17 +41,18 @@ class CorrectionRun:
 
     rms_m: list[float]
     excess_m: list[float]
-    """At the start and after each step."""
+    """The orbit's rms above the floor, at the start and after each step."""
     floor_m: float
     lost: bool = False
     tripped: bool = False
     right_bpms: bool = True
     """At the end, the controller rejects the faulty BPM if there is one, and no other."""
     orbits: tuple[Floats, ...] = ()
-    """The first and the last."""
+    """The first orbit and the last."""
 
     def excess_after(self, steps: int | None = None) -> float:
-        """That of the last step, if it made fewer or no number is given."""
+        """The excess after this many steps; after the last, if it made fewer or no number is
+        given."""
         return self.excess_m[: None if steps is None else steps + 1][-1]
 
     @property
@@ -60,7 +61,7 @@ class CorrectionRun:
 
     @property
     def steps_to_the_floor(self) -> float:
-        """After which it stayed there; infinite if it never did."""
+        """The steps after which the orbit stayed at the floor; infinite if it never did."""
         above = np.flatnonzero(np.array(self.rms_m) > AT_THE_FLOOR * self.floor_m)
         return float(above.max(initial=-1) + 1) if self.at_the_floor else math.inf
 
@@ -122,7 +123,7 @@ class MachineTrial:
         self._fault = np.zeros(len(plant.orbit))
         """What is added to the readings: a jump, or NaN for a masked BPM."""
         self._magnets = (plant.magnets, plant.magnets)
-        """Before the fault and after it."""
+        """The magnets' errors before the fault and after it."""
         match scenario.case.fault:
             case "masked":
                 masked = int(MASKED_FRACTION * len(self._fault))

@@ -14,9 +14,9 @@ from beamhelm.engine.guard.conditions import failure
 from beamhelm.studies.postmortem.incident import Incident
 
 NOTICEABLE = 0.02
-"""Of an actuator's `max_step`."""
+"""The smallest change that is reported, as a fraction of an actuator's `max_step`."""
 TOGETHER = 4
-"""So many like changes in one tick are told as one."""
+"""This many like changes in one tick are reported as one."""
 
 Source = Literal["permit", "hold", "supply", "sensor", "loop", "motion", "command"]
 
@@ -28,7 +28,7 @@ class SignalChange:
     text: str
     names: tuple[str, ...] = ()
     lasted_s: float | None = None
-    """None if it was still so at the trip."""
+    """How long it lasted; None if it was still so at the trip."""
 
 
 def find_changes(incident: Incident) -> list[SignalChange]:
@@ -50,7 +50,7 @@ def find_changes(incident: Incident) -> list[SignalChange]:
 def _spells(
     incident: Incident, states: Mask, source: Source, name: str, text: Callable[[int], str]
 ) -> Iterator[SignalChange]:
-    """Each time that something became so. What was so from the first tick on is no change."""
+    """Each period in which a state was true. One that began before the first tick is no change."""
     times_s = incident.times_s
     for start in (np.flatnonzero(states[1:] & ~states[:-1]) + 1).tolist():
         ends = np.flatnonzero(~states[start:])
@@ -117,7 +117,7 @@ def _setpoints(incident: Incident) -> Iterator[SignalChange]:
 
 
 def _readbacks(incident: Incident) -> Iterator[SignalChange]:
-    """Only those that the trip names: any supply lags behind its setpoint for a while."""
+    """The readbacks that strayed, among those that the trip names. Any supply lags for a while."""
     gaps = incident.part("readbacks") - incident.part("setpoints")
     for i, one in enumerate(incident.wiring.actuators):
         if one.name in incident.trip.message and np.isfinite(gaps[-1, i]):
@@ -146,7 +146,7 @@ def _left_out(incident: Incident) -> Iterator[SignalChange]:
 
 
 def _merged(changes: Sequence[SignalChange]) -> list[SignalChange]:
-    """An IOC that goes down changes hundreds of devices at once."""
+    """Merges like changes: an IOC that goes down changes hundreds of devices at once."""
 
     def key(change: SignalChange) -> tuple[float, str, float]:
         return change.time_s, change.source, -1 if change.lasted_s is None else change.lasted_s

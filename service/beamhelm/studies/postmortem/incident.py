@@ -40,9 +40,9 @@ class Incident:
     events: list[Event]
     records: list[Record]
     stretch: Stretch
-    """The last of them."""
+    """The stretch of the recording that holds the last tick."""
     loop: Loop
-    """Rebuilt, with the masks of that stretch."""
+    """The loop, rebuilt with the masks of that stretch."""
 
     @property
     def parts(self) -> Parts:
@@ -54,7 +54,7 @@ class Incident:
 
     @cached_property
     def times_s(self) -> Floats:
-        """From the last tick, so negative."""
+        """Each tick's time from the last one, so negative."""
         return np.array([record.wall_s - self.records[-1].wall_s for record in self.records])
 
     @cached_property
@@ -78,7 +78,7 @@ class Incident:
 
     @cached_property
     def channels(self) -> list[dict[str, ChannelInfo]]:
-        """For each tick. Before the first change that is recorded, the checkpoint's stand in."""
+        """The PVs' metadata at each tick. Before the first recorded change, the checkpoint's."""
         found = [load_channels(self.stretch.state["channels"])]
         for record in self.records:
             changed = record.detail.get("channels")
@@ -121,7 +121,7 @@ def find_incident(path: Path, at_s: float | None, on_loss: Callable[[str], None]
 
 
 def _find_trip(recording: Recording, at_s: float | None) -> Event:
-    """The history also has the crashes that the recorder could not see."""
+    """Looks in the recording, and in the history, which also has the crashes."""
     trips = [event for event in recording.events() if event.level == "error"]
     if recording.path.is_dir():
         trips += find_events(recording.segments[0].parent.with_name("history"), kind="trip")

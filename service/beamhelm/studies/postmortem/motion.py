@@ -59,7 +59,7 @@ class Motion:
         )
         self._odd: Mask = visible & (self._sizes > MATRIX_ERROR * self._expected)
         self._judged = bool(incident.settled[-1])
-        """The guard tripped on what it saw of the steps, rather than on a signal."""
+        """Whether the guard tripped on the response to its steps, rather than on a signal."""
 
     @property
     def onset_s(self) -> float | None:
@@ -106,7 +106,7 @@ class Motion:
         return Hypothesis("outside", text)
 
     def likeliest_actuator(self) -> str:
-        """Which one's effect the disturbance is most like."""
+        """The actuator whose effect is most like the disturbance."""
         if self.disturbance is None:
             return ""
         known = np.isfinite(self.disturbance)
@@ -124,7 +124,7 @@ class Motion:
 
     @cached_property
     def _fault(self) -> Hypothesis | None:
-        """Of the matrix or of one actuator, if the residuals follow our own steps."""
+        """A fault of the matrix or of one actuator, if the residuals follow our own steps."""
         if not self._odd.any():
             return None
         since_onset = self.times_s >= self.times_s[self._odd][0]
@@ -190,7 +190,7 @@ class Motion:
 
 
 def _comparable_ticks(incident: Incident, response: Floats, resolutions: Floats) -> Ints:
-    """The settled ones; and the trip's own, if it moved far more than a step under way could."""
+    """The settled ticks; and the trip's own, if it moved far more than a step under way could."""
     ticks, last = np.flatnonzero(incident.settled), len(incident.records) - 1
     if not len(ticks) or ticks[-1] == last:
         return ticks

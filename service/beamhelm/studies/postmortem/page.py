@@ -102,7 +102,7 @@ def _plots(incident: Incident, diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _changes(values: Floats, tick: int) -> Floats:
-    """From each device's first valid value from that tick on."""
+    """Each device's change from its first valid value at or after that tick."""
     valid = tick + np.isfinite(values[tick:]).argmax(axis=0)
     return np.asarray(values - values[valid, range(values.shape[1])])
 
@@ -122,7 +122,7 @@ def _groups(devices: Sequence[Signal], values: Floats) -> list[tuple[str, list[i
 def _largest(
     names: list[str], values: Floats, tick: int
 ) -> tuple[dict[str, Floats], tuple[Floats, Floats] | None]:
-    """Those that moved most from that tick on, and the range of the others."""
+    """The devices that moved most from that tick on, and the range of the others."""
     order = np.argsort(-np.abs(np.nan_to_num(values[tick:])).max(axis=0))
     others = values[:, order[MOST_LINES:]]
     band = (np.fmin.reduce(others, 1), np.fmax.reduce(others, 1)) if others.size else None

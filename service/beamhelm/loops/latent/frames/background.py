@@ -42,7 +42,7 @@ class HotPixels(NamedTuple):
     rows: NDArray[np.intp]
     columns: NDArray[np.intp]
     excess: Image
-    """The counts that were taken off each."""
+    """The counts that were taken off each hot pixel."""
 
     def within(self, box: tuple[slice, slice]) -> NDArray[np.bool_]:
         rows, columns = box

@@ -125,7 +125,8 @@ def _profiles(beam: Image) -> list[Floats]:
 
 
 def _trimmed(islands: Islands, beam: Image, noise: float) -> tuple[Islands, Image]:
-    """An island's margin can be many times a narrow beam's size, and its noise would widen it."""
+    """Cuts an island's margin, which can be many times a narrow beam's size and adds noise to
+    it."""
     kept = []
     for profile, summed in zip(_profiles(beam), beam.shape, strict=True):
         lit = np.flatnonzero(profile > 4 * noise * summed**0.5)

@@ -20,7 +20,8 @@ from beamhelm.loops.latent.frames.valley import deepest_valley
 BINS = 64
 MOST_SLICES = 256
 _HIGHEST_VALLEY_ACROSS = 0.1
-"""Lower than in z: one bunch's energy spectrum often has two horns."""
+"""The highest valley that divides two bunches in energy. It is lower than in z, since one bunch's
+spectrum often has two horns."""
 _VERSION = b"\x01"
 _RECORD = np.dtype(
     [
@@ -62,7 +63,7 @@ class FrameSummary:
 
     @property
     def density(self) -> Floats:
-        """Sums to one, unless the picture was left out."""
+        """The picture as a density. It sums to one, unless the picture was left out."""
         squares = self.picture.astype(np.float64) ** 2
         density: Floats = squares / (squares.sum() or 1.0)
         return density

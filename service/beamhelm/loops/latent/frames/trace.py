@@ -34,7 +34,7 @@ class Trace:
 
     @property
     def width_error(self) -> float:
-        """Relative, rms: from the noise of each bin, and of the pedestal under them all."""
+        """The width's rms relative error, from the noise of each bin and of the pedestal."""
         lever = ((self.centres - self.mean) / self.width.rms) ** 2 - 1
         pedestal = lever.sum() ** 2 / _PEDESTAL_BINS
         return float(self.noise * self.share.max() * np.sqrt(lever @ lever + pedestal) / 2)

@@ -7,14 +7,14 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 
 LEAST_BUNCH = 0.05
-"""Of the charge."""
+"""The least share of the charge that counts as a bunch."""
 
 
 class Valley(NamedTuple):
     beyond: Floats
     """The share of each bin that lies past the cut: 0, a half, or 1."""
     height: float
-    """Over the lower of the two peaks."""
+    """The valley's height, over that of the lower peak."""
     size_errors: tuple[float, float]
     """How far each bunch's rms, before and past the cut, may be off for tails that cross it."""
 

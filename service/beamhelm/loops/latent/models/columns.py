@@ -38,7 +38,7 @@ class Columns:
 
     @cached_property
     def logged(self) -> Mask:
-        """By column."""
+        """Which columns are held as logarithms."""
         logged = np.zeros(self.width, bool)
         logged[SIZE:_SCALARS] = True
         logged[self.scalars] = [name != "spacing" for name in self.beamline.scalars]
@@ -46,7 +46,7 @@ class Columns:
 
     @cached_property
     def transverse(self) -> Mask:
-        """By column: those that (z,E) does not show."""
+        """Which columns are transverse, and so not shown by (z,E)."""
         transverse = np.zeros(self.width, bool)
         transverse[CENTROID : CENTROID + Z] = transverse[SIZE : SIZE + Z] = True
         transverse[self.scalars] = ["emittance" in name for name in self.beamline.scalars]

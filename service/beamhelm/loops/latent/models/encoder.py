@@ -31,12 +31,12 @@ class Encoder:
         self._to_axes = np.linalg.inv(network["axes"])
 
     def __call__(self, settings: Floats, images: Shapes) -> Floats:
-        """For many beams. Settings that show only in the image are not looked at."""
+        """The latents of many beams. Settings that show only in the image are not used."""
         features = input_features(self._beamline, settings, images, self._modes)
         return self._encode((features - self._offset) / self._scale)
 
     def from_settings(self, settings: Floats) -> Floats:
-        """With the image that these settings typically give."""
+        """The latents for these settings, with the incoming image that they typically give."""
         line = self._beamline
         scaled = (settings - line.nominal) / (line.high - line.low)
         return self._encode(scaled @ self._typical[:-1] + self._typical[-1])

@@ -51,7 +51,7 @@ class LowRankModel(LatentModel):
 
     @cached_property
     def _heads(self) -> list[list[ShapeHead]]:
-        """By place and pair."""
+        """The image heads, by place and pair of coordinates."""
         return [
             [ShapeHead(self._shapes, f"{place}.{pair}", self.pixels) for pair in range(len(PAIRS))]
             for place in range(self.columns.places)

@@ -72,7 +72,7 @@ class LatentModel(ABC):
 
     @abstractmethod
     def readout(self, rows: Ints) -> Readout:
-        """For rows as `Columns.at` gives them."""
+        """The function from a latent to these rows, which `Columns.at` gives."""
 
     @abstractmethod
     def shape(self, latent: Floats, place: int, pairs: Sequence[int] = range(len(PAIRS))) -> Shapes:

@@ -21,7 +21,7 @@ class Tower:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
-        """From the state of `nn.latent.network.Tower`."""
+        """From the state of a trained `TorchTower`."""
 
         def get(key: str) -> Floats:
             return np.array(arrays[f"{name}.{key}"].T, np.float64, order="C")

@@ -15,7 +15,7 @@ _RANGE_END, _MOST_BEYOND = 3**0.5, 1.5
 
 
 def judge(fit: Fit) -> str:
-    """Why the model cannot vouch for this beam; empty if it can."""
+    """Why the fit must not be trusted; empty if it can be."""
     evidence, inputs = fit.problem.evidence, fit.problem.model.inputs
     # Each is judged alone, or three frames that fit would hide a toroid that does not.
     squares = {name: fit.residual[span] ** 2 for name, span in evidence.spans.items()}

@@ -39,7 +39,7 @@ class AutoTracker(Checkpointed):
         self.learner = Learner(model, config, self._readbacks) if learns else None
         self._point: Floats | None = None
         self._alarms: dict[str, tuple[float, str]] = {}
-        """By diagnostic: when it raised one, and why."""
+        """By diagnostic: when it raised an alarm, and why."""
         self._read: list[str] = []
 
     def follow(self, pulse: Pulse) -> Posterior:
@@ -85,7 +85,8 @@ class AutoTracker(Checkpointed):
         return fit, alarm
 
     def _standing_alarm(self, time_s: float) -> str:
-        """Spectra that fit do not clear what a frame has shown, until that frame is outdated."""
+        """An earlier frame's alarm. Spectra that fit do not clear it until that frame is
+        outdated."""
         recent = (
             why for then_s, why in self._alarms.values() if time_s - then_s < self._drift_time_s
         )

@@ -68,7 +68,8 @@ class Cost:
         return ranked
 
     def _terms(self, latent: Floats) -> Floats:
-        """Those of the views, then those of the numbers."""
+        """The cost's terms: those of the images and spectra, then those of the scalar
+        measurements."""
         numbers = self._readout(latent)
         shapes = self.model.coarse_phase_spaces(latent, [term.view.place for term in self._views])
         terms = [

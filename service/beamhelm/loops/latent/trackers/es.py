@@ -98,7 +98,7 @@ class EsTracker(Checkpointed):
         self._alarm = "no measurement of the beam has been fitted yet"
         self._seeker = make_seeker(model, config)
         self.costs: list[float] = []
-        """At each step of the latest pulse."""
+        """The cost at each step of the latest pulse."""
 
     def follow(self, pulse: Pulse) -> Posterior:
         model, config = self._model, self._config

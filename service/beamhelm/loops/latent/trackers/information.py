@@ -41,7 +41,7 @@ class Information:
 
     @property
     def covariance(self) -> Floats:
-        """Of the posterior."""
+        """The posterior covariance."""
         return inverse(self.precision + np.eye(len(self.pull)))
 
     def cost(self, point: Floats) -> float:
@@ -79,7 +79,7 @@ class Memory:
     def __init__(self, size: int, drift_time_s: float, jitter: float) -> None:
         self._size, self._drift_time_s, self._jitter = size, drift_time_s, jitter
         self.entries: dict[str, tuple[float, Information]] = {}
-        """By diagnostic, with its time."""
+        """Each diagnostic's latest information, with its time."""
 
     def recall(self, time_s: float, without: list[str]) -> Information:
         """All that the other diagnostics said, each part faded from its own time to this one."""
@@ -92,7 +92,7 @@ class Memory:
         return known if last_s is None else known.faded(self.correlation(time_s - last_s))
 
     def correlation(self, elapsed_s: float) -> float:
-        """Between the inputs of two pulses."""
+        """The correlation between the inputs of two pulses."""
         # The monotonic clock starts anew with the host, and then the age is unknown.
         drift = math.exp(-elapsed_s / self._drift_time_s) if elapsed_s >= 0 else 0.0
         return (1 - self._jitter**2 / 2) * drift

@@ -21,7 +21,7 @@ from beamhelm.loops.latent.trackers.prior import InputReadbacks, Prior
 from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 
 SCORED_FRAMES = 100
-# A frame is a surprise if its length is this many half widths from the prediction.
+# A frame is an outlier (a `surprise`) if its length is this many half widths from the prediction.
 _SURPRISE = 3.0
 _SURPRISES_TO_RELEARN = 3
 # Chi-squared: how much a pulse may disagree with what was learned, beyond its own count of numbers.
@@ -38,7 +38,7 @@ class Learner(Checkpointed):
         self.lessons = Lessons(model, readbacks, config.learning.drift_time_s)
         self._memory = Memory(model.size, config.drift_time_s, config.jitter)
         self._surprises: tuple[float, int] | None = None
-        """The timestamp of the first in a row, and their count."""
+        """The timestamp of the first of the present run of outliers, and their count."""
         self.forget()
 
     def forget(self) -> None:
@@ -99,7 +99,8 @@ class Learner(Checkpointed):
             self._memory.entries[name] = pulse.time_s, Information(precision, precision @ point)
 
     def _half_widths(self, fit: Fit, posterior: Posterior, walked: Floats) -> Floats:
-        """Among the settings seen, a prediction is nearly as good as the frames that taught it."""
+        """The prediction's half widths. Near the training shots they are nearly those of a
+        frame."""
         regression, rows = self.lessons.regression, self._model.columns.published_rows
         assert posterior.half_widths is not None
         # What can have changed since: the slow inputs' walk, and all that no readback shows.
@@ -151,5 +152,5 @@ def _is_frame(seen: View | Number) -> bool:
 
 
 def _furthest_frame(seen: Seen) -> int:
-    """Its place, or -1."""
+    """The place of the frame that is furthest downstream, or -1 if there is none."""
     return max((one.place for one in seen if _is_frame(one)), default=-1)

@@ -1,4 +1,7 @@
-"""What shots with the TCAV on have taught: the slow inputs, and what the model still misses."""
+"""What is learned from shots with the TCAV on: the slow inputs, and what the model still misses.
+
+A *lesson* is one such shot, kept as a training point.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,7 +41,7 @@ class Lessons(Checkpointed):
 
     def forget(self) -> None:
         self.place = -1
-        """Of the TCAV that teaches: the furthest downstream that has been on."""
+        """The place of the TCAV that is learned from: the furthest downstream that has been on."""
         self.shots = 0
         size = self._model.size
         self._precision, self._pull = np.zeros((size, size)), np.zeros(size)
@@ -52,11 +55,11 @@ class Lessons(Checkpointed):
 
     @property
     def information(self) -> Information:
-        """On the slow elements of the point."""
+        """The information on the slow elements of the point."""
         return Information(self._precision, self._pull)
 
     def age(self, stamp_s: float) -> float:
-        """Of the newest lesson, in drift times."""
+        """The age of the newest lesson, in drift times."""
         return abs(stamp_s - self._table[-1, 0]) / self._drift_time_s if self.count else 0.0
 
     def add(self, fit: Fit, posterior: Posterior, stamp_s: float) -> None:
@@ -123,7 +126,7 @@ class Regression:
     scatter: Floats
     """By row: the rms error of a lesson that is predicted from the others."""
     half_widths: Floats
-    """Those that frames typically left, by published row."""
+    """The typical half widths of a fit to a frame, by published row."""
     familiar: Floats
     slow_point: Floats
 

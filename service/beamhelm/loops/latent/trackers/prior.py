@@ -24,7 +24,7 @@ class Prior:
     centre: Floats
     basis: Floats
     readbacks: dict[str, float]
-    """By input, in its own unit."""
+    """The readbacks by input, each in its own unit."""
     standardised: Floats
     """The readbacks in the point's order, over each range's rms; zero where there is none."""
     complete: bool
@@ -50,7 +50,7 @@ class InputReadbacks(Checkpointed):
         self.offset_rms = np.ones(size)
         """The prior rms of each offset, over the rms of its input's range."""
         self.noise = np.zeros(size)
-        """Of each readback, in the point's units."""
+        """The noise of each readback, in the point's units."""
         self.read: Mask = np.zeros(size, bool)
         for name, one in config.measurements.items():
             if one.input is None:

@@ -18,7 +18,8 @@ from beamhelm.loops.orbit.least_squares import LeastSquares
 Learned = Auto | Neural | PaperPolicy
 
 MAX_MATRIX_DIFFERENCE = 0.5
-"""Relative and rms. A matrix measured on a corrected machine differs from the lattice's by 0.1."""
+"""The largest relative rms difference between the loop's matrix and the model's. One that is
+measured on a corrected machine differs from the lattice's by 0.1."""
 
 
 def learned_policy(config: OrbitLoop, wiring: Wiring, response: Floats) -> tuple[Learned, str]:

@@ -1,4 +1,4 @@
-"""The `auto` controller: learned steps while they pay, and least squares otherwise."""
+"""The `auto` controller: the network's steps while they help, and least squares otherwise."""
 
 from dataclasses import replace
 
@@ -36,7 +36,8 @@ class _NetworkState(Checkpointed):
         self.dismissed = _SMALL
         """Why the network is not acting; empty while it is."""
         self.resting_m = 0.0
-        """The least correctable orbit since then. At a limit it never gets to zero."""
+        """The least correctable orbit since the network stopped. At a limit it never gets to
+        zero."""
         self.kept: Mask = np.ones(sensors, dtype=bool)
         """The BPMs that least squares has not rejected."""
         self.judged_m = self.due_m = 0.0

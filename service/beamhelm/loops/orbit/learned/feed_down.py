@@ -40,13 +40,13 @@ class FeedDown:
     """Weights multiply from the right, and lengths are in metres throughout."""
 
     modes: Weights
-    """BPMs to the orbit's strongest patterns."""
+    """From the BPMs to the orbit's principal components."""
     rough: Weights
-    """Those to the beam in the sextupoles."""
+    """From those components to the beam's position in the sextupoles."""
     gather: Weights
-    """Sextupole kicks to their strongest patterns."""
+    """From the sextupoles' kicks to their principal components."""
     locate: Weights
-    """BPMs, followed by those patterns, to the beam in the sextupoles."""
+    """From the BPMs, followed by those components, to the beam's position in the sextupoles."""
     readout: Weights
     """Sextupole kicks to the orbit that they cause, in `basis`."""
     basis: Weights

@@ -1,6 +1,5 @@
-"""The learned controllers. Least squares has the last word in each, so that weights, masks and
-limits mean the same as they do without a network.
-"""
+"""The learned controllers. Least squares makes the final step in each, so that weights, masks and
+limits mean the same as they do without a network."""
 
 import math
 from collections.abc import Callable
@@ -44,7 +43,8 @@ class Lineariser:
         return replace(readings, sensors=sensors)
 
     def if_familiar(self, readings: Readings, accepted: Mask) -> Readings:
-        """Linearised, unless the network should not be trusted on them."""
+        """The linearised readings; or the plain ones, if the network should not be trusted on
+        them."""
         error = self.error(readings, accepted & (readings.weights > 0))
         return readings if self.familiarity.objection(error) else self.linearise(readings, error)
 

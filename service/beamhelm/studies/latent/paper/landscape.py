@@ -30,7 +30,7 @@ class Landscape:
     costs: Floats
     """[second axis, first axis]"""
     path: Floats
-    """Of extremum seeking, from the training beam furthest from the minimum."""
+    """The path of extremum seeking, from the training beam furthest from the minimum."""
     lowest: Floats
     minima: int
     arrived: bool

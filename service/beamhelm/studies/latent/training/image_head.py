@@ -53,7 +53,7 @@ def _regress(beams: BeamSet, rows: range, place: int, features: Shapes) -> Shape
 
 
 def _ranks(heads: list["_Head"]) -> list[int]:
-    """How many components each head keeps, when the worthiest are taken until the bytes run out."""
+    """How many components each head keeps, taking the most useful until the bytes run out."""
     worth = np.concatenate([head.worth for head in heads])
     owner = np.repeat(np.arange(len(heads)), [len(head.worth) for head in heads])
     order = np.argsort(-worth, kind="stable")
@@ -75,7 +75,7 @@ class _Head:
         variances, mixes = np.linalg.eigh((slopes @ slopes.T).astype(np.float64))
         variances, self._mixes = variances[::-1].clip(0), mixes[:, ::-1]
         self.bytes = len(self._root) + 4 * len(mixes)
-        """Of one component."""
+        """The size of one component."""
         # The weakest component is shot noise alone, and so is any that is not well above it.
         signal = np.where(variances > 2 * variances[-1], variances, 0)
         self.worth = signal / np.sqrt(variances.sum() + 1e-12) / self.bytes

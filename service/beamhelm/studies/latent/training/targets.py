@@ -25,7 +25,7 @@ _BEAMS_FOR_MODES = 1500
 # A component that hardly varies is mostly shot noise, and is not to be scaled up.
 _SMALLEST_SIGNATURE_SPREAD = 0.02
 _SMALLEST_CENTROID_SPREAD = 0.02
-"""In rms sizes of the beam."""
+"""The least spread that a centroid is scaled by, in rms sizes of the beam."""
 
 
 @dataclass(frozen=True)
