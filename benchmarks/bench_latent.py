@@ -12,6 +12,7 @@ from xopt.generators.sequential import ExtremumSeekingGenerator
 
 from beamhelm.core.arrays import Floats
 from beamhelm.loops.latent.observations import Observation
+from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.es import make_seeker, seek
 from beamhelm.loops.latent.tracking import make_tracker
@@ -44,7 +45,9 @@ def run(quick: bool) -> Iterator[Comparison]:
         cases.append(Case(pulse, cost, goal_of(rig.model, truth, cost)))
 
     def ours(case: Case) -> Answer:
-        return case, make_tracker(rig.model, rig.config()).follow(case.pulse, 0.0).latent
+        pulse = Pulse(0.0, 0.0, 0.0, {seen.name: seen for seen in case.pulse})
+        config = rig.config(spectra={}, measurements={})
+        return case, make_tracker(rig.model, config).follow(pulse).latent
 
     def measure(name: str, peer: Callable[[Case], Answer], rounds: int) -> Comparison:
         """A peer that gets stuck is timed only up to its step limit, which flatters it."""
