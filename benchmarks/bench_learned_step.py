@@ -7,7 +7,6 @@ from beamhelm.loops.orbit.learned.feed_down import FeedDown
 from beamhelm.loops.orbit.learned.folded import FoldedController
 from beamhelm.loops.orbit.learned.model import load_model
 from beamhelm.studies.orbit.paper_networks import Controller
-from beamhelm.studies.training.epochs import load_arrays
 from benchmarks.harness import compare
 
 
@@ -35,7 +34,7 @@ def run(quick):
     orbits = list(model.machines.astype(float)) * (1 if quick else 30)
     paper, neural = model.weights("paper-cnn"), model.weights("neural")
     cnn = Controller.convolutional(*model.response.shape)
-    load_arrays(cnn, paper)
+    cnn.load_state_dict({name: torch.tensor(array) for name, array in paper.items()})
     for name, ours, eager in (
         ("paper-cnn", FoldedController(paper, len(model.response)), cnn.eval()),
         ("neural", FeedDown.from_arrays(neural), EagerFeedDown(neural).eval()),

@@ -7,7 +7,7 @@ from torch import nn
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.studies.training import epochs as training
-from beamhelm.studies.training.epochs import InMemory, Schedule, fit, load_arrays, seeded, to_arrays
+from beamhelm.studies.training.epochs import InMemory, Schedule, fit, seeded, to_arrays
 
 X = np.random.default_rng(0).normal(size=(96, 3)).astype(np.float32)
 Y = X.sum(axis=1, keepdims=True)
@@ -59,8 +59,3 @@ def test_a_checkpoint_of_other_training_is_refused(tmp_path):
     (tmp_path / "run").write_bytes(b"not a checkpoint")
     with pytest.raises(BeamhelmError, match="damaged"):
         train(tmp_path / "run")
-
-
-def test_weights_of_another_network_are_refused():
-    with pytest.raises(BeamhelmError, match="do not fit"):
-        load_arrays(network(8), to_arrays(network()))

@@ -17,11 +17,13 @@ def encode(value: Any) -> State:
     return {"bytes": text, "dtype": value.dtype.str, "shape": value.shape}
 
 
-def decode(kept: State) -> Any:
+def decode(kept: Any) -> Any:
+    """Undoes `encode`. Recordings of version 1 also hold bare values, and arrays as lists."""
+    if not isinstance(kept, dict):
+        return np.array(kept) if isinstance(kept, list) else kept
     if "bytes" in kept:
         data = bytearray(base64.b64decode(kept["bytes"]))
         return np.frombuffer(data, kept["dtype"]).reshape(kept["shape"])
-    # Recordings of version 1 hold arrays as lists.
     return np.array(kept["array"]) if "array" in kept else kept["plain"]
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.protocols import State
+from beamhelm.core.checkpointed import Checkpointed
 
 Dither = Literal["cosine", "square"]
 
@@ -19,13 +19,15 @@ PERIOD_STEPS = math.ceil(2 * math.pi / _DT)
 """The steps in one period of the slowest dither."""
 
 
-class Seeker:
+class Seeker(Checkpointed):
     """Minimises a cost that can only be measured, over parameters scaled to [-1, 1].
 
     Each step is `dt sqrt(alpha w) dither(w t + gain cost)` with `alpha = w amplitude^2`. The cost
     enters only the phase, so no cost, however wrong, makes a step larger than `largest_step`. On
     average the parameters descend its gradient at the rate `gain alpha / 2` (eq. 2.7).
     """
+
+    checkpointed = ("steps", "share", "recent")
 
     def __init__(
         self,
@@ -38,8 +40,17 @@ class Seeker:
         """`amplitude` is the dither's radius, and `decay` multiplies it after each step."""
         self._turns = np.linspace(1.0, _FASTEST, size) * _DT
         self._gain, self.amplitude, self._dither, self._decay = gain, amplitude, dither, decay
-        self._steps, self._share = 0, 1.0
+        self.steps, self.share = 0, 1.0
         self._recent: deque[Floats] = deque(maxlen=PERIOD_STEPS)
+
+    @property
+    def recent(self) -> Floats:
+        """The positions over the last period, [step, parameter]."""
+        return np.array(self._recent)
+
+    @recent.setter
+    def recent(self, positions: Floats) -> None:
+        self._recent = deque(positions, maxlen=PERIOD_STEPS)
 
     @property
     def largest_step(self) -> Floats:
@@ -54,27 +65,16 @@ class Seeker:
     def step(self, position: Floats, cost: float) -> Floats:
         """The next position, from the one really applied and the cost measured there."""
         self._recent.append(position.copy())
-        wave = np.cos(self._turns * self._steps + self._gain * cost)
+        wave = np.cos(self._turns * self.steps + self._gain * cost)
         if self._dither == "square":
             wave = np.sign(wave)
-        move = self._share * self.largest_step * wave
-        self._steps += 1
-        self._share *= self._decay
+        move = self.share * self.largest_step * wave
+        self.steps += 1
+        self.share *= self._decay
         moved: Floats = np.minimum(np.maximum(position + move, -1.0), 1.0)
         return moved
 
     def restart(self) -> None:
         """Forget the path, and dither at full amplitude again. The dithers keep their phases."""
-        self._share = 1.0
+        self.share = 1.0
         self._recent.clear()
-
-    def save(self) -> State:
-        return {
-            "steps": self._steps,
-            "share": self._share,
-            "recent": [one.tolist() for one in self._recent],
-        }
-
-    def load(self, state: State) -> None:
-        self._steps, self._share = state["steps"], state["share"]
-        self._recent = deque((np.array(one) for one in state["recent"]), maxlen=PERIOD_STEPS)

@@ -14,6 +14,7 @@ import numpy as np
 from beamhelm.core.camera import MAX_FRAME_PIXELS, Frame
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.files import check_file
+from beamhelm.core.text import first_few
 from beamhelm.store import containers
 from beamhelm.store.containers import Stack
 
@@ -126,10 +127,10 @@ def _choose(stacks: list[Stack], name: str | None) -> Stack:
         return named[0]
     problem = f"no image is named {name!r}" if name and not named else "it holds several images"
     lines = [
-        f"  {s.name}: {s.shape[1]} columns by {s.shape[0]} rows, {s.count} "
+        f"{s.name}: {s.shape[1]} columns by {s.shape[0]} rows, {s.count} "
         + ("shot" if s.count == 1 else "shots")
-        for s in stacks[:_LISTED]
+        for s in stacks
     ]
-    if len(stacks) > _LISTED:
-        lines.append(f"  and {len(stacks) - _LISTED} more")
-    raise ValueError("\n".join([f"{problem}; choose one with --name:", *lines]))
+    raise ValueError(
+        "\n  ".join([f"{problem}; choose one with --name:", *first_few(lines, _LISTED)])
+    )

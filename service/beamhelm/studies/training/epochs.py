@@ -13,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from beamhelm.core.arrays import Arrays
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.progress import Advance, progress
 from beamhelm.studies.training.checkpoint import History, TrainingRun
@@ -163,11 +162,3 @@ def _validate(model: nn.Module, loss: Loss, batches: Batches, seed: int) -> floa
 def to_arrays(model: nn.Module) -> dict[str, NDArray[Any]]:
     """A network's weights, as a part of a bundle."""
     return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
-
-
-def load_arrays(model: nn.Module, arrays: Arrays) -> None:
-    try:
-        model.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())
-        raise BeamhelmError(f"the bundle's weights do not fit its network: {cause:.300}") from error

@@ -7,7 +7,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Shapes
-from beamhelm.core.checkpointed import Checkpointed
+from beamhelm.core.checkpointed import Checkpointed, decode, encode
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.config import SeekingConfig
 from beamhelm.loops.latent.models.encoder import image_moments
@@ -123,10 +123,9 @@ class EsTracker(Checkpointed):
         return Posterior(self._latent, alarm=self._alarm)
 
     def save(self) -> State:
-        latent = None if self._latent is None else self._latent.tolist()
-        return super().save() | {"latent": latent, "seeker": self._seeker.save()}
+        return super().save() | {"latent": encode(self._latent), "seeker": self._seeker.save()}
 
     def load(self, state: State) -> None:
         super().load(state)
-        self._latent = None if state["latent"] is None else np.array(state["latent"])
+        self._latent = decode(state["latent"])
         self._seeker.load(state["seeker"])

@@ -4,12 +4,11 @@ import torch
 
 from beamhelm.loops.orbit.learned.plant import LearnedRing
 from beamhelm.studies.orbit.paper_networks import SystemModel
-from beamhelm.studies.training.epochs import load_arrays
 
 
 def test_the_learned_ring_is_the_system_model(orbit_model, rng):
     system = SystemModel(orbit_model.response).eval()
-    load_arrays(system, orbit_model.weights("system"))
+    system.load_state_dict({k: torch.tensor(v) for k, v in orbit_model.weights("system").items()})
     kicks = rng.normal(0, 30e-6, 48)
     inputs = (torch.tensor(np.float32([one])) for one in (orbit_model.machines[3], kicks))
     theirs = system(*inputs)[0].detach().numpy()
