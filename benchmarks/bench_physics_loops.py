@@ -38,7 +38,7 @@ def run(quick: bool) -> Iterator[Figure]:
     )
     for tracker in ("auto", "es"):
         yield from following(tracker, 10 if quick else 40)
-    yield from seeking(20 if quick else 45)
+    yield from holding_the_spacing(20 if quick else 45)
 
 
 def orbit_over_floor(seed: int) -> float:
@@ -88,7 +88,7 @@ def following(tracker: str, seconds: int) -> Iterator[Figure]:
         )
 
 
-def seeking(seconds: int) -> Iterator[Figure]:
+def holding_the_spacing(seconds: int) -> Iterator[Figure]:
     with (
         TemporaryDirectory() as folder,
         running(write_files(Path(folder), free_port()), None, SEEDS[0]) as site,

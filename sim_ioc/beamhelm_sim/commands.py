@@ -9,7 +9,7 @@ from beamhelm_sim import example
 from beamhelm_sim.fault_names import Fault
 from beamhelm_sim.options import PlantOption
 
-example_loops.extend([example.latent_loop, example.seek_loop])
+example_loops.extend([example.latent_loop, example.spacing_loop])
 
 SimulatorPort = Annotated[
     int | None,

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,7 +26,7 @@ from beamhelm_sim.network import SERVING
 from beamhelm_sim.options import PlantKind
 
 START_S = 120.0
-SEEK_S, PHASE_STEP_S = 2.0, 20.0
+SPACING_S, PHASE_STEP_S = 2.0, 20.0
 SPACING = "IP:bunch_spacing"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CLOSE = SetMode(mode="closed", confirm=True, why="the demo")
@@ -125,10 +124,8 @@ def _check_port(http_port: int) -> None:
 def write_files(folder: Path, http_port: int) -> Path:
     from beamhelm.studies.site import write_site
 
-    seek = partial(example.seek_loop, cost_pv=f"BH:latent:{SPACING}")
-    write_site(
-        folder, controller="auto", http_port=http_port, further_loops=[example.latent_loop, seek]
-    )
+    linac = [example.latent_loop, example.spacing_loop]
+    write_site(folder, controller="auto", http_port=http_port, further_loops=linac)
     return folder / "beamhelm.toml"
 
 
@@ -165,7 +162,7 @@ def _narrate(demo: Running, seconds: float) -> None:
     demo.close("latent")
     demo.close("orbit")
     start_s, modes = time.monotonic(), {"orbit": "closed", "latent": "closed"}
-    script = [(SEEK_S, _start_seeking), (PHASE_STEP_S, _step_the_phase)]
+    script = [(SPACING_S, _hold_the_spacing), (PHASE_STEP_S, _step_the_phase)]
     while True:
         for child in demo.children:
             child.check()
@@ -179,15 +176,15 @@ def _narrate(demo: Running, seconds: float) -> None:
             return
         if script and elapsed_s >= script[0][0]:
             script.pop(0)[1](demo)
-        time.sleep(min(0.25 if elapsed_s < SEEK_S else 2.0, seconds - elapsed_s))
+        time.sleep(min(0.25 if elapsed_s < SPACING_S else 2.0, seconds - elapsed_s))
 
 
 def _estimated_since(status: LoopStatus, wall_s: float) -> bool:
     return status.estimate is not None and status.estimate.stamp_s > wall_s
 
 
-def _start_seeking(demo: Running) -> None:
-    print(f"Closing the spacing loop: {example.KNOB} is to hold {1e6 * example.SPACING_M:g} um.")
+def _hold_the_spacing(demo: Running) -> None:
+    print(f"Closing the spacing loop: the RF is to hold {1e6 * example.SPACING_M:g} um.")
     # The other two loops are worth watching without it.
     try:
         demo.close("spacing")

@@ -1,4 +1,4 @@
-"""The latent and seek loops that `init` and `demo` write: the simulated FACET-II."""
+"""The latent and spacing loops that `init` and `demo` write: the simulated FACET-II."""
 
 from pathlib import Path
 
@@ -32,24 +32,24 @@ blur_px = [0.8, 0.8]
 charge_c = "SIM:LI:TRUE:{place}:charge"  # on a real machine, a toroid
 """
 
-_SEEK = """\
-# Holds the bunch spacing with one RF phase. A latent loop's estimate can be the cost too:
-# BH:latent:IP:bunch_spacing.
+_SPACING = f"""\
+# Holds the bunch spacing that the latent loop estimates, through that loop's model. It can hold
+# more targets at once, such as "IP:energy" = 9.98e9.
 [loops.spacing]
-kind = "seek"
+kind = "feedback"
 period_s = 0.1
-knobs = "knobs.csv"
-cost = {{ pv = "{cost_pv}", target = {target} }}
-gain = 3e5
-amplitude = 0.1
-average = 2
+latent = "latent"
+devices = "knobs.csv"
+targets = {{ "IP:bunch_spacing" = {SPACING_M * 1e6:g}e-6 }}
 permits = [{{ pv = "SIM:LI:BEAM_ON", equals = 1 }}]
-guard.max_masked_fraction = 1.0  # with no valid cost, as in a tracker's alarm, wait and do not trip
 """
 
-_KNOBS = f"""\
+_KNOBS = """\
 name,pv,readback_pv,unit,min,max,max_step
-{KNOB},SIM:LI:{KNOB}:SP,SIM:LI:{KNOB}:RB,deg,-39.25,-37.25,0.15
+L1_amplitude,SIM:LI:L1_amplitude:SP,SIM:LI:L1_amplitude:RB,V,225.2e6,227.4e6,0.3e6
+L1_phase,SIM:LI:L1_phase:SP,SIM:LI:L1_phase:RB,deg,-21.49,-19.09,0.3
+L2_amplitude,SIM:LI:L2_amplitude:SP,SIM:LI:L2_amplitude:RB,V,5315e6,5375e6,9e6
+L2_phase,SIM:LI:L2_phase:SP,SIM:LI:L2_phase:RB,deg,-39.45,-37.05,0.3
 """
 
 
@@ -58,6 +58,6 @@ def latent_loop(folder: Path, tracker: str = "auto") -> str:
     return "\n".join([_LATENT.format(tracker=tracker), *cameras])
 
 
-def seek_loop(folder: Path, cost_pv: str = MONITOR_PV) -> str:
+def spacing_loop(folder: Path) -> str:
     (folder / "knobs.csv").write_text(_KNOBS, "utf-8")
-    return _SEEK.format(cost_pv=cost_pv, target=f"{SPACING_M * 1e6:g}e-6")
+    return _SPACING

@@ -6,12 +6,11 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beamline
+from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator
 from beamhelm.loops.assembly import assemble
 from beamhelm.loops.latent.config import LatentLoop, Measurement
-from beamhelm.loops.seek.config import SeekLoop
-from beamhelm.store.devices import read_knobs
 from beamhelm_sim.conditions import ConditionPvs
 from beamhelm_sim.diagnostics import (
     EnergySpectrum,
@@ -44,7 +43,7 @@ class SimulatedLinac:
     def __init__(
         self,
         database: Database,
-        loops: Sequence[LatentLoop | SeekLoop],
+        loops: Sequence[LoopConfig],
         outline: Outline,
         plant: LinacRemote,
         rng: np.random.Generator,
@@ -143,8 +142,8 @@ class SimulatedLinac:
             self._truth[key].post(value, stamp_s)
 
 
-def _knobs(beamline: Beamline, loops: Sequence[LatentLoop | SeekLoop]) -> list[Actuator]:
-    """Every input has a setpoint. A seek loop's knob of the same name says where it is served."""
+def _knobs(beamline: Beamline, loops: Sequence[LoopConfig]) -> list[Actuator]:
+    """Every input has a setpoint. A loop's knob of the same name says where it is served."""
     knobs = {
         one.name: Actuator(
             one.name,
@@ -158,7 +157,7 @@ def _knobs(beamline: Beamline, loops: Sequence[LatentLoop | SeekLoop]) -> list[A
         for one in beamline.inputs
     }
     for loop in loops:
-        for knob in read_knobs(loop.knobs) if isinstance(loop, SeekLoop) else ():
+        for knob in () if isinstance(loop, LatentLoop) else assemble(loop).wiring.actuators:
             if knob.name not in knobs:
                 raise BeamhelmError(
                     f"{beamline.name} has no input {knob.name}; name each knob after one of "

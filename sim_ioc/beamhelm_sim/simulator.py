@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from beamhelm.core.config.file import Config
+from beamhelm.core.config.loop import LoopConfig
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.loops.seek.config import SeekLoop
@@ -48,7 +49,8 @@ async def _serve(
     builds = []
     if orbit_loops := [loop for loop in loops if isinstance(loop, OrbitLoop)]:
         builds.append(_ring(database, orbit_loops, plant, seed, plants))
-    if linac_loops := [loop for loop in loops if isinstance(loop, LatentLoop | SeekLoop)]:
+    linac_loops = [one for one in loops if isinstance(one, LatentLoop | SeekLoop) or one.upstream]
+    if linac_loops:
         builds.append(_linac(database, linac_loops, plant, seed, plants))
     machines = await asyncio.gather(*builds)
     for machine in machines:
@@ -92,7 +94,7 @@ async def _ring(
 
 async def _linac(
     database: Database,
-    loops: Sequence[LatentLoop | SeekLoop],
+    loops: Sequence[LoopConfig],
     kind: PlantKind | None,
     seed: int,
     plants: ExitStack,

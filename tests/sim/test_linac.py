@@ -28,7 +28,7 @@ noise = 0.001
 @pytest.fixture(scope="module")
 def simulator(simulate, tmp_path_factory):
     folder = tmp_path_factory.mktemp("linac")
-    loops = example.latent_loop(folder) + EXTRAS + example.seek_loop(folder)
+    loops = example.latent_loop(folder) + EXTRAS + example.spacing_loop(folder)
     (folder / "beamhelm.toml").write_text(loops)
     with simulate(folder / "beamhelm.toml") as started:
         yield started

@@ -58,6 +58,8 @@ class Remote:
 
         self.loop, self.client = loop, Client.from_config(config)
         self._by = by or _login_name()
+        self.quiet = False
+        """Print no replies."""
 
     def send(self, action: str, **fields: object) -> "Reply":
         """Prints the reply. At a terminal, a large move is put to the operator."""
@@ -84,7 +86,7 @@ class Remote:
         if not reply.ok:
             advice = "; confirm with --yes" if reply.needs_confirmation else ""
             raise BeamhelmError(f"{self.loop}: {reply.message}{advice}")
-        typer.echo(f"{self.loop}: {reply.message}")
+        self._say(reply.message)
         return reply
 
     def follow(self) -> "Outcome":
@@ -96,8 +98,12 @@ class Remote:
             outcome = self._wait()
         if not outcome.ok:
             raise BeamhelmError(f"{self.loop}: {outcome.message}")
-        typer.echo(f"{self.loop}: {outcome.message}")
+        self._say(outcome.message)
         return outcome
+
+    def _say(self, message: str) -> None:
+        if not self.quiet:
+            typer.echo(f"{self.loop}: {message}")
 
     def _wait(self) -> "Outcome":
         from beamhelm.core.progress import progress

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.bulletin import Bulletin
 from beamhelm.core.checkpointed import State as State
 from beamhelm.core.commands import Reply
 from beamhelm.core.proposal import Picture, Proposal, QuantitySpec
@@ -128,3 +129,8 @@ class Parts:
     cautions: Sequence[str] = ()
     """Doubts about the configuration, such as a matrix in an unlikely unit. `check` lists them,
     and a single step, which has no soft start, then needs confirming."""
+    bulletin: Callable[[Tick], Bulletin | None] | None = None
+    """Given every tick while other loops read from this one, it says what is new."""
+    predict: Callable[[Floats, Floats], Floats] | None = None
+    """Where the matrix changes with the beam: the sensors' change, given `Readings.upstream` and a
+    move. The guard then uses this, and `response` only for its scales."""

@@ -11,6 +11,7 @@ from beamhelm.core.arrays import Floats
 
 # EPICS alarm severities, followed by our own reasons for having no value.
 NO_ALARM, MINOR, MAJOR, INVALID, TOO_SHORT, NO_ANSWER, DISCONNECTED = range(7)
+NO_UPSTREAM = np.zeros(0)
 _CAUSES = {
     MAJOR: "is in MAJOR alarm",
     INVALID: "is in INVALID alarm",
@@ -90,6 +91,10 @@ class Readings:
     verified: bool = False
     """Since arming, a visible step in every plane has been answered as the matrix predicts, and
     no step is in doubt."""
+    origin: Floats | None = None
+    """While `writing`: the setpoints from when the loop was armed or renewed."""
+    upstream: Floats = field(default_factory=lambda: NO_UPSTREAM)
+    """Of the loop that gives the sensors, if one does; `core.bulletin` has their order."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ A PV is written `NAME`, `pva://NAME` for pvAccess, or `NAME[3]` for one element 
 
 import re
 from collections.abc import Mapping, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from beamhelm.core.arrays import Floats
@@ -106,6 +106,21 @@ class FastFeedback:
 
 
 @dataclass(frozen=True)
+class Upstream:
+    """The loop of this service whose estimates are the sensors. They pass through no PV."""
+
+    loop: str
+    model_hash: str
+    latent_size: int
+
+    @property
+    def signals(self) -> tuple[Signal, ...]:
+        """What a snapshot holds of its latest bulletin, besides the sensors."""
+        names = ("state", "taken_s", *(f"latent{axis}" for axis in range(self.latent_size)))
+        return tuple(Signal(f"{self.loop} {name}", f"{self.loop} {name}") for name in names)
+
+
+@dataclass(frozen=True)
 class Terms:
     """What messages call a loop's devices and readings."""
 
@@ -134,6 +149,12 @@ class Wiring:
     """Quantity of the estimate to the machine's PV that takes it in `closed` mode."""
     terms: Terms = Terms()
     fast: FastFeedback | None = None
+    upstream: Upstream | None = None
+
+    @property
+    def direct(self) -> "Wiring":
+        """Without what comes from another loop."""
+        return replace(self, sensors=(), upstream=None) if self.upstream else self
 
     @cached_property
     def groups(self) -> Mapping[str, tuple[Signal, ...]]:
@@ -158,7 +179,7 @@ class Wiring:
                 Signal(a.name, a.readback_pv or a.pv, a.unit, a.scale) for a in actuators
             ),
             "sensors": self.sensors,
-            "helpers": tuple(helpers.values()),
+            "helpers": (*helpers.values(), *(self.upstream.signals if self.upstream else ())),
         }
 
     @cached_property
@@ -168,7 +189,7 @@ class Wiring:
     @cached_property
     def channels(self) -> tuple[str, ...]:
         """Every PV that must connect, once each."""
-        needed = (s for s in self.signals if not (isinstance(s, Sensor) and s.optional))
+        needed = (s for s in self.direct.signals if not (isinstance(s, Sensor) and s.optional))
         read = [*(signal.channel for signal in needed), *self.waveforms.values()]
         return tuple(dict.fromkeys([*read, *self.outputs.values()]))
 

@@ -35,7 +35,12 @@ class CheckedPv:
 def check_loop(config: LoopConfig) -> list[CheckedPv]:
     """A row for each PV, then one for each finding that concerns no single PV."""
     parts = assemble(config)
-    wiring = parts.wiring
+    wiring = parts.wiring.direct
+    notes = []
+    if upstream := parts.wiring.upstream:
+        text = f"come from loop {upstream.loop} inside the service, and are checked on arming"
+        notes = [Finding("note", Signal("readings:", "readings:"), text)]
+        parts = replace(parts, wiring=wiring, response=None, predict=None)
     machine = EpicsMachine(wiring, max(config.read_timeout_s, 1.0))
     try:
         loop = Cycle(parts, config, machine)
@@ -48,7 +53,7 @@ def check_loop(config: LoopConfig) -> list[CheckedPv]:
         snapshot = loop.tick().snapshot
         found = findings(parts, loop.guard, snapshot, replace(TASKS["closed"], unparks=True))
         found += _slow_frames(wiring, snapshot, config.period_s)
-        found += _nameless_user(wiring, machine.describe())
+        found += [*_nameless_user(wiring, machine.describe()), *notes]
     finally:
         machine.close()
     arrays = (Signal(name, pv) for name, pv in (*wiring.waveforms.items(), *wiring.outputs.items()))

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Mapping
 from ctypes import c_double, c_uint64
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -12,6 +13,7 @@ from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus
+from beamhelm.daemon.board import Board
 
 TOO_LATE = "the command came too late, and was dropped; send it again if it is still wanted"
 
@@ -29,6 +31,8 @@ class WorkerArgs:
     """Shared memory, so that the worker knows of a stop that is still behind other requests."""
     death: Event | None
     """The trip that ended the previous worker."""
+    boards: Mapping[str, Board]
+    """Of the loops that others read from, by name."""
 
 
 @dataclass(frozen=True)

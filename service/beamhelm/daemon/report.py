@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.commands import Command
 from beamhelm.core.kind import command_table
 from beamhelm.core.proposal import Estimate, Proposal
 from beamhelm.core.protocols import Parts
@@ -39,14 +40,20 @@ def layout_of(kind: str, parts: Parts) -> Layout:
         for devices in (parts.wiring.sensors, parts.wiring.actuators)
     )
     quantities = {key: QuantityLayout(**asdict(spec)) for key, spec in parts.quantities.items()}
+    # A kind's own command may be for only some of its loops.
+    table = {
+        action: one
+        for action, one in command_table(kind).items()
+        if one.__module__ == Command.__module__ or action in parts.handlers
+    }
     return Layout(
         sensors=sensors,
         actuators=actuators,
         quantities=quantities,
         places=list(parts.places),
         instruments=dict(parts.instruments),
-        commands={action: dict(one.rules) for action, one in command_table(kind).items()},
-        schemas={action: one.model_json_schema() for action, one in command_table(kind).items()},
+        commands={action: dict(one.rules) for action, one in table.items()},
+        schemas={action: one.model_json_schema() for action, one in table.items()},
         settings=dict(parts.settings),
     )
 

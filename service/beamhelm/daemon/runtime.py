@@ -1,7 +1,7 @@
 """One loop with all that surrounds it in service: PVs, recorder, saved state, claim and log."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from beamhelm.core import commands
 from beamhelm.core.commands import Command, Reply
@@ -15,9 +15,11 @@ from beamhelm.core.errors import (
     user_errors,
 )
 from beamhelm.core.kind import command_table
+from beamhelm.core.protocols import Machine
 from beamhelm.core.status import Event, LoopStatus
 from beamhelm.daemon import logs
 from beamhelm.daemon.alarms import Alarms
+from beamhelm.daemon.board import Board
 from beamhelm.daemon.claim import Claim
 from beamhelm.daemon.jobs import Job
 from beamhelm.daemon.loader import Loader
@@ -25,6 +27,7 @@ from beamhelm.daemon.presets import Presets
 from beamhelm.daemon.report import Report
 from beamhelm.daemon.resume import resume_sources
 from beamhelm.daemon.state_file import StateFile
+from beamhelm.engine.fed_machine import FedMachine
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.procedures import ReturnRamp
 from beamhelm.epics.machine import EpicsMachine
@@ -41,7 +44,8 @@ class LoopRuntime:
         config: LoopConfig,
         service: ServiceConfig,
         on_event: Callable[[Event], None],
-        death: Event | None = None,
+        death: Event | None,
+        boards: Mapping[str, Board],
     ) -> None:
         """`death` is the trip that ended the previous worker, which could not record it."""
         self._log = logs.configure().bind(loop=name)
@@ -50,7 +54,11 @@ class LoopRuntime:
         saved = read_saved_state(self._folder / "memo.json")
         sources, loaded, news = resume_sources(name, config, self._folder, saved)
         self.report = Report()
-        self._machine = EpicsMachine(sources.parts.wiring, config.read_timeout_s)
+        wiring, self._board = sources.parts.wiring, boards.get(name)
+        self._machine = EpicsMachine(wiring.direct, config.read_timeout_s)
+        machine: Machine = self._machine
+        if wiring.upstream:
+            machine = FedMachine(wiring, machine, boards[wiring.upstream.loop].latest)
         self._recorder = Recorder(
             service.recording_dir(name),
             1e6 * service.recording_mb,
@@ -58,7 +66,7 @@ class LoopRuntime:
             all_frames=service.record_frames == "all",
         )
         self.loop = Loop(
-            sources.parts, config, self._machine, self._recorder, [self.report], self._take_claim
+            sources.parts, config, machine, self._recorder, [self.report], self._take_claim
         )
         self._loader: Loader = Loader(self.loop, self._folder, sources, loaded)
         self._presets = Presets(self.loop, self._folder / "presets", self._loader)
@@ -82,6 +90,8 @@ class LoopRuntime:
 
     def tick(self) -> None:
         tick = self.loop.tick()
+        if self._board and (news := self.loop.parts.bulletin) and (bulletin := news(tick)):
+            self._board.post(bulletin)
         self._alarms.observe()
         self._loader.compare_candidate(tick)
         if self.loop.completed:

@@ -10,6 +10,7 @@ from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.listener import SENT_AFTER_S
 from beamhelm.core.status import Event, Layout, LoopStatus, Observer
+from beamhelm.daemon.board import Board
 from beamhelm.daemon.heartbeat import Heartbeat
 from beamhelm.daemon.link import TOO_LATE
 from beamhelm.daemon.worker_handle import WATCH_S, WorkerHandle
@@ -24,13 +25,16 @@ class Supervisor:
     def __init__(self, config: Config, observers: Sequence[Observer] = ()) -> None:
         self._config, self._observers = config, observers
         self._heard_until_s = Heartbeat().heard_until_s
+        self._boards = {name: Board() for one in config.loops.values() if (name := one.upstream)}
         self._workers = {name: self._start(name) for name in config.loops}
         self._stopped_s = dict.fromkeys(config.loops, -math.inf)
         self._leaving = False
         self.layouts: dict[str, Layout] = {}
 
     def _start(self, loop: str, death: Event | None = None) -> WorkerHandle:
-        return WorkerHandle(loop, self._config, self._heard_until_s, self._observers, death)
+        return WorkerHandle(
+            loop, self._config, self._heard_until_s, self._observers, self._boards, death
+        )
 
     async def started(self) -> None:
         """Raises the first loop's error, if any could not be assembled."""

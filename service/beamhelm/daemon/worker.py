@@ -32,7 +32,9 @@ def work(pipe: "Connection[Message, Request]", args: WorkerArgs) -> None:
     link = Link(pipe)
     try:
         with user_errors():
-            runtime = LoopRuntime(args.name, args.config, args.service, link.send, args.death)
+            runtime = LoopRuntime(
+                args.name, args.config, args.service, link.send, args.death, args.boards
+            )
     except BeamhelmError as error:
         link.send(error)
         link.close(timeout_s=1)

@@ -5,7 +5,7 @@ import itertools
 import multiprocessing
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ctypes import c_double, c_uint64
 from multiprocessing.connection import Connection
@@ -16,6 +16,7 @@ from beamhelm.core.config.file import Config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.status import Event, Layout, LoopStatus, Observer
 from beamhelm.daemon import logs
+from beamhelm.daemon.board import Board
 from beamhelm.daemon.link import Link, Message, NumberedReply, Request, WorkerArgs
 from beamhelm.daemon.spawn import enter
 
@@ -36,6 +37,7 @@ class WorkerHandle:
         config: Config,
         heard_until_s: c_double,
         observers: Sequence[Observer],
+        boards: Mapping[str, Board],
         death: Event | None = None,
     ) -> None:
         loop = config.loops[name]
@@ -55,7 +57,9 @@ class WorkerHandle:
         ours, theirs = context.Pipe()
         self._link = Link(ours)
         self._stops_sent = context.RawValue(c_uint64)
-        args = WorkerArgs(name, loop, config.service, heard_until_s, self._stops_sent, death)
+        args = WorkerArgs(
+            name, loop, config.service, heard_until_s, self._stops_sent, death, boards
+        )
         self._process = context.Process(target=enter, args=(theirs, args), name=name)
         self._process.start()
         theirs.close()

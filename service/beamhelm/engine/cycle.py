@@ -69,7 +69,9 @@ class Cycle:
         self.parts, self.config, self.machine = parts, config, machine
         self.journal, self.sinks = journal, sinks
         self.overrides = Overrides(parts.wiring, parts.settings)
-        self.guard = Guard(parts.wiring, config.guard, self.overrides, parts.response)
+        self.guard = Guard(
+            parts.wiring, config.guard, self.overrides, parts.response, parts.predict
+        )
         self.mode: Mode = "shadow"
         self.reason = "started in shadow"
         self.number = 0

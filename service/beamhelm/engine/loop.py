@@ -53,7 +53,7 @@ class Loop(Cycle):
         self.admit(command)
         handler = self.parts.handlers.get(command.action) or HANDLERS.get(command.action)
         if handler is None:
-            raise RefusedError(f"this kind of loop has no command {command.action!r}")
+            raise RefusedError(f"this loop has no command {command.action!r}")
         if command.rule.effect == "writes":
             self.claim(self.overrides.actuators_on)
         reply = handler(self, command, origin)

@@ -139,6 +139,9 @@ def _helpers(guard: Guard) -> Iterator[Finding]:
 
 
 def _sensors(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
+    if guard.upstream and guard.upstream.problem:
+        yield Finding("failure", Signal("sensors:", "sensors:"), guard.upstream.problem)
+        return
     for sensor, on in zip(guard.wiring.sensors, guard.overrides.sensors_on, strict=True):
         if on:
             yield from _description(guard, sensor, decisive=False)

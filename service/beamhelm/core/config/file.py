@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator
 
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import Strict
@@ -19,9 +19,23 @@ OfItsKind = Annotated[
 ]
 
 
+def _linked(loops: Mapping[str, LoopConfig]) -> dict[str, LoopConfig]:
+    linked = dict(loops)
+    for name, loop in loops.items():
+        if loop.upstream is None:
+            continue
+        try:
+            if loop.upstream not in loops:
+                raise ValueError(f"there are {', '.join(loops)}")
+            linked[name] = loop.fed_by(loops[loop.upstream])
+        except ValueError as error:
+            raise ValueError(f"{name} cannot read from {loop.upstream!r:.40}: {error}") from error
+    return linked
+
+
 class Config(Strict):
     service: ServiceConfig
-    loops: Annotated[Mapping[LoopName, OfItsKind], Field(min_length=1)]
+    loops: Annotated[Mapping[LoopName, OfItsKind], Field(min_length=1), AfterValidator(_linked)]
 
     def loop(self, name: str) -> LoopConfig:
         if name not in self.loops:

@@ -1,6 +1,6 @@
 """The keys that every kind of loop has."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field, field_validator
 
@@ -34,3 +34,12 @@ class LoopConfig(Strict):
     @property
     def read_timeout_s(self) -> float:
         return self.guard.read_timeout_s or min(max(self.period_s, 0.1), 0.5)
+
+    @property
+    def upstream(self) -> str | None:
+        """The name of the loop that gives this one its readings, if one does."""
+        return None
+
+    def fed_by(self, upstream: "LoopConfig") -> Self:
+        """With what it needs of that loop's keys, so that a recording of it stands alone."""
+        return self

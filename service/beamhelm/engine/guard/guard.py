@@ -1,6 +1,6 @@
 """The guard: turns a snapshot into readings, and a proposal into an approved step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -8,7 +8,15 @@ from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.config.guard import GuardConfig
 from beamhelm.core.proposal import Proposal
 from beamhelm.core.protocols import State, Stateful
-from beamhelm.core.snapshot import NO_ANSWER, ChannelInfo, Readings, Snapshot, Waveform, cause
+from beamhelm.core.snapshot import (
+    NO_ANSWER,
+    NO_UPSTREAM,
+    ChannelInfo,
+    Readings,
+    Snapshot,
+    Waveform,
+    cause,
+)
 from beamhelm.core.text import some
 from beamhelm.core.tick import Approved
 from beamhelm.core.wiring import Wiring
@@ -25,6 +33,7 @@ from beamhelm.engine.guard.silence import Silence
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.supplies import Supplies
 from beamhelm.engine.guard.switches import ActuatorSwitches
+from beamhelm.engine.guard.upstream import UpstreamCheck
 from beamhelm.engine.modes import Task
 from beamhelm.engine.overrides import Overrides
 
@@ -33,11 +42,18 @@ IDLE = Stop("idle", "")
 
 class Guard:
     def __init__(
-        self, wiring: Wiring, config: GuardConfig, overrides: Overrides, response: Floats | None
+        self,
+        wiring: Wiring,
+        config: GuardConfig,
+        overrides: Overrides,
+        response: Floats | None,
+        predict: Callable[[Floats, Floats], Floats] | None = None,
     ) -> None:
         self.wiring, self.config, self.overrides = wiring, config, overrides
         self.response = response
         """With a matrix, the sensors' answer to each step is checked."""
+        self._predict = predict
+        self.upstream = wiring.upstream and UpstreamCheck(wiring.upstream, config)
         self.channels: Mapping[str, ChannelInfo] = {}
         self.freshness = Freshness(len(wiring.signals))
         self.conditions = Conditions(wiring, config)
@@ -94,6 +110,8 @@ class Guard:
         self.conditions.observe(snapshot, advanced_s, self.channels)
         if self.fast:
             self.fast.observe(snapshot, advanced_s, self.channels)
+        if self.upstream:
+            self.upstream.observe(snapshot)
         writing = task.writes and self.supplies.has_sent
         sensors.observe(snapshot, advanced_s, self.channels, self.overrides.sensors_on, writing)
         stop = self._most_serious(snapshot, task)
@@ -114,6 +132,8 @@ class Guard:
         hold = self.conditions.hold_stop(now_s)
         if self.fast and task.sensors:
             hold = hold or self.fast.hold_stop()
+        if self.upstream and task.sensors:
+            hold = hold or self.upstream.stop(now_s)
         needs_sensors = task.sensors and moves and not hold
         unanswered = self._unanswered(snapshot, task, needs_sensors)
         silence = self.silence.observe(now_s, unanswered, task.writes)
@@ -127,7 +147,9 @@ class Guard:
         if pause := silence or hold:
             return pause
         if needs_sensors and (shortage := self.sensors.shortage(sensors_on)):
-            return Stop("held" if self.silence.recovering(now_s) else "tripped", shortage)
+            # It is no fault that a screen is taken out, or a TCAV switched off.
+            passing = self.upstream or self.silence.recovering(now_s)
+            return Stop("held" if passing else "tripped", shortage)
         if question := self.hand_over.question:
             return Stop("held", question)
         return (switched or supplies) if moves else None
@@ -197,7 +219,12 @@ class Guard:
         awaited = sensors.good & self.overrides.sensors_on & sensors.live & task.sensors
         if sensors.on_change.active and task.sensors:
             return self.settling.gate_on_change(snapshot.time_s, sensors.on_change, awaited)
-        return self.settling.gate(snapshot, sensors.current_s, awaited, self.actuators_on)
+        current_s = sensors.current_s
+        if self.upstream:
+            # An estimate comes some time after its pulse, which may be from before the last step.
+            ages_s = snapshot.wall_s - snapshot.stamps_s[self.wiring.sensor_rows]
+            current_s = np.fmin(current_s, snapshot.time_s - ages_s)
+        return self.settling.gate(snapshot, current_s, awaited, self.actuators_on)
 
     def readings(
         self,
@@ -228,13 +255,21 @@ class Guard:
             resumed=resumed,
             settings=overrides.settings,
             verified=writing and self.response_check.verified(usable),
+            origin=self.limits.origin if writing else None,
+            upstream=self.upstream.numbers if self.upstream else NO_UPSTREAM,
         )
 
     def change_by(self, move: Floats) -> Floats:
         """What the matrix expects the sensors to show of a move, beside any fast feedback."""
-        assert self.response is not None
-        change = self.response @ move
+        change = self._modelled(move)
         return self.fast.left_of(change) if self.fast else change
+
+    def _modelled(self, move: Floats) -> Floats:
+        """The sensors' change by a move from the present setpoints."""
+        if self._predict and self.upstream:
+            return self._predict(self.upstream.numbers, move)
+        assert self.response is not None
+        return self.response @ move
 
     def approve(self, readings: Readings, proposal: Proposal, task: Task) -> Approved | Stop:
         outputs = writable_outputs(self.wiring.outputs, proposal.estimate)
@@ -276,7 +311,7 @@ class Guard:
             weights = weights * ~rejected
         predicted, unposted = None, False
         if check.stepped:
-            predicted = self.response @ self.supplies.last_step(self.actuators_on)
+            predicted = -self._modelled(-self.supplies.last_step(self.actuators_on))
             if sensors.on_change.active or self._heartbeats:
                 posted_s = self.freshness.advanced_s[self.wiring.sensor_rows]
                 unposted = bool(np.count_nonzero((weights > 0) & (posted_s <= check.before_s)))
@@ -316,4 +351,5 @@ class Guard:
             "effect": self.response_check,
             "on_change": self.sensors.on_change,
             "rounding": self.supplies.rounding,
+            **({"upstream": self.upstream} if self.upstream else {}),
         }

@@ -39,7 +39,8 @@ class Sensors:
         self.switches = Switches(wiring, sensors)
         self.on_change = OnChange(config, self.resolutions, max(ages_s, default=0.0))
         # Only a matrix tells which steps are visible. A heartbeat vouches by itself.
-        self.may_rest = self.live & ~self._beating & (response is not None)
+        self._estimated = wiring.upstream is not None
+        self.may_rest = self.live & ~self._beating & (response is not None and not self._estimated)
         self.values = np.full(len(sensors), np.nan)
         self.good = np.zeros(len(sensors), dtype=bool)
         self.current_s = np.full(len(sensors), -np.inf)
@@ -79,6 +80,8 @@ class Sensors:
     def _why(self, i: int, severity: int, readable: bool) -> str:
         if i in self.switches.why:
             return self.switches.why[i]
+        if self._estimated:
+            return f"has not been constrained by a beam diagnostic for {self.max_age_s[i]:g} s"
         if not readable:
             return cause(severity if severity >= self._severity else 0)
         if self.on_change.active and self.may_rest[i]:

@@ -1,9 +1,15 @@
 """The keys of a feedback loop. An orbit loop has them too."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import ConfigPath, Strict
@@ -71,3 +77,34 @@ class FeedbackLoop(MatrixLoop):
 
     kind: Literal["feedback"] = "feedback"
     solver: StepConfig = Field(default_factory=StepConfig)
+    latent: Annotated[str, Field(min_length=1)] | None = None
+    """A latent loop's name. Its estimates are then the readings, its model gives the matrix, and
+    `devices` lists only the knobs. `solver.gain` is then `auto` unless it is given."""
+    targets: Annotated[dict[str, float], Field(max_length=20)] = Field(default_factory=dict)
+    """With `latent`: the value to hold of each quantity, such as `IP:bunch_spacing`, in SI."""
+    model: ConfigPath | None = None
+    """Leave it out: it is taken from the latent loop."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if not self.latent:
+            if self.targets or self.model:
+                raise ValueError("`targets` and `model` go with `latent`")
+        elif not self.targets:
+            raise ValueError('give `targets`, such as { "IP:bunch_spacing" = 150e-6 }')
+        elif self.response or self.solver != StepConfig(gain=self.solver.gain):
+            raise ValueError("with `latent`, give no `response`, and of `solver` only `gain`")
+        return self
+
+    @property
+    def upstream(self) -> str | None:
+        return self.latent
+
+    def fed_by(self, upstream: LoopConfig) -> Self:
+        if getattr(upstream, "tracker", None) != "auto":
+            raise ValueError("it must be a latent loop with the `auto` tracker")
+        model = dict(upstream)["model"]
+        if self.model not in (None, model):
+            raise ValueError("it has another `model`")
+        solver = self.solver if "gain" in self.solver.model_fields_set else StepConfig(gain="auto")
+        return self.model_copy(update={"model": model, "solver": solver})

@@ -3,6 +3,7 @@
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
+from beamhelm.loops.latent.bulletins import Bulletins
 from beamhelm.loops.latent.calibrating import Calibrator, phase_actuators
 from beamhelm.loops.latent.config import (
     INCOMING,
@@ -18,6 +19,7 @@ from beamhelm.loops.latent.incoming import IncomingMonitor
 from beamhelm.loops.latent.instruments import Instrument, Monitor, ProfileMonitor, SpectrumMonitor
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.plans import LatentPlans
 from beamhelm.loops.latent.policy import LatentPolicy
 from beamhelm.loops.latent.tcav import TcavCamera
 from beamhelm.loops.latent.tracking import ModelTracking
@@ -43,6 +45,10 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
             f"and they end in {endings}"
         )
     calibrator = Calibrator(policy)
+    handlers, bulletins = dict(calibrator.handlers), None
+    if model and tracking:
+        bulletins = Bulletins(model, tracking)
+        handlers |= {"forget": tracking.forget, "plan": LatentPlans(model, bulletins).plan}
     wiring = Wiring(
         sensors=tuple(sensor for one in instruments for sensor in one.sensors.values()),
         actuators=phase_actuators(config),
@@ -60,7 +66,8 @@ def assemble_with(config: LatentLoop, model: LatentModel | None) -> Parts:
         places=model.beamline.place_names if model else (),
         instruments={name: one.place for name, one in config.diagnostics.items()},
         pictures=policy.pictures,
-        handlers={**calibrator.handlers, **({"forget": tracking.forget} if tracking else {})},
+        handlers=handlers,
+        bulletin=bulletins.after if bulletins else None,
         learned=tracking.learner if tracking else None,
         kept=calibrator,
     )

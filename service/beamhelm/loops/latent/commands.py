@@ -1,10 +1,11 @@
-"""The commands that calibrate a latent loop's cameras, and the one that resets its learning."""
+"""A latent loop's commands: calibrating its cameras, resetting its learning, and planning."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from beamhelm.core.commands import Command, Move, Note
+from beamhelm.core.setting import LARGEST
 from beamhelm.core.status import Rule
 
 
@@ -55,3 +56,38 @@ class ForgetLessons(Command):
 
     action = "forget"
     rules = {action: Rule(title="Forget learning", effect="changes")}
+
+
+_ByKey = Annotated[
+    dict[Note, Annotated[float, Field(ge=-LARGEST, le=LARGEST)]],
+    Field(default_factory=dict, max_length=100),
+]
+
+
+class Plan(Command):
+    """Give the settings for a wanted beam, and the beam to expect. Nothing moves.
+
+    The reply's `data` has `reachable`, `shortfall`, `settings` and `quantities`.
+    """
+
+    action = "plan"
+    rules = {action: Rule(title="Plan", effect="reads")}
+    targets: _ByKey
+    """By quantity, such as `IP:bunch_length`, in SI; or by knob, which fixes it, in its unit."""
+    low: _ByKey
+    """Lower bounds, by quantity or knob."""
+    high: _ByKey
+    """Upper bounds."""
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.targets or self.low or self.high):
+            raise ValueError("give a target or a bound")
+        return self
+
+
+class ApplyPlan(Plan, Move):
+    """Ramp to the settings for a wanted beam. It always needs confirming; `restore` undoes it."""
+
+    action = "apply"
+    rules = {action: Rule(title="Apply a plan", effect="writes", modes=("shadow",))}

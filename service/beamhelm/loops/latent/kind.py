@@ -9,6 +9,7 @@ from beamhelm.loops.latent.commands import (
     ForgetCalibration,
     ForgetLessons,
     MeasureResolution,
+    Plan,
     ScanPhase,
     TakeDark,
 )
@@ -30,6 +31,7 @@ class LatentKind(LoopKind):
         ScanPhase,
         ForgetCalibration,
         ForgetLessons,
+        Plan,
     )
     controller_key = "tracker"
 

@@ -43,7 +43,7 @@ class ModelTracking:
             load_lessons(config.learning.start, self.learner, model.digest)
         self.pulse: Pulse | None = None
         """The latest that was fitted."""
-        self._posterior: Posterior | None = None
+        self.posterior: Posterior | None = None
         self._estimate: Estimate | None = None
         self._frames: dict[str, tuple[View, Floats]] = {}
 
@@ -51,16 +51,16 @@ class ModelTracking:
         """Fit a pulse that has at least one observation."""
         observations = pulse.observations
         posterior = self.tracker.follow(pulse)
-        self.pulse, self._posterior, self._estimate = pulse, posterior, None
+        self.pulse, self.posterior, self._estimate = pulse, posterior, None
         views = (seen for seen in observations if isinstance(seen, View))
         self._frames |= {view.name: (view, posterior.latent) for view in views}
 
     def estimate(self) -> Estimate | None:
         """That of the latest pulse. It is worked out once, and only if it is asked for."""
-        if self._estimate is None and self.pulse and self._posterior:
-            quantities = self._publisher.quantities(self._posterior, self.pulse.observations)
+        if self._estimate is None and self.pulse and self.posterior:
+            quantities = self._publisher.quantities(self.posterior, self.pulse.observations)
             quantities |= score_quantities(self.learner) if self.learner else {}
-            self._estimate = Estimate(quantities, self.pulse.stamp_s, alarm=self._posterior.alarm)
+            self._estimate = Estimate(quantities, self.pulse.stamp_s, alarm=self.posterior.alarm)
         return self._estimate
 
     def remark(self, time_s: float) -> str:
@@ -78,22 +78,22 @@ class ModelTracking:
 
     def pictures(self, place: str) -> Sequence[Picture]:
         """A place's projections; for "", each camera's measured and predicted (z,E)."""
-        if self._posterior is None:
+        if self.posterior is None:
             return []
         if not place:
             return comparisons(self._model, self._frames.values())
         index = self._model.beamline.place_names.index(place)
-        return projections(self._model, self._posterior.latent, index)
+        return projections(self._model, self.posterior.latent, index)
 
     def save(self) -> State:
         fitted = None
-        if self.pulse and self._posterior:
-            fitted = {"pulse": self.pulse.save(), "belief": self._posterior.save()}
+        if self.pulse and self.posterior:
+            fitted = {"pulse": self.pulse.save(), "belief": self.posterior.save()}
         return {"tracker": self.tracker.save(), "fitted": fitted}
 
     def load(self, state: State) -> None:
         self.tracker.load(state["tracker"])
         fitted = state["fitted"]
         self.pulse = fitted and Pulse.load(fitted["pulse"])
-        self._posterior = fitted and Posterior.load(fitted["belief"])
+        self.posterior = fitted and Posterior.load(fitted["belief"])
         self._estimate, self._frames = None, {}

@@ -53,16 +53,16 @@ class Watch:
         self.stopwatch = policy.tracking.tracker = Stopwatch(policy.tracking.tracker)
         self._signals: Signals = {}
         self._machine = MemoryMachine(self.parts.wiring, self._sense, config.period_s)
-        self._loop = Loop(self.parts, config, self._machine)
+        self.loop = Loop(self.parts, config, self._machine)
         # Timestamps must be seen to advance before anything is believed.
-        self._loop.tick()
-        self._loop.tick()
+        self.loop.tick()
+        self.loop.tick()
 
     def pulse(self, signals: Signals, later_s: float = 0.0) -> Proposal:
         """One tick, `later_s` after its usual time, with only these diagnostics in use."""
         self._signals = signals
         self._machine.time_s += later_s
-        tick = self._loop.tick()
+        tick = self.loop.tick()
         if tick.proposal is None:
             raise RuntimeError(f"the loop made no proposal: {tick.reason}")
         return tick.proposal

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Ints
+from beamhelm.core.arrays import Floats, Ints, Mask
 from beamhelm.loops.latent.models.model import LatentModel, Readout
 from beamhelm.loops.latent.trackers.evidence import Evidence
 from beamhelm.loops.latent.trackers.information import Information, inverse
@@ -18,6 +18,8 @@ _MOST_STEPS, _RESTARTS = 40, 8
 _FURTHEST, _JUMP = 12.0, 2.0
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
 _SETTLED = 0.1
+# The share of a real change that an estimate may miss, and still count as a measurement.
+_MOST_MISSED = 0.3
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,22 @@ class Fit:
         half_widths = np.sqrt(squares) + np.abs(slopes @ moved + shared.T @ tilted)
         root = np.linalg.cholesky(covariance + np.outer(moved, moved) / NINETY**2).T @ prior.basis.T
         numbers = model.numbers(latent).ravel() + evidence.correction(self.residual)
-        return Posterior(latent, root, numbers, half_widths, alarm, prior.readbacks)
+        constrained = self._constrained(slopes)
+        return Posterior(latent, root, numbers, half_widths, alarm, prior.readbacks, constrained)
+
+    def _constrained(self, unexplained: Floats) -> Mask:
+        """Which rows follow the beam when a setting changes, rather than a readback or a memory.
+
+        `unexplained` are the rows' slopes, less what the pulse shows of the model's own error.
+        """
+        problem = self.problem
+        assumed = np.eye(len(self.point)) + problem.known.precision
+        inputs = problem.model.inputs
+        settings = inputs.to_latent[:, [not one.slow for one in inputs.inputs]]
+        moves = np.linalg.solve(problem.prior.basis, settings)
+        missed = np.linalg.norm(unexplained @ (self.covariance @ (assumed @ moves)), axis=1)
+        seen: Mask = missed < _MOST_MISSED * np.linalg.norm(self.slopes @ moves, axis=1)
+        return seen
 
 
 def _strayed(start: Floats, point: Floats) -> bool:

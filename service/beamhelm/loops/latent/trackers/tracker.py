@@ -5,7 +5,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State, Stateful
 from beamhelm.loops.latent.pulses import Pulse
@@ -28,6 +28,8 @@ class Posterior:
     alarm: str = ""
     readbacks: dict[str, float] = field(default_factory=dict)
     """Those that were used, by input."""
+    constrained: Mask | None = None
+    """The rows in `Columns.published` that this pulse's beam diagnostics would show a change of."""
 
     def save(self) -> State:
         return {one.name: encode(getattr(self, one.name)) for one in fields(self)}
