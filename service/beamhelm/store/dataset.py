@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import h5py
-import hdf5plugin
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -38,6 +37,13 @@ class _DatasetManifest(Manifest):
     settings: dict[str, Any]
 
 
+def _compression() -> Any:
+    """The shards' HDF5 filter. It is in an extra, so it is loaded only once a set is used."""
+    import hdf5plugin
+
+    return hdf5plugin.Zstd(1)
+
+
 def pack(rows: Rows) -> bytes:
     """One compressed shard. A large row is a chunk of its own, so that it can be read alone."""
     if len({len(array) for array in rows.values()}) > 1:
@@ -56,7 +62,7 @@ def pack(rows: Rows) -> bytes:
                 chunks=chunks,
                 shuffle=array.itemsize > 1,
                 fletcher32=True,
-                **hdf5plugin.Zstd(1),
+                **_compression(),
             )
     return image.getvalue()
 
@@ -87,6 +93,7 @@ class Dataset:
         cls, path: Path, kind: str, settings: Mapping[str, Any], constants: Arrays | None = None
     ) -> Self:
         """A new set, or the one already at `path` if it was begun with the same settings."""
+        _compression()  # Without the extra, fail before anything is written.
         manifest = _DatasetManifest.new(kind=kind, settings=settings)
         if is_vacant(path):
             with staged_folder(path) as folder, h5py.File(folder / "constants.h5", "w") as file:
@@ -170,6 +177,7 @@ def _length(shard: Path | io.BytesIO) -> int:
 
 @contextmanager
 def _reading(path: Path | io.BytesIO) -> Iterator[h5py.File]:
+    _compression()  # Loading the filter registers it with HDF5.
     try:
         # A shard never changes, and network file systems often refuse locks.
         with h5py.File(path, "r", locking=False) as file:

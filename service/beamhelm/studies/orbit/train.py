@@ -26,6 +26,9 @@ def train(
     data: Path, out: Path, epochs: int, seed: int, *, neural_only: bool, overwrite: bool
 ) -> OrbitModel:
     """An interrupted run resumes from the checkpoints that it left in the data set's folder."""
+    if not neural_only:
+        # First, so that a missing `train` extra is reported before any work is done.
+        from beamhelm.studies.orbit.train_paper import PaperTraining
     check_free(out, replace=overwrite)
     dataset = Dataset.open(data, KIND)
     training, validation, test = Ensembles.read(dataset).split()
@@ -46,8 +49,6 @@ def train(
     meta["first_step_miss_m"] = score_feed_down(network, test, response)
     checkpoints = data / f"checkpoints-{dataset.fingerprint}-{epochs}-{seed}"
     if not neural_only:
-        from beamhelm.studies.orbit.train_paper import PaperTraining
-
         checkpoints.mkdir(exist_ok=True)
         machines = (training.usual, validation.usual, test)
         paper = PaperTraining(*machines, response, epochs, seed, checkpoints, dataset.fingerprint)
