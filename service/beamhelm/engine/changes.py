@@ -26,12 +26,32 @@ def _adjust(loop: "Loop", command: Adjust, origin: str) -> str:
     wiring = loop.parts.wiring
     devices = (*wiring.sensors, *wiring.actuators)
     enabled = by_name(command.enabled, devices, "device", command.plane)
+    left_out = _kept_out(loop, command, enabled)
+    enabled = {name: on for name, on in enabled.items() if name not in left_out}
     weights = by_name(command.weights, wiring.sensors, wiring.terms.sensor, command.plane)
     values: dict[str, object] = {f"enabled {name}": on for name, on in enabled.items()}
     values |= {f"weight {name}": weight for name, weight in weights.items()}
     said = [f"{name} is {'in use' if on else 'masked'}" for name, on in enabled.items()]
     said += [f"{name} has weight {weight:g}" for name, weight in weights.items()]
-    return with_effect(some(said, LISTED), loop.change(values, command, origin))
+    done = with_effect(
+        some(said, LISTED) or "nothing changes", loop.change(values, command, origin)
+    )
+    if left_out:
+        done += f"; disabled in the table, and unmasked only by name: {some(left_out)}"
+    return done
+
+
+def _kept_out(loop: "Loop", command: Adjust, enabled: Mapping[str, bool]) -> list[str]:
+    """A pattern must not bring in a broken BPM, or an RF row whose limits no one has set."""
+    overrides, named = loop.overrides, {typed.casefold() for typed in command.enabled}
+    return [
+        name
+        for name, on in enabled.items()
+        if on
+        and name.casefold() not in named
+        and overrides.excluded.get(name) == "operator"
+        and not overrides.configured(f"enabled {name}")
+    ]
 
 
 def _set(loop: "Loop", command: SetValues, origin: str) -> str:
@@ -89,6 +109,12 @@ def vet(loop: "Loop", trial: Overrides, parts: Parts, command: Move) -> str:
         move = _move_caused(loop, trial, parts)
     except PolicyError as error:
         moves.confirm(command, "it may trip", doubt=f"the move cannot be foreseen: {error}")
+        return ""
+    except RefusedError:
+        # There is no matrix yet, so an open loop cannot be armed either.
+        if loop.task.writes:
+            raise
+        moves.confirm(command, "nothing moves until the loop steps")
         return ""
     effect = moves.largest(loop.guard, move)
     moves.confirm(command, effect, moves.is_large(loop.guard, move))

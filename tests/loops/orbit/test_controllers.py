@@ -136,12 +136,13 @@ def test_svd_refuses_options_that_it_would_ignore():
 
 
 def test_a_bump_is_closed_and_the_correctors_can_make_it():
-    bump = local_bump(R, WIRING, {"BPM050Y": 1e-4})
+    everyone = np.ones(R.shape[1], bool)
+    bump = local_bump(R, WIRING, {"BPM050Y": 1e-4}, everyone)
     assert bump[168 + 49] == pytest.approx(1e-4)
     np.testing.assert_allclose(R @ np.linalg.lstsq(R, bump)[0], bump, atol=1e-12)
     assert np.ptp(np.flatnonzero(np.abs(bump) > 1e-7)) < 28
     with pytest.raises(RefusedError, match="cannot give"):
-        local_bump(R, WIRING, {f"BPM05{i}Y": 1e-4 * (-1) ** i for i in range(6)})
+        local_bump(R, WIRING, {f"BPM05{i}Y": 1e-4 * (-1) ** i for i in range(6)}, everyone)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.wiring import Wiring
 from beamhelm.loops.orbit.rf import rf_mask
@@ -15,8 +15,10 @@ MAX_OVERSHOOT = 20.0
 """A bump may stand this many times higher elsewhere than where it was asked for."""
 
 
-def local_bump(response: Floats, wiring: Wiring, offsets_m: Mapping[str, float]) -> Floats:
-    """The change at every BPM of the most local orbit that has these offsets."""
+def local_bump(
+    response: Floats, wiring: Wiring, offsets_m: Mapping[str, float], in_use: Mask
+) -> Floats:
+    """The change at every BPM of the most local orbit that the correctors `in_use` can make."""
     places = {one.name: at for at, one in enumerate(wiring.sensors)}
     if unknown := [name for name in offsets_m if name not in places]:
         raise RefusedError(f"there is no BPM named {unknown[0]}")
@@ -24,8 +26,10 @@ def local_bump(response: Floats, wiring: Wiring, offsets_m: Mapping[str, float])
     if not offsets.any():
         return np.zeros(len(places))
     planes = {wiring.sensors[row].plane for row in rows}
-    free = np.array([one.enabled and one.plane in planes for one in wiring.actuators])
-    basis = strong_basis(response[:, free & ~rf_mask(wiring)])
+    free = in_use & ~rf_mask(wiring) & [one.plane in planes for one in wiring.actuators]
+    if lacking := planes - {wiring.actuators[at].plane for at in np.flatnonzero(free)}:
+        raise RefusedError(f"no corrector is in use in {min(lacking)}")
+    basis = strong_basis(response[:, free])
     size = np.abs(offsets).max()
     bump = _sparsest(basis, rows, offsets / size)
     if np.abs(bump[rows] - offsets / size).max() > 0.01 or np.abs(bump).max() > MAX_OVERSHOOT:

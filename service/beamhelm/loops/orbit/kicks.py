@@ -31,7 +31,11 @@ def reduce_kicks(loop: Loop, command: ReduceKicks, origin: str) -> str:
     if not free.any():
         raise RefusedError("every corrector that is named is masked")
     believed = np.isfinite(believed_orbit(loop)) & (loop.overrides.weights > 0)
-    planes = _planes(wiring.sensors, believed), _planes(wiring.actuators, free)
+    bpm_planes = _planes(wiring.sensors, believed)
+    free &= np.isin(_planes(wiring.actuators, free), bpm_planes)
+    if not free.any():
+        raise RefusedError("no BPM is in use in the plane of these correctors")
+    planes = bpm_planes, _planes(wiring.actuators, free)
     start = np.nan_to_num(guard.supplies.expected)
     reduction = Reduction(matrix, planes, start, command)
     move = reduction.plan()

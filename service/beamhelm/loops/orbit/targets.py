@@ -71,7 +71,7 @@ def set_bump(twiss: Twiss | None, loop: Loop, command: SetBump, origin: str) -> 
         orbit_m, made_by = _source_bump(require_twiss(twiss), loop, command)
     elif command.offsets_m:
         offsets_m = by_name(command.offsets_m, wiring.sensors, "BPM")
-        orbit_m = local_bump(require_matrix(loop), wiring, offsets_m)
+        orbit_m = local_bump(require_matrix(loop), wiring, offsets_m, loop.guard.actuators_on)
     elif key in loop.overrides.save():
         orbit_m = np.zeros(len(wiring.sensors))
     else:
