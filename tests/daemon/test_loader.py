@@ -1,8 +1,10 @@
+import multiprocessing
 import pickle
 
 import cloudpickle
 import pytest
 
+from beamhelm.daemon import loader
 from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.loops.sources import Sources
 from rig.toy_ring import ToyRing
@@ -17,3 +19,12 @@ def test_a_controller_can_be_handed_over_from_the_process_that_read_its_files(tm
     copy = pickle.loads(cloudpickle.dumps(sources))
     assert copy.parts.wiring == sources.parts.wiring
     assert copy.parts.policy.save() == sources.parts.policy.save()
+
+
+def test_a_controller_that_cannot_be_pickled_is_left_to_the_worker(tmp_path, monkeypatch):
+    ToyRing().write_tables(tmp_path)
+    config = OrbitLoop(devices=tmp_path / "devices.csv", response=tmp_path / "response.csv")
+    sources = Sources("orbit", config)
+    sources.parts.policy.lock = multiprocessing.Lock()
+    monkeypatch.setattr(loader, "Sources", lambda *_: sources)
+    assert loader._read_files("orbit", config, config, None)[0] is None

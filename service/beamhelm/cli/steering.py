@@ -100,6 +100,7 @@ def measure(
     out: Annotated[Path | None, typer.Option(help="Copy the matrix here, to a new file.")] = None,
     kick: Annotated[float, typer.Option(help="Each way, as a fraction of max_step.")] = 0.2,
     average: Annotated[int, typer.Option(help="Readings at each setting.")] = 3,
+    yes: Yes = False,
     why: Why = "",
     by: By = "",
 ) -> None:
@@ -111,7 +112,8 @@ def measure(
     if out and not out.parent.is_dir():
         raise BeamhelmError(f"{out.parent}: no such folder")
     remote = Remote(config, loop, by)
-    remote.send("measure", kick_fraction=kick, average=average, actuators=actuators or (), why=why)
+    fields = {"kick_fraction": kick, "average": average, "actuators": actuators or ()}
+    remote.send("measure", confirm=yes, why=why, **fields)
     path = remote.follow().path
     if out:
         path = str(shutil.copyfile(path, out))

@@ -69,7 +69,7 @@ class Move(Command):
     confirm: bool = False
     """Go ahead even if the move is large."""
     ask: bool = False
-    """Only describe the move, however small, as one that needs confirming."""
+    """Only describe the move, however small, as one that needs confirming. A stop ignores it."""
 
 
 class SetMode(Move):

@@ -23,6 +23,7 @@ from beamhelm.daemon.jobs import Steps, in_process, in_thread
 from beamhelm.daemon.resume import COPIES, matrix_sha256
 from beamhelm.engine.changes import LISTED, reverted_keys, with_effect
 from beamhelm.engine.loop import Loop
+from beamhelm.engine.moves import confirm
 from beamhelm.engine.well_formed import PolicyError, well_formed
 from beamhelm.loops.sources import Sources, reconfigured
 from beamhelm.store.response import keep_response
@@ -66,6 +67,8 @@ class Loader:
     def load(self, command: Load, origin: str) -> Steps[Reply]:
         named = command.controller, command.response, command.model
         label = ", ".join(str(one) for one in named if one) or "the same files, read again"
+        if command.candidate:
+            confirm(command, "a candidate is only compared, and moves nothing")
         if command.candidate and not any(named):
             self.candidate = None
             return Reply(message="the comparison has ended")
@@ -196,7 +199,8 @@ def _read_files(
     if copy and sources.parts.response is not None:
         keep_response(copy, sources.parts.wiring, sources.parts.response)
     pickled = None
-    with suppress(pickle.PicklingError, AttributeError, TypeError, ValueError):
+    # What cannot be pickled may say so with any error: a process's lock raises RuntimeError.
+    with suppress(Exception):
         pickled = cloudpickle.dumps(sources)
     return pickled, matrix_sha256(configured)
 

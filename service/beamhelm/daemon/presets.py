@@ -19,6 +19,7 @@ from beamhelm.daemon.jobs import Steps, in_process, in_thread
 from beamhelm.daemon.loader import Loader
 from beamhelm.engine.changes import with_effect
 from beamhelm.engine.loop import Loop
+from beamhelm.engine.moves import confirm
 from beamhelm.engine.overrides import GOLDEN
 from beamhelm.store import presets
 from beamhelm.store.response import read_response
@@ -53,6 +54,7 @@ class Presets:
         return configured | {key: change["value"] for key, change in overrides.save().items()}
 
     def _save(self, command: Preset) -> Steps[Reply]:
+        confirm(command, f"the loop's present state will be saved as {command.name}")
         response = self._loop.parts.response
         has_matrix = response is not None and bool(
             getattr(self._loader.sources.config, "response", None)
