@@ -81,12 +81,18 @@ class Seek:
         # A dither that has not been applied, or was interrupted, has no centre worth keeping.
         if readings.resumed or not readings.writing:
             self._seeker.restart()
-        if not readings.writing or not self._home:
+        moved = readings.resumed and self._was_moved(readings.setpoints)
+        if moved or not readings.writing or not self._home:
             self._home = ((readings.setpoints - self._middle) / self._half_range).tolist()
         target = readings.settings.get("target")
-        if not readings.writing or target != self._target:
+        if moved or not readings.writing or target != self._target:
             self._dither.wake()
             self._target = target
+
+    def _was_moved(self, setpoints: Floats) -> bool:
+        """By others, in a hand-over or while a knob was masked."""
+        left_at = (self._at or setpoints) if self._dither.share else self.centre()
+        return bool((np.abs(setpoints - np.asarray(left_at)) > 2 * self.largest_step).any())
 
     def _step(self, position: Floats, cost: float) -> Floats:
         if not self._settles:
