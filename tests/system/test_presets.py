@@ -116,3 +116,15 @@ def test_a_memo_with_an_overflowed_bump_loses_only_that_bump(site):
     assert (
         json.loads((folder / "memo.json").read_text())["restore_points"]["armed"] == memo["saved"]
     )
+
+
+def test_a_preset_asks_before_it_uses_a_device_that_the_table_has_since_disabled(site):
+    s = site()
+    s.service.order("preset", do="save", name="old")
+    s.service.stop()
+    header, *rows = (s.folder / "devices.csv").read_text().splitlines()
+    rows = [f"{row},{not row.startswith('COR002X')}" for row in rows]
+    (s.folder / "devices.csv").write_text("\n".join([f"{header},enabled", *rows]))
+    reply = s.service.start().submit("preset", do="load", name="old")
+    assert reply.needs_confirmation
+    assert "it uses what the table disables: COR002X" in reply.message

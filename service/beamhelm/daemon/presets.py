@@ -102,8 +102,14 @@ class Presets:
         name, saved, matrix = yield from in_thread(partial(self._read, command.name))
         # A rehearsal's golden orbit and matrix must not follow the names to the real machine.
         moved = moved_devices(saved.pvs, self._wiring)
-        doubt = f"it was saved with other PVs for {some(moved)}" if moved else ""
         changed, unknown = self._changes_for(saved)
+        # A mask differs from the configuration by being on only for a row that is disabled there.
+        revived = [name for name in loop.overrides.excluded if changed.get(f"enabled {name}")]
+        doubts = (
+            (moved, "it was saved with other PVs for"),
+            (revived, "it uses what the table disables:"),
+        )
+        doubt = "; ".join(f"{text} {some(names)}" for names, text in doubts if names)
 
         def values() -> dict[str, object]:
             return dict.fromkeys(loop.overrides.save()) | changed
