@@ -28,6 +28,7 @@ def test_events_wait_until_they_can_be_written(tmp_path, capfd):
     historian = Historian(config, lambda loop: None)
     historian.on_event("orbit", Event(wall_s=1e9, level="error", message="tripped: no beam"))
     until(lambda: "cannot be written" in capfd.readouterr().err)
+    assert "cannot be written" in historian.warning("orbit")
     shutil.rmtree(folder)
     historian.close()
     assert [entry.message for entry in find_events(folder, kind="trip")] == ["tripped: no beam"]

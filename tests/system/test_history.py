@@ -3,6 +3,7 @@ import json
 import httpx
 import pytest
 
+from beamhelm.core.config.file import load_config
 from rig.waiting import until
 
 
@@ -55,3 +56,10 @@ def test_the_report_of_a_trip_names_a_supply_that_is_wired_backwards(site):
     s.service.stop()
     assert "COR002X" in s.service.cli("report", "orbit", "--out", s.folder / "trip.html").stdout
     assert (s.folder / "trip.html").read_text("utf-8") == answer.text
+
+
+def test_the_status_warns_of_a_history_that_cannot_be_written(site):
+    s = site(run=False)
+    folder = load_config(s.service.config).service.history_dir("orbit")
+    (folder / "events.sqlite").mkdir(parents=True)
+    s.service.start().wait(lambda status: "cannot be written" in "".join(status.warnings))

@@ -236,3 +236,6 @@ class Observer(Protocol):
         """Each event once, the supervisor's own included."""
 
     def on_status(self, status: LoopStatus) -> None: ...
+
+    def warning(self, loop: str) -> str:
+        """What keeps it from doing its work, for the loop's status; empty if nothing does."""

@@ -25,6 +25,8 @@ MOST_EVENTS, MOST_STATUSES = 10_000, 500
 """The most events and statuses that are queued while the disk is full or slow."""
 ROUND_S = 1.0
 CLOSE_S = 3.0
+WARN_S = 25.0
+"""A failure stays on show this long, which spans two writes of the trends."""
 
 
 class Historian:
@@ -38,6 +40,8 @@ class Historian:
         self._unwritten: dict[str, deque[Event]] = {}
         self._trends: dict[str, tuple[Published, TrendWriter]] = {}
         self._newest_s: dict[str, float] = {}
+        self._failures: dict[str, tuple[float, str]] = {}
+        """Each loop's latest, with its monotonic time."""
         self._repeats = logs.Repeats()
         self._wake, self._closing = threading.Event(), False
         self._note(STARTED)
@@ -56,6 +60,10 @@ class Historian:
         if status.alive and status.wall_s != self._newest_s.get(status.name, 0.0):
             self._newest_s[status.name] = status.wall_s
             self._statuses.append(status)
+
+    def warning(self, loop: str) -> str:
+        failed_s, message = self._failures.get(loop, (-math.inf, ""))
+        return message if time.monotonic() - failed_s < WARN_S else ""
 
     def close(self) -> None:
         self._note(STOPPED)
@@ -124,5 +132,6 @@ class Historian:
             yield
         except (sqlite3.Error, OSError, BeamhelmError) as error:
             message = f"the history in {self._service.history_dir(loop)} cannot be written: {error}"
+            self._failures[loop] = time.monotonic(), message
             if self._repeats.is_news(message, time.monotonic()):
                 logs.configure().warning(message, loop=loop)

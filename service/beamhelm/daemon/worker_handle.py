@@ -84,6 +84,7 @@ class WorkerHandle:
             if self.status.alarm_cause == "hung" and self.status.ticks:
                 self._note("info", "the worker reports again")
             self._patience_left_s = self._patience_s
+            message.warnings += filter(None, (o.warning(message.name) for o in self._observers))
             self._show(message)
         elif isinstance(message, NumberedReply):
             self._waiting.pop(message.number).set_result(message.reply)
