@@ -54,7 +54,7 @@ def in_thread(work: Callable[[], Result]) -> Steps[Result]:
 
     def run() -> None:
         try:
-            future.set_result(_checked(work))
+            future.set_result(checked(work))
         except BeamhelmError as error:
             future.set_exception(error)
 
@@ -95,7 +95,7 @@ def in_process(work: Callable[[], Result]) -> Steps[Result]:
         abandoned.set()
 
 
-def _checked(work: Callable[[], Result]) -> Result:
+def checked(work: Callable[[], Result]) -> Result:
     """Whatever goes wrong refuses the command, and must not end a closed loop."""
     try:
         with user_errors():
@@ -103,8 +103,13 @@ def _checked(work: Callable[[], Result]) -> Result:
     except BeamhelmError:
         raise
     except Exception as error:
-        traceback.print_exc()
-        raise RefusedError(f"it failed unexpectedly: {error!r:.300}") from error
+        raise unexpected(error) from error
+
+
+def unexpected(error: Exception) -> RefusedError:
+    """Logs a bug's traceback, and gives the refusal that an operator sees."""
+    traceback.print_exception(error)
+    return RefusedError(f"it failed unexpectedly: {error!r:.300}")
 
 
 def _serve(pipe: "Connection[Any, Callable[[], Any]]") -> None:
@@ -119,7 +124,7 @@ def _serve(pipe: "Connection[Any, Callable[[], Any]]") -> None:
 
     threading.Thread(target=exit_with_worker, daemon=True).start()
     try:
-        result = _checked(work)
+        result = checked(work)
     except BeamhelmError as error:
         result = error
     pipe.send(result)

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import Counter, deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -235,15 +235,13 @@ def _listed(values: Floats) -> list[float | None]:
 
 
 def _unconnected(loop: Loop) -> list[str]:
-    """Without the PVs of an actuator that is disabled, such as an RF row not yet filled in."""
-    wiring = loop.parts.wiring
-    absent = [pv for pv in wiring.channels if pv not in loop.guard.channels]
-    if not absent:
+    """Without the PVs of the table's disabled rows, such as an RF row not yet filled in."""
+    wiring, excluded = loop.parts.wiring, loop.overrides.excluded
+    if all(pv in loop.guard.channels for pv in wiring.channels):
         return []
-    unused = {
-        pv
-        for actuator, on in zip(wiring.actuators, loop.overrides.actuators_on, strict=True)
-        if not (on or actuator.enabled)
-        for pv in (actuator.pv, actuator.readback_pv)
-    }
-    return [pv for pv in absent if pv not in unused]
+    used = replace(
+        wiring,
+        sensors=tuple(s for s in wiring.sensors if s.enabled or s.name not in excluded),
+        actuators=tuple(a for a in wiring.actuators if a.enabled or a.name not in excluded),
+    )
+    return [pv for pv in used.channels if pv not in loop.guard.channels]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from beamhelm.core import commands
 from beamhelm.core.commands import Command, Reply
@@ -16,12 +17,12 @@ from beamhelm.core.errors import (
 )
 from beamhelm.core.kind import command_table
 from beamhelm.core.protocols import Machine
-from beamhelm.core.status import Event, LoopStatus
+from beamhelm.core.status import Event, LoopStatus, Outcome
 from beamhelm.daemon import logs
 from beamhelm.daemon.alarms import Alarms
 from beamhelm.daemon.board import Board
 from beamhelm.daemon.claim import Claim
-from beamhelm.daemon.jobs import Job
+from beamhelm.daemon.jobs import Job, checked, unexpected
 from beamhelm.daemon.loader import Loader
 from beamhelm.daemon.presets import Presets
 from beamhelm.daemon.report import Report
@@ -123,6 +124,8 @@ class LoopRuntime:
                 self._pass_on()
                 return None
             result = _refusal(error)
+        except Exception as error:
+            result = self._failure(command, error)
         if isinstance(result, Reply):
             self.conclude(command, origin, result)
         return result
@@ -136,10 +139,19 @@ class LoopRuntime:
         except BeamhelmError as error:
             job.abandon()
             result = _refusal(error)
+        except Exception as error:
+            result = self._failure(job.command, error)
         if isinstance(result, Job):
             return None
         self.conclude(job.command, job.origin, result)
         return result
+
+    def _failure(self, command: Command, error: Exception) -> Reply:
+        """A bug, perhaps a plug-in's, need not end the feedback. It must not defeat a stop."""
+        message = str(unexpected(error))
+        if command.rule.effect in ("stops", "writes") and self.loop.task.writes:
+            self.trip(f"{command.action}: {message}")
+        return Reply(ok=False, message=message)
 
     def _apply(self, command: Command, origin: str) -> Reply | Job:
         kind = self.loop.config.kind
@@ -159,7 +171,8 @@ class LoopRuntime:
 
     def conclude(self, command: Command, origin: str, reply: Reply) -> None:
         """Puts a command and its answer on record, and saves what it has changed."""
-        if command.rule.effect != "reads" and not getattr(command, "ask", False):
+        only_asked = getattr(command, "ask", False) and not reply.ok
+        if command.rule.effect != "reads" and not only_asked:
             result = reply.message if reply.ok else f"refused: {reply.message}"
             self.loop.note(
                 "info" if reply.ok else "warning", f"{command}: {result}", origin, command.by
@@ -182,7 +195,12 @@ class LoopRuntime:
     def _keep_result(self) -> None:
         loop = self.loop
         procedure, loop.completed = loop.completed, None
-        if procedure and (outcome := procedure.conclude(loop, self._folder)):
+        assert procedure is not None
+        try:
+            outcome = checked(partial(procedure.conclude, loop, self._folder))
+        except BeamhelmError as error:
+            outcome = Outcome(ok=False, message=f"{procedure.name} has no result: {error}")
+        if outcome:
             if loop.procedure:
                 loop.procedure.outcome = outcome
             else:
