@@ -104,6 +104,16 @@ class FastFeedback:
     response: Floats
     running: Condition
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, FastFeedback)
+            and (self.correctors, self.running) == (other.correctors, other.running)
+            and self.response.tobytes() == other.response.tobytes()
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.correctors, self.running))
+
 
 @dataclass(frozen=True)
 class Upstream:

@@ -117,3 +117,10 @@ def test_a_matrix_of_the_wrong_sign_still_trips(folder):
     ring.run(100)
     assert ring.loop.mode == "tripped"
     assert np.max(ring.log, axis=0)[1] < 0.5
+
+
+def test_the_same_files_give_the_same_wiring_so_that_a_preset_can_be_loaded(folder):
+    config = load_config(folder / "beamhelm.toml").loop("orbit")
+    one, other = assemble(config).wiring, assemble(config).wiring
+    assert one == other
+    assert one != replace(other, fast=replace(other.fast, response=-other.fast.response))
