@@ -111,3 +111,25 @@ def test_a_measurement_trips_if_a_corrector_is_switched_off(closed_loop):
     site.machine.helpers[0] = 0
     site.run(1)
     assert site.loop.reason == "COR002X is out, as COR002X:ON reads 0 and must be = 1"
+
+
+def test_a_corrector_that_comes_on_during_a_procedure_is_not_moved_by_it(closed_loop):
+    site = closed_loop(devices=SWITCHED, command=SetMode(mode="shadow"))
+    site.machine.helpers[0] = 0
+    site.run(3)
+    site.loop.command(MeasureResponse(confirm=True))
+    site.run(3)
+    site.machine.setpoints[1], site.machine.helpers[0] = 3e-4, 1
+    site.run(400)
+    assert (site.loop.outcome.ok, site.machine.setpoints[1]) == (True, 3e-4)
+    assert not site.loop.exclusions({})
+
+
+def test_a_late_reply_of_a_switch_only_pauses_a_measurement(closed_loop):
+    site = closed_loop(devices=SWITCHED, command=MeasureResponse(confirm=True))
+    site.run(10)
+    site.machine.late = site.loop.parts.wiring.rows["helpers"]
+    assert {tick.verdict for tick in site.run(3)} == {"held"}
+    site.machine.late = None
+    site.run(400)
+    assert site.loop.outcome.ok

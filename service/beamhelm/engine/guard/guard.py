@@ -85,6 +85,14 @@ class Guard:
         self.channels = channels
         self.limits.describe(channels)
 
+    def use_matrix(self, response: Floats | None) -> None:
+        """Resolutions that follow from the matrix become what a start with this one would give."""
+        self.response = response
+        self.sensors.use_matrix(self.wiring, response)
+        finest = float(self.sensors.resolutions.min(initial=np.inf))
+        self.sensor_scales = finest / self.sensors.resolutions
+        self.response_check.resolution = finest
+
     def arm(self, task: Task) -> None:
         """Start from the setpoints that the machine has now."""
         self.renew()
@@ -165,6 +173,11 @@ class Guard:
             silent = np.flatnonzero(late[rows] & self.actuators_on) if self.moves(task) else ()
             if names := some(f"{wiring.signals[rows][i].label} {cause(NO_ANSWER)}" for i in silent):
                 return f"{noun} {names}"
+        switches = self.roster.switches
+        if task.is_procedure and (silent := np.flatnonzero(switches.late & self.actuators_on)).size:
+            return some(
+                f"a switch of {wiring.actuators[i].name} {cause(NO_ANSWER)}" for i in silent
+            )
         on = self.overrides.sensors_on
         return self.sensors.late_shortage(snapshot, on) if needs_sensors else ""
 
@@ -184,9 +197,10 @@ class Guard:
 
     def _follow_switches(self, snapshot: Snapshot, task: Task) -> Stop | None:
         roster, wanted, noun = self.roster, self.overrides.actuators_on, self.wiring.terms.actuator
-        leaving = roster.observe(snapshot, self.channels) & wanted
+        leaving = roster.observe(snapshot, self.channels, task.is_procedure) & wanted
         returning = roster.returning(snapshot.time_s, task.writes)
-        if np.count_nonzero(returning):
+        # A procedure's goal was announced without them, and holds their old setpoints.
+        if np.count_nonzero(returning) and not task.is_procedure:
             if task.writes:
                 returning[self._unfit(snapshot, returning & wanted)] = False
             roster.out = roster.out & ~returning

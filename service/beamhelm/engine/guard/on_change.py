@@ -28,7 +28,7 @@ class OnChange(Checkpointed):
 
     def __init__(self, config: GuardConfig, resolutions: Floats, max_age_s: float) -> None:
         self.rest_s = min(config.max_age_s, LONGEST_REST_S)
-        self._visible, self._max_age_s = VISIBLE * resolutions, max_age_s
+        self.visible, self._max_age_s = VISIBLE * resolutions, max_age_s
         self.active = False
         self.updates = 0
         """Reads that found news while the loop was not writing, since the last rest."""
@@ -72,7 +72,7 @@ class OnChange(Checkpointed):
             self.active &= self.updates < REVIVED_UPDATES
 
     def owing(self, usable: Mask) -> Mask:
-        return usable & ~self.mute & (np.abs(self.owed) > self._visible)
+        return usable & ~self.mute & (np.abs(self.owed) > self.visible)
 
     def sent(self, now_s: float, predicted: Floats, usable: Mask) -> None:
         self.owed = self.owed + predicted

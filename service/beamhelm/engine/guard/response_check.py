@@ -65,7 +65,7 @@ class ResponseCheck(Checkpointed):
     )
 
     def __init__(self, planes: Iterable[Mask], resolution: float, terms: Terms) -> None:
-        self._resolution, self._terms = resolution, terms
+        self.resolution, self._terms = resolution, terms
         self._planes = list(planes)
         shares = (float(plane.mean()) for plane in self._planes)
         self._plane_share = 0.9 * math.sqrt(min(shares, default=1.0))
@@ -127,7 +127,7 @@ class ResponseCheck(Checkpointed):
         before, duration_s = self.before, max(readings.time_s - self.before_s, 0.0)
         self.before = np.where(weights > 0, readings.sensors, np.nan)
         self.before_s, self.stepped = readings.time_s, False
-        floor = self._resolution * (DEADBAND if unposted else 1)
+        floor = self.resolution * (DEADBAND if unposted else 1)
         stop = None
         if self.sum_count >= LONGEST_SUM:
             self.sum_suspect = False

@@ -47,6 +47,11 @@ class Sensors:
         """When each last posted, or its heartbeat did."""
         self.masked: dict[str, str] = {}
 
+    def use_matrix(self, wiring: Wiring, response: Floats | None) -> None:
+        fresh = Sensors(wiring, self._config, response)
+        self.resolutions, self.may_rest = fresh.resolutions, fresh.may_rest
+        self.on_change.visible = fresh.on_change.visible
+
     def observe(
         self,
         snapshot: Snapshot,

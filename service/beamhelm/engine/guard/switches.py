@@ -52,11 +52,14 @@ class ActuatorSwitches(Checkpointed):
         self.out: Mask = np.zeros(len(wiring.actuators), bool)
         self.off_s: Floats = np.full(len(wiring.actuators), -math.inf)
 
-    def observe(self, snapshot: Snapshot, channels: Mapping[str, ChannelInfo]) -> Mask:
+    def observe(
+        self, snapshot: Snapshot, channels: Mapping[str, ChannelInfo], in_procedure: bool
+    ) -> Mask:
         """Those that have just gone out."""
         self.switches.observe(snapshot, channels)
-        # Where the setpoint is late too, the whole loop pauses instead.
-        silent = self.switches.late & (snapshot.severities[self._setpoint_rows] == NO_ANSWER)
+        # Where the setpoint is late too, or a procedure would trip, the whole loop pauses instead.
+        pauses = (snapshot.severities[self._setpoint_rows] == NO_ANSWER) | in_procedure
+        silent = self.switches.late & pauses
         off = self.switches.off & ~silent
         leaving: Mask = off & ~self.out
         self.out = self.out | off
