@@ -12,6 +12,7 @@ from beamhelm.api.commands import (
     Adjust,
     MeasureResponse,
     Preview,
+    ReduceKicks,
     Restore,
     Revert,
     SetBump,
@@ -308,3 +309,62 @@ def test_a_measurement_of_some_correctors_names_each_faulty_device(tmp_path):
 def test_every_kind_can_be_stopped_and_a_stop_never_expires(kind):
     rules = command_table(kind)["mode"].rules
     assert {name for name, rule in rules.items() if np.isinf(rule.expires_s)} == {"off", "shadow"}
+
+
+@pytest.mark.parametrize("since", ["a change", "off", "a hold", "closed"])
+def test_a_step_is_never_announced_from_an_outdated_proposal(since):
+    s = toy()
+    if since == "a change":
+        s.loop.command(SetGolden(orbit_m={"BPM*": 1e-4}, confirm=True))
+    elif since == "a hold":
+        s.machine.conditions[HOLD] = 0
+        s.run(3)
+        s.machine.conditions[HOLD] = 1
+        while s.loop.tick().verdict == "held":
+            pass
+    else:
+        s.loop.command(SetMode(mode=since, confirm=True))
+        s.run(9)
+        s.loop.command(STOP)
+    with pytest.raises(NotYetError, match="no step is on offer"):
+        s.loop.command(Step(confirm=True))
+    s.run(3)
+    announced = announced_mrad(s.loop.command(Step(confirm=True)).message)
+    before = s.machine.setpoints
+    s.run(6)
+    assert 1e3 * np.abs(s.machine.setpoints - before).max() == pytest.approx(abs(announced), 0.01)
+
+
+def test_a_pattern_does_not_unmask_what_the_table_disables(closed_loop):
+    loop = closed_loop(devices={"COR002X": {"enabled": False}}).loop
+    loop.command(Adjust(enabled={"COR001X": False}, confirm=True))
+    reply = loop.command(Adjust(enabled={"*": True}, confirm=True))
+    assert loop.overrides.excluded.keys() == {"COR002X"}
+    assert "disabled in the table, and unmasked only by name: COR002X" in reply.message
+    loop.command(Adjust(enabled={"cor002x": True}, confirm=True))
+    loop.command(Adjust(enabled={"*": True}, confirm=True))
+    assert not loop.overrides.excluded
+
+
+def test_a_bump_is_closed_without_the_masked_correctors():
+    s = toy(ring=ToyRing(bpms=40, correctors=16, kick_mrad=0))
+    s.loop.command(Adjust(enabled={"COR00[89]X": False}))
+    s.loop.command(SetBump(name="b", offsets_m={"BPM020X": 1e-4}, confirm=True))
+    s.loop.command(CLOSE)
+    s.run(60)
+    assert s.ring.response @ s.machine.setpoints == pytest.approx(s.loop.overrides.target, abs=1e-6)
+    s.loop.command(SetValues(values={"plane.y": "off"}))
+    with pytest.raises(RefusedError, match="no corrector is in use in y"):
+        s.loop.command(SetBump(name="c", offsets_m={"BPM020Y": 1e-4}, confirm=True))
+
+
+def test_reduce_leaves_alone_a_plane_that_has_no_bpm():
+    s = toy()
+    s.machine.setpoints = s.machine.setpoints + 1e-5
+    s.loop.command(Adjust(enabled={"BPM*Y": False}))
+    s.run(3)
+    with pytest.raises(RefusedError, match="no BPM"):
+        s.loop.command(ReduceKicks(orbit_m=2e-5, correctors=("COR*Y",)))
+    s.loop.command(ReduceKicks(orbit_m=2e-5))
+    assert s.run(60)
+    assert (s.machine.setpoints[8:] == 1e-5).all()

@@ -126,6 +126,8 @@ class Parts:
     learned: Stateful | None = None
     """What the policy has learned of the machine. It outlives a restart with the same model."""
     kept: KeptFiles | None = None
+    rejections: Stateful | None = None
+    """What the policy knows of faulty sensors. A policy that replaces it is given that."""
     cautions: Sequence[str] = ()
     """Doubts about the configuration, such as a matrix in an unlikely unit. `check` lists them,
     and a single step, which has no soft start, then needs confirming."""

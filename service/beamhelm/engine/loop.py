@@ -46,6 +46,11 @@ class Loop(Cycle):
         self.restore_points.observe(tick, in_procedure=self.procedure is not None)
         if tick.proposal or tick.mode == "off":
             self._proposed_warnings = tick.proposal.warnings if tick.proposal else ()
+        if tick.proposal is None and tick.verdict != "waiting":
+            self.last_step = None
+        if self.guard.conditions.handing_over:
+            # A stop must not go back to a dither's centre from before others took over.
+            self.writes_when_closed = self.writes
         return tick
 
     def command(self, command: Command, origin: str = "") -> Reply:
@@ -143,13 +148,18 @@ class Loop(Cycle):
             wall_s=self.wall_s, level="info", message=command.why, origin=origin, by=command.by
         )
         trial = self.overrides.trial(values, event)
+        if parts and parts.rejections and self.parts.rejections:
+            parts.rejections.load(self.parts.rejections.save())
         effect = changes.vet(self, trial, parts or self.parts, command)
         joining = trial.actuators_on & ~self.overrides.actuators_on
         if self.task.writes and joining.any():
             changes.join(self, trial, joining)
         self.overrides.load(trial.save())
+        if parts or not self.task.writes:
+            self.last_step = None
         if parts:
-            self.parts, self.last_step, self.guard.response = parts, None, parts.response
+            self.parts = parts
+            self.guard.use_matrix(parts.response)
         if parts or joining.any():
             # What is new must prove itself with a soft start.
             self.guard.distrust(self.task)

@@ -33,6 +33,9 @@ def _mode(loop: "Loop", command: commands.SetMode, origin: str) -> str:
         return _go_on(loop, command) if asked else "the loop is already closed"
     else:
         message = _close(loop, command)
+    if loop.mode == "closed":
+        # That step has been made, so it must not be offered as the next.
+        loop.last_step = None
     loop.mode = command.mode
     loop.reason = f"set to {command.mode} by {command.sender(origin)}"
     if command.why:

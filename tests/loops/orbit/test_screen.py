@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from beamhelm.core.commands import Adjust, SetValues
+from beamhelm.core.commands import Adjust, Load, SetValues
+from beamhelm.loops.orbit.assembly import orbit_parts
 from beamhelm.loops.orbit.commands import SetOffsets
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant
@@ -132,3 +133,20 @@ def test_a_plane_can_be_switched_off_and_on_while_its_orbit_moves(rig):
         rig.loop.command(SetValues(values={"plane.y": word}, confirm=True))
         rig.run(20, orbit_step=1e-6 * rig.true[:, -1])
         assert (rig.loop.mode, rig.rejected) == ("closed", [])
+
+
+@pytest.mark.parametrize("change", ["another matrix", "the plane off and on"])
+def test_rejected_bpms_stay_out_across(rig, change):
+    loop, before, rows = rig.loop, rig.real, [20, 21, 22, 23]
+    rig.fault += 1e-3 * at(rig, *rows)
+    rig.run(20)
+    if change == "another matrix":
+        loop.change({}, Load(), "", orbit_parts(loop.config, loop.parts.wiring, 1.02 * rig.true))
+    else:
+        loop.command(SetValues(values={"plane.x": "off"}))
+        rig.run(5)
+        loop.command(SetValues(values={"plane.x": "on"}))
+    assert_held(rig, rig.run(40), before, rows)
+    rig.fault[:] = 0.0
+    rig.run(2)
+    assert rig.rejected == []

@@ -184,3 +184,35 @@ def test_with_no_valid_cost_the_loop_is_paused(tmp_path):
     tick = run(loop, 50)[-1]
     assert (tick.mode, tick.verdict, tick.reason) == ("closed", "refused", "there is no valid cost")
     assert any(tick.sent for tick in run(loop, 30))
+
+
+HANDS_OVER = VALUE + '\nholds = [{ pv = "T:OURS", equals = 1, hands_over = true }]'
+
+
+def hand_over(loop, machine):
+    machine.conditions[1] = 0
+    run(loop, 2)
+    machine.setpoints = machine.setpoints + np.array([0.3, 1.5])
+    run(loop, 2)
+    machine.conditions[1] = 1
+    return machine.setpoints
+
+
+def test_a_stop_does_not_undo_what_others_did_in_a_hand_over(tmp_path):
+    loop, machine = closed(tmp_path, HANDS_OVER, bowl())
+    run(loop, 100)
+    left = hand_over(loop, machine)
+    loop.command(SetMode(mode="off"))
+    run(loop, 30)
+    assert (loop.mode, loop.warnings()) == ("off", [])
+    assert (machine.setpoints == left).all()
+
+
+def test_a_settled_loop_searches_on_from_where_others_left_the_knobs(tmp_path):
+    loop, machine = closed(tmp_path, HANDS_OVER, lambda *_: (np.ones(1), {}))
+    while not ((proposal := loop.tick().proposal) and proposal.why.startswith("settled")):
+        assert loop.number < 5000
+    run(loop, 3)
+    left = hand_over(loop, machine)
+    first = next(tick for tick in run(loop, 30) if tick.sent)
+    assert (np.abs(first.proposal.setpoints - left) <= 1.01 * loop.parts.policy.largest_step).all()

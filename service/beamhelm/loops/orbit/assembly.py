@@ -9,7 +9,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.protocols import Parts
+from beamhelm.core.protocols import Parts, Policy
 from beamhelm.core.wiring import FastFeedback, Terms, Wiring
 from beamhelm.loops.feedback.assembly import matrix_hash
 from beamhelm.loops.feedback.config import DAMPINGS
@@ -19,6 +19,7 @@ from beamhelm.loops.orbit.config import OrbitLoop
 from beamhelm.loops.orbit.handlers import handlers
 from beamhelm.loops.orbit.kicks import describe_kicks
 from beamhelm.loops.orbit.least_squares import LeastSquares
+from beamhelm.loops.orbit.observer import Rejections
 from beamhelm.loops.orbit.rf import planes_with_rf, rf_mask
 from beamhelm.loops.orbit.svd import Svd
 from beamhelm.loops.orbit.twiss import Twiss
@@ -82,15 +83,20 @@ def orbit_parts(config: OrbitLoop, wiring: Wiring, response: Floats) -> Parts:
     parts = _with_settings(parts, config)
     if config.controller in CLASSICAL:
         classical = CLASSICAL[config.controller](response, wiring, config.solver)
-        return replace(parts, policy=classical, spectrum=classical.spectrum)
+        return _with_policy(parts, classical, classical)
     if config.controller in LEARNED:
         from beamhelm.loops.orbit.learned.assembly import learned_policy
 
         policy, digest = learned_policy(config, wiring, response)
         model_hash = f"{parts.model_hash}+{digest}"
-        return replace(parts, policy=policy, model_hash=model_hash, spectrum=policy.solver.spectrum)
+        return _with_policy(replace(parts, model_hash=model_hash), policy, policy.solver)
     known = ", ".join([*CLASSICAL, *LEARNED, *sorted(plugins.names)])
     raise BeamhelmError(f"controller: there is no {config.controller!r}; there are {known}")
+
+
+def _with_policy(parts: Parts, policy: Policy, solver: Svd | LeastSquares) -> Parts:
+    rejections = Rejections(solver.observer) if isinstance(solver, LeastSquares) else None
+    return replace(parts, policy=policy, spectrum=solver.spectrum, rejections=rejections)
 
 
 def _with_settings(parts: Parts, config: OrbitLoop) -> Parts:

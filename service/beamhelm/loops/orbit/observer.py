@@ -134,6 +134,22 @@ class OrbitObserver(Checkpointed):
         }
 
 
+class Rejections:
+    """An observer's state without its matrix. Many a fault shows only in the jump that began it."""
+
+    def __init__(self, observer: OrbitObserver) -> None:
+        self._observer = observer
+
+    def save(self) -> State:
+        if self._observer.accepted.all():
+            return {}
+        return {key: kept for key, kept in self._observer.save().items() if key != "learnt"}
+
+    def load(self, state: State) -> None:
+        if state:
+            self._observer.load(self._observer.save() | state)
+
+
 def _bare(text: str) -> Floats:
     values: Floats = decode({"bytes": text, "dtype": "<f8", "shape": -1})
     return values

@@ -56,6 +56,9 @@ class BpmScreen(Checkpointed):
             return
         # An operator who masks a BPM has taken charge of it; unmasked, it is judged afresh.
         masked = ~usable & np.isfinite(readings.sensors)
+        for rows in self._planes:
+            # Switching a whole plane off says nothing of its BPMs.
+            masked[rows] &= usable[rows].any()
         self.expected[masked] = np.nan
         orbit = np.where(usable, orbit, 0.0)
         arrays = orbit, readings.target, effect, surprise, self.moved, usable, compared
