@@ -122,7 +122,7 @@ def test_the_manuals_python_runs_as_written(demo, tmp_path, monkeypatch, pytestc
     model = load_model(None)
     latent = model.examples[0]
     centroid, size, _ = (part[-1] for part in model.moments(latent))
-    density = model.phase_spaces[-1].image(model.hidden(latent))
+    density = model.shapes(latent)[-1, -1]
     edges = window_edges(centroid, size, len(density))
     screen = Screen(Calibration(10e-6, 2.0, 0.02, 10e9, 128), (256, 384))
     np.save(
