@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamhelm.core.camera import Calibration
-from beamhelm.loops.latent.config import (
+from beamhelm.loops.latent.diagnostics import (
     Camera,
     Diagnostic,
     IncomingCamera,

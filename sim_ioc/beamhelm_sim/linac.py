@@ -10,7 +10,8 @@ from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator
 from beamhelm.loops.assembly import assemble
-from beamhelm.loops.latent.config import LatentLoop, Measurement
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.diagnostics import Measurement
 from beamhelm_sim.conditions import ConditionPvs
 from beamhelm_sim.diagnostics import (
     EnergySpectrum,

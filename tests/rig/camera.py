@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 
 from beamhelm.core.snapshot import Waveform
-from beamhelm.loops.latent.config import Camera
+from beamhelm.loops.latent.diagnostics import Camera
 from beamhelm.loops.latent.tcav import TcavCamera
 
 PARTICLES, CHARGE_C, FREQUENCY_HZ = 400_000, 1e-9, 11.424e9

@@ -5,7 +5,7 @@ import pytest
 from scipy.constants import speed_of_light
 
 from beamhelm.core.snapshot import Waveform
-from beamhelm.loops.latent.config import CurrentProfile
+from beamhelm.loops.latent.diagnostics import CurrentProfile
 from beamhelm.loops.latent.frames.summary import pack, unpack
 from beamhelm.loops.latent.instruments import ProfileMonitor
 from rig.camera import CHARGE_C, FREQUENCY_HZ, PARTICLES, camera_with, gaussian, photograph, read

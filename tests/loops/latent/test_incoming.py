@@ -5,7 +5,8 @@ import pytest
 
 from beamhelm.core.camera import BadFrame
 from beamhelm.core.snapshot import Waveform
-from beamhelm.loops.latent.config import IncomingCamera, LatentLoop, SeekingConfig
+from beamhelm.loops.latent.config import LatentLoop, SeekingConfig
+from beamhelm.loops.latent.diagnostics import IncomingCamera
 from beamhelm.loops.latent.incoming import IncomingMonitor
 from beamhelm.physics.camera import shoot_spot, spot_screen
 from beamhelm.studies.latent.watch import Watch

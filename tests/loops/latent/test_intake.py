@@ -11,7 +11,8 @@ from beamhelm.core.camera import BadFrame
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Readings, Waveform
 from beamhelm.loops.latent.assembly import assemble_with
-from beamhelm.loops.latent.config import LatentLoop, Spectrum
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.diagnostics import Spectrum
 from beamhelm.loops.latent.instruments import SpectrumMonitor
 from beamhelm.loops.latent.observations import View
 

@@ -5,13 +5,12 @@ from beamhelm.core.protocols import Parts
 from beamhelm.core.wiring import Wiring
 from beamhelm.loops.latent.bulletins import Bulletins
 from beamhelm.loops.latent.calibrating import Calibrator, phase_actuators
-from beamhelm.loops.latent.config import (
-    INCOMING,
+from beamhelm.loops.latent.config import INCOMING, LatentLoop
+from beamhelm.loops.latent.diagnostics import (
     Camera,
     CurrentProfile,
     Imager,
     IncomingCamera,
-    LatentLoop,
     Measurement,
     Spectrum,
 )

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from beamhelm.core.camera import BadFrame
-from beamhelm.loops.latent.config import Imager
+from beamhelm.loops.latent.diagnostics import Imager
 
 
 class Geometry(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.core.wiring import Sensor
-from beamhelm.loops.latent.config import Imager, NumberOrPv
+from beamhelm.loops.latent.diagnostics import Imager, NumberOrPv
 from beamhelm.loops.latent.frames.raw import as_frame
 from beamhelm.loops.latent.geometry import Geometry, genicam_pvs, geometry
 from beamhelm.loops.latent.instruments import Instrument, Values, absurd

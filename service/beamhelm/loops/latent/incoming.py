@@ -7,7 +7,7 @@ import numpy as np
 from beamhelm.core.beam import Shapes, overlap
 from beamhelm.core.camera import BadFrame, Calibration, Frame
 from beamhelm.core.snapshot import Waveform
-from beamhelm.loops.latent.config import IncomingCamera
+from beamhelm.loops.latent.diagnostics import IncomingCamera
 from beamhelm.loops.latent.frames.spot import find_spot
 from beamhelm.loops.latent.imager import FrameSource
 from beamhelm.loops.latent.instruments import Reading, Values

@@ -16,7 +16,7 @@ from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Waveform
 from beamhelm.core.wiring import Sensor
 from beamhelm.loops.latent import direct
-from beamhelm.loops.latent.config import (
+from beamhelm.loops.latent.diagnostics import (
     CurrentProfile,
     Diagnostic,
     Measurement,

@@ -10,7 +10,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Shapes
 from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State
-from beamhelm.loops.latent.config import Camera, Spectrum
+from beamhelm.loops.latent.diagnostics import Camera, Spectrum
 
 
 class Width(NamedTuple):

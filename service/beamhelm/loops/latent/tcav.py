@@ -11,7 +11,7 @@ from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Waveform
 from beamhelm.loops.latent import direct
 from beamhelm.loops.latent.calibrations import Calibrations
-from beamhelm.loops.latent.config import Camera
+from beamhelm.loops.latent.diagnostics import Camera
 from beamhelm.loops.latent.frames.summary import FrameSummary, pack, summarise, unpack
 from beamhelm.loops.latent.geometry import geometry
 from beamhelm.loops.latent.imager import FrameSource

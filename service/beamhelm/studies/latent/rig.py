@@ -9,15 +9,8 @@ from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import Beam, Cloud, E, X, Y, Z
-from beamhelm.loops.latent.config import (
-    INCOMING,
-    Camera,
-    IncomingCamera,
-    LatentLoop,
-    Measurement,
-    Spectrum,
-    Switch,
-)
+from beamhelm.loops.latent.config import INCOMING, LatentLoop
+from beamhelm.loops.latent.diagnostics import Camera, IncomingCamera, Measurement, Spectrum, Switch
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.physics.camera import Screen, shoot_spot, spot_screen
 from beamhelm.physics.instruments import spans

@@ -14,7 +14,8 @@ from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Estimate, Quantity, instrument_of
 from beamhelm.loops.latent.assembly import model_of
-from beamhelm.loops.latent.config import Camera, LatentLoop
+from beamhelm.loops.latent.config import LatentLoop
+from beamhelm.loops.latent.diagnostics import Camera
 from beamhelm.loops.latent.frames.spot import Spot, find_spot
 from beamhelm.loops.latent.offline import FrameTracker
 from beamhelm.store.frames import Shots
