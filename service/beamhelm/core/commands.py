@@ -126,7 +126,8 @@ class Restore(Move):
     action = "restore"
     rules = {action: Rule(title="Restore", effect="writes", modes=UNTRIPPED, button_in=_OPEN)}
     to: Literal["armed", "recent"] = "armed"
-    """Those from when the loop was last armed, or from its last minutes of healthy running."""
+    """`armed` restores the setpoints from when the loop was last armed, and `recent` those from its
+    last minutes of healthy running."""
 
 
 class Renew(Move):
@@ -153,7 +154,7 @@ class MeasureResponse(Move):
     action = "measure"
     rules = {action: Rule(title="Measure response", effect="writes", modes=("shadow",))}
     kick_fraction: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """Of each actuator's `max_step`, applied in both directions."""
+    """The kick, as a fraction of each actuator's `max_step`. It is applied in both directions."""
     average: Annotated[int, Field(ge=1, le=1000)] = 3
     """Readings to average at each setting."""
     actuators: tuple[str, ...] = ()

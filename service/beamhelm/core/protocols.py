@@ -1,4 +1,4 @@
-"""The seams of the service."""
+"""The protocols that join the engine to machines, controllers and recorders, and a loop's parts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,6 +48,8 @@ class Machine(Protocol):
 
 
 class Stateful(Protocol):
+    """Has state that can be saved as JSON and loaded again."""
+
     def save(self) -> State: ...
 
     def load(self, state: State) -> None: ...
@@ -109,7 +111,7 @@ class Parts:
     quantities: Mapping[str, QuantitySpec] = field(default_factory=dict)
     places: Sequence[str] = ()
     instruments: Mapping[str, str] = field(default_factory=dict)
-    """Each diagnostic's place."""
+    """The place of each diagnostic, by its name."""
     pictures: Callable[[str], Sequence[Picture]] | None = None
     """A place's 15 projections; for "", each camera's measured and predicted (z,E) in turn."""
     rest: Callable[[], Floats | None] | None = None
@@ -118,7 +120,7 @@ class Parts:
     """What `set` can change; a policy finds the values in `Readings.settings`. The engine itself
     applies `target.SENSOR` and `plane.PLANE`."""
     handlers: Mapping[str, Handler] = field(default_factory=dict)
-    """For the kind's own commands, by action."""
+    """The handlers of the kind's own commands, by action."""
     spectrum: Callable[[], dict[str, PlaneModes]] = dict
     """The modes of the latest proposal, by plane."""
     locate: Callable[[Floats], Sequence[str]] | None = None

@@ -1,4 +1,4 @@
-"""What a machine answers, and what is left of it once the guard has looked."""
+"""One read of a loop's PVs, and the checked readings that a policy is given."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -54,7 +54,7 @@ class Snapshot:
     stamps_s: Floats
     """The IOCs' timestamps as Unix time. Only their advance is trusted."""
     waveforms: Mapping[str, Waveform] = field(default_factory=dict)
-    """Those that answered."""
+    """The array PVs that answered, by name."""
     puts_pending: tuple[str, ...] = ()
     """Channels whose last put had not completed when the read began."""
     puts_failed: Mapping[str, str] = field(default_factory=dict)
@@ -81,7 +81,7 @@ class Readings:
     """Limits in force. They always contain `setpoints`, and close on a masked actuator."""
     max_step: Floats
     waveforms: Mapping[str, Waveform] = field(default_factory=dict)
-    """Only valid ones that the policy has not been given before."""
+    """The valid array readings that the policy has not been given before."""
     writing: bool = False
     """Whether the proposal is meant for the machine; False in `shadow`."""
     resumed: bool = False

@@ -28,7 +28,7 @@ class CheckedPv:
     pv: str
     info: ChannelInfo | None = None
     rate_hz: float | None = None
-    """Counted by polling, so at most `1 / READ_EVERY_S`."""
+    """The PV's update rate. It is counted by polling, so it is at most `1 / READ_EVERY_S`."""
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -97,7 +97,7 @@ def _watch(loop: Cycle) -> dict[str, float]:
     """Each PV's update rate. Sensors that have not updated yet get until they would be stale."""
     wiring, guard = loop.parts.wiring, loop.guard
     sensors = guard.sensors
-    # Those that may post only on change show it by a short rest.
+    # Sensors that may post only on change are recognised after a shorter wait.
     waits_s = np.where(sensors.may_rest, sensors.on_change.rest_s + 0.3, sensors.max_age_s)
     longest_s = waits_s[sensors.live].max(initial=0.0)
     pvs = [*(signal.pv for signal in wiring.signals), *wiring.waveforms.values()]

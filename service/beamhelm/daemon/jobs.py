@@ -49,7 +49,7 @@ class Job:
 
 
 def in_thread(work: Callable[[], Result]) -> Steps[Result]:
-    """For work that waits or is inside NumPy. Busy Python would hold up every call of the tick."""
+    """Runs work in a thread. It must mostly wait or be inside NumPy, or it would slow the tick."""
     future: Future[Result] = Future()
 
     def run() -> None:
@@ -64,7 +64,7 @@ def in_thread(work: Callable[[], Result]) -> Steps[Result]:
 
 
 def in_process(work: Callable[[], Result]) -> Steps[Result]:
-    """For work that may be long, never end or crash. It and its result must be picklable."""
+    """Runs work in a process, if it may be long, hang or crash. It and its result must pickle."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_serve, args=(theirs,), daemon=True)
@@ -96,7 +96,7 @@ def in_process(work: Callable[[], Result]) -> Steps[Result]:
 
 
 def checked(work: Callable[[], Result]) -> Result:
-    """Whatever goes wrong refuses the command, and must not end a closed loop."""
+    """Turns any error into a refusal of the command, since it must not end a closed loop."""
     try:
         with user_errors():
             return work()

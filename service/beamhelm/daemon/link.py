@@ -41,7 +41,7 @@ class Request:
     command: Command
     origin: str
     sent_s: float
-    """The earliest that it can have been sent, on the monotonic clock that all processes share."""
+    """The earliest time at which it can have been sent, on the monotonic clock of all processes."""
 
     @property
     def expires_s(self) -> float:

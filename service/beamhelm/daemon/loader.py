@@ -30,7 +30,8 @@ from beamhelm.store.response import keep_response
 from beamhelm.store.saved_state import Loaded
 
 Values = Callable[[], Mapping[str, object]]
-"""The overrides to set along with a swap. It is asked afresh, since operators go on working."""
+"""Gives the overrides to set along with a swap. It is called late, since operators may have changed
+others meanwhile."""
 
 
 class Loader:
@@ -51,7 +52,8 @@ class Loader:
         self.loaded = self.loaded.model_copy(update={"warning": ""})
 
     def remove_unused_copies(self) -> None:
-        """Call once the saved state no longer names them."""
+        """Deletes old copies of loaded matrices. Call it once the saved state no longer names
+        them."""
         while self._unused:
             with suppress(OSError):
                 self._unused.pop().unlink()
@@ -116,7 +118,8 @@ class Loader:
         return Reply(message=with_effect(undone, effect))
 
     def swap(self, config: LoopConfig, values: Values, command: Move, origin: str) -> Steps[str]:
-        """All or nothing, through the loop's preview. Gives what the change leads to, if known."""
+        """Swaps in the new parts if the loop accepts the change. Returns what that leads to, if
+        known."""
         loop, before = self._loop, self.sources
         matrix, configured = (getattr(one, "response", None) for one in (config, loop.config))
         copy = None
@@ -139,7 +142,7 @@ class Loader:
         return effect
 
     def change(self, command: Move, origin: str) -> Change:
-        """A change with its author and time, still to be told what has changed."""
+        """A `Change` that has only its author and time filled in."""
         author = {"origin": origin, "why": command.why, "by": command.by}
         return Change(what="", value="", configured="none", wall_s=time.time(), **author)
 
@@ -161,7 +164,8 @@ class Loader:
         return (yield from in_thread(unpack)), sha256
 
     def _factorise(self, parts: Parts, values: Mapping[str, object]) -> Steps[None]:
-        """Lets a new controller make a step for nothing, which leaves its matrix factorised."""
+        """Has a new controller propose one step, which is discarded, so that its matrix is
+        factorised."""
         loop = self._loop
         if parts.response is not None and loop.last:
             trial = loop.overrides.trial(values, Event(wall_s=0, level="info", message=""))

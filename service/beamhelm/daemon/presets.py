@@ -100,7 +100,7 @@ class Presets:
     def _load(self, command: Preset, origin: str) -> Steps[Reply]:
         loop, loader = self._loop, self._loader
         name, saved, matrix = yield from in_thread(partial(self._read, command.name))
-        # A rehearsal's golden orbit and matrix must not follow the names to the real machine.
+        # A preset from a rehearsal on the simulator must not reach the real machine unnoticed.
         moved = moved_devices(saved.pvs, self._wiring)
         changed, unknown = self._changes_for(saved)
         # A mask differs from the configuration by being on only for a row that is disabled there.

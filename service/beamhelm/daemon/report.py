@@ -59,7 +59,7 @@ def layout_of(kind: str, parts: Parts) -> Layout:
 
 
 class Report:
-    """A sink. Counting is cheap enough for every tick; `status` is for a few times a second."""
+    """A `Sink` that counts ticks. Counting is cheap; `status` is for a few calls a second."""
 
     def __init__(self) -> None:
         self.ticks = self.trips = self.missed_deadlines = 0

@@ -115,7 +115,10 @@ class LoopRuntime:
         return not loop.task.writes
 
     def command(self, command: Command, origin: str, patient: bool = False) -> Reply | Job | None:
-        """A job is to be advanced. None if it is `patient` and worth giving again after a tick."""
+        """Carries out a command, or returns the job that will.
+
+        With `patient`, None means that the command should be tried again after a tick.
+        """
         try:
             with user_errors():
                 result = self._apply(command, origin)

@@ -100,5 +100,5 @@ class Supervisor:
 
 
 def _shape(layout: Layout) -> object:
-    """What the service's PVs and open dashboards were built for."""
+    """The parts of a layout that the service's PVs and open dashboards depend on."""
     return layout.sensors, layout.actuators, layout.quantities, layout.places

@@ -171,7 +171,7 @@ class _Worker:
         return result is not None
 
     def _advance_a_job(self) -> None:
-        """Called where the next deadline is furthest away."""
+        """Advances one slow command. It is called just after a tick, when there is most time."""
         now_s = time.monotonic()
         frozen, self._advanced_s = now_s - self._advanced_s > FROZEN_S, now_s
         for request, job in list(self._jobs):

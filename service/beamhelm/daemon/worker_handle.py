@@ -25,7 +25,7 @@ WATCH_S = 0.25
 SILENT_S = 3.0
 """A worker that reports nothing for this long, besides the time for a read, counts as hung."""
 START_S = 60.0
-"""The same while it starts."""
+"""The same limit while the worker starts."""
 EXIT_S = 6.0
 HUNG = "the worker has stopped reporting, and the loop is not running; reset starts a new one"
 
@@ -43,7 +43,7 @@ class WorkerHandle:
         loop = config.loops[name]
         self.status = LoopStatus(name=name, kind=loop.kind, period_s=loop.period_s)
         self.death: Event | None = None
-        """Once the worker has died, or has been killed for hanging."""
+        """The trip that says so, once the worker has died or has been killed for hanging."""
         self._observers, self._events = observers, asyncio.get_running_loop()
         self.layout: asyncio.Future[Layout] = self._events.create_future()
         self._ended = asyncio.Event()
@@ -105,7 +105,8 @@ class WorkerHandle:
         return event
 
     def _watch(self) -> None:
-        """Counts its own calls, so that a frozen supervisor does not blame the worker."""
+        """Looks for a hung worker. It counts calls, not seconds, in case the supervisor was
+        frozen."""
         if self.death or self._leaving:
             return
         self._patience_left_s -= WATCH_S
@@ -123,7 +124,8 @@ class WorkerHandle:
             self._bury(f"the worker died (exit code {self._process.exitcode})")
 
     def kill(self) -> None:
-        """It runs no further instruction, even if a blocked disk keeps it from exiting."""
+        """Kills the worker. It then runs no further, even if a blocked disk keeps it from
+        exiting."""
         self._process.kill()
         self._bury("the worker hung and was ended")
 

@@ -25,9 +25,11 @@ TIMEOUT_TICKS = 30
 
 @dataclass
 class RunningProcedure:
+    """A procedure that is under way, with its progress."""
+
     policy: Procedure
     active_s: float
-    """When it last got any further."""
+    """When it last made progress, on the monotonic clock."""
     outcome: Outcome
     """What to report if it runs to its end."""
     progress: float = 0.0
@@ -85,7 +87,7 @@ class Cycle:
         """The latest tick that proposed setpoints."""
         self.last_trip: Event | None = None
         self.events: deque[Event] = deque(maxlen=100)
-        """Those that no one has taken yet."""
+        """Events that the daemon has not yet collected."""
 
     @property
     def task(self) -> Task:

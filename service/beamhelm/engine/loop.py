@@ -25,6 +25,8 @@ _MASKED = {"operator": "masked", "plane": "its plane is switched off"}
 
 
 class Loop(Cycle):
+    """A `Cycle` that also takes operators' commands, between its ticks."""
+
     def __init__(
         self,
         parts: Parts,
@@ -86,13 +88,14 @@ class Loop(Cycle):
 
     @property
     def starting(self) -> bool:
-        """Whether PVs may still be connecting, and timestamps have yet to prove themselves."""
+        """Whether PVs may still be connecting, or timestamps have not yet been seen to advance."""
         now_s = self.last.snapshot.time_s if self.last else 0.0
         on_change, since_s = self.guard.sensors.on_change, self.guard.conditions.first_s
         return now_s - since_s < on_change.rest_s or on_change.undecided
 
     def refusal(self, reason: str) -> RefusedError:
-        """One that is worth waiting out at the start, and around a late reply."""
+        """The error for a refused command. Just after the start or a late reply it is a
+        `NotYetError`, so that the command is tried again."""
         late = self.last and self.guard.silence.recovering(self.last.snapshot.time_s)
         return NotYetError(reason) if self.starting or late else RefusedError(reason)
 
@@ -124,7 +127,7 @@ class Loop(Cycle):
             raise NotYetError("another client keeps moving these setpoints")
 
     def save_setpoints(self) -> None:
-        """The present ones become what `restore` goes back to."""
+        """Saves the present setpoints as those that `restore` goes back to."""
         self.restore_points.keep("armed", self.guard.supplies.expected, self.wall_s)
         self.restore_points.drop("way_back")
 
@@ -161,7 +164,7 @@ class Loop(Cycle):
             self.parts = parts
             self.guard.use_matrix(parts.response)
         if parts or joining.any():
-            # What is new must prove itself with a soft start.
+            # A new matrix, controller or actuator is unproven, so the soft start runs again.
             self.guard.distrust(self.task)
         return effect
 
@@ -176,7 +179,7 @@ class Loop(Cycle):
         return found
 
     def warnings(self) -> list[str]:
-        """Those that stand as long as their cause does."""
+        """The warnings whose cause is still present."""
         guard, found = self.guard, list(self._proposed_warnings)
         if self.task.writes and self.task.travel:
             found += guard.limits.warnings(guard.supplies.expected, guard.actuators_on)

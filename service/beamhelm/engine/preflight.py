@@ -116,7 +116,7 @@ def _setpoints(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
 def _readbacks(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
     wiring, on = guard.wiring, guard.actuators_on
     readbacks = wiring.signals[wiring.readback_rows]
-    # A step of our own that is still under way is the guard's to see through.
+    # While our own step is under way, readbacks are expected to lag.
     strays = (
         guard.supplies.readbacks.straying(snapshot, on) if guard.supplies.sent_s is None else {}
     )
@@ -148,7 +148,7 @@ def _sensors(guard: Guard, snapshot: Snapshot) -> Iterator[Finding]:
         if why := guard.sensors.masked.get(sensor.name):
             yield Finding("warning", sensor, why)
     if doubt := guard.sensors.unvouched():
-        # With a long `max_age_s`, the site has said that this is how they behave.
+        # A long `max_age_s` shows that the site expects its sensors to update rarely.
         foreseen = (guard.sensors.max_age_s > LONGEST_REST_S).all()
         yield Finding("note" if foreseen else "warning", Signal("sensors:", "sensors:"), doubt)
     steered = guard.wiring.actuators and not guard.wiring.parked

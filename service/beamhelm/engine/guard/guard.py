@@ -41,6 +41,8 @@ IDLE = Stop("idle", "")
 
 
 class Guard:
+    """Runs every check: `inspect` before the policy proposes, and `approve` after."""
+
     def __init__(
         self,
         wiring: Wiring,
@@ -74,7 +76,8 @@ class Guard:
 
     @property
     def actuators_on(self) -> Mask:
-        """Those that neither an operator nor their own switches have masked."""
+        """The actuators that neither an operator nor their own enable and status PVs have
+        masked."""
         return self._in_use(self.overrides)
 
     def _in_use(self, overrides: Overrides) -> Mask:
@@ -163,7 +166,7 @@ class Guard:
         return (switched or supplies) if moves else None
 
     def _unanswered(self, snapshot: Snapshot, task: Task, needs_sensors: bool) -> str:
-        """What the task cannot do without, and has had no reply from."""
+        """Names the PVs that the task needs and that have not answered; empty if there are none."""
         late, wiring = snapshot.severities == NO_ANSWER, self.wiring
         if not np.count_nonzero(late):
             return ""
@@ -220,7 +223,7 @@ class Guard:
         return None
 
     def _unfit(self, snapshot: Snapshot, which: Mask) -> list[int]:
-        """Those that would trip the loop as soon as they joined it."""
+        """The actuators among `which` that would trip the loop as soon as they joined it."""
         setpoints = snapshot.values[self.wiring.setpoint_rows]
         return [
             *np.flatnonzero(which & ~self.supplies.readable(snapshot)).tolist(),
@@ -251,7 +254,7 @@ class Guard:
         """The snapshot that was last inspected, as a policy sees it under these overrides."""
         overrides = overrides or self.overrides
         on, usable = self._in_use(overrides), self.sensors.good & overrides.sensors_on
-        # A masked actuator that cannot be read is pinned, so its number reaches no supply.
+        # A masked actuator that cannot be read is given as zero. It is never written.
         expected = self.supplies.expected
         setpoints = np.where(np.isnan(expected), 0.0, expected)
         return Readings(
@@ -359,7 +362,7 @@ class Guard:
             check.load(state.get(name, {}))
 
     def _checks(self) -> dict[str, Stateful]:
-        """By their names in a recording."""
+        """The checks that have state, by their names in a recording."""
         names = ("freshness", "conditions", "silence", "supplies", "settling", "limits")
         return {name: getattr(self, name) for name in (*names, "roster", "hand_over")} | {
             "effect": self.response_check,

@@ -1,7 +1,7 @@
 """Sensors that post only when their value changes, so that an old timestamp proves nothing.
 
-Their answer to a visible step vouches for them instead. A loop takes its sensors to be of this
-kind when most of them rest before they have been seen to update steadily by themselves.
+They count as alive if they post after each step that is large enough to show. A loop takes its
+sensors to be of this kind when most stand still before they have been seen to update steadily.
 """
 
 import math
@@ -15,9 +15,9 @@ from beamhelm.engine.guard.conditions import STEADY_UPDATES
 
 LONGEST_REST_S = 3.0
 REVIVED_UPDATES = 600
-"""So many without a rest show that sensors which had been resting do update by themselves."""
+"""After this many updates without a pause, the sensors count as updating by themselves again."""
 VISIBLE = 20
-"""In resolutions: a change that any sensor must post."""
+"""A change that any sensor must post, in multiples of its resolution."""
 
 
 class OnChange(Checkpointed):
@@ -31,16 +31,17 @@ class OnChange(Checkpointed):
         self.visible, self._max_age_s = VISIBLE * resolutions, max_age_s
         self.active = False
         self.updates = 0
-        """Reads that found news while the loop was not writing, since the last rest."""
+        """How many reads found an update while the loop was not writing, since they last stood
+        still."""
         self.readable_s = math.inf
         self.owed = np.zeros(len(resolutions))
-        """The change that our steps should have made to each since it last posted."""
+        """The change that our steps should have made to each sensor since it last posted."""
         self.mute = np.zeros(len(resolutions), bool)
-        """Those that have failed to answer a visible step, and not posted since."""
+        """The sensors that did not post after a visible step, and have not posted since."""
         self.sent_s = self.due_s = -math.inf
         self.answered_s = math.inf
         self.asked = 0
-        """How many must answer the last step."""
+        """How many sensors must post after the last step."""
 
     @property
     def undecided(self) -> bool:
@@ -80,10 +81,10 @@ class OnChange(Checkpointed):
         self.asked = int(np.count_nonzero(self.owing(usable)))
 
     def ready_s(self, rested_s: float) -> float:
-        """When the answer to the last step should be complete.
+        """When the readings should show all of the last step.
 
-        A first post may show only some of the puts, so the rest gets as long again. A step that
-        is too small to be posted gets the time of a rest.
+        A first post may show only some of the puts, so the wait for it is repeated once. After a
+        step that is too small to be posted, the wait is `rest_s`.
         """
         if math.isinf(self.sent_s):
             return -math.inf

@@ -1,9 +1,9 @@
-"""Holds the machine to what the matrix predicts of each step.
+"""Checks that the readings change as the matrix predicts for each step.
 
 A wrong sign or unit in the matrix can double the error in one full step, so the first steps after
-arming are tiny and grow. A step that looks wrong may only have met a disturbance. So no further
-step is taken for as long as that one took, and it counts as a fault only if the readings stay
-still meanwhile. Steps that are lost in the noise are added up, and judged in the same way.
+arming are tiny and grow (the soft start). A step that looks wrong may only have met a disturbance.
+So the loop then watches, taking no step for as long as that one took, and counts a fault only if
+the readings stay still. Steps that are lost in the noise are added up, and their sum is checked.
 """
 
 import math
@@ -24,13 +24,14 @@ from beamhelm.engine.guard.suspicion import Suspicion
 FIRST_FRACTION, DOUBTFUL_FRACTION = 1 / 512, 1 / 4
 GROWTH = 8
 LONGEST_SUM = 300
-"""In readings. Over a longer time, steps mostly cancel the machine's slow drift."""
+"""The most readings in one sum of small steps. Over more, steps mostly cancel slow drift."""
 LONGEST_WATCH = 10
-"""In units of the time that the doubtful step took."""
+"""The longest watch, in multiples of the time that the suspect step took."""
 SHORTEST_WATCH_S = 1.0
-"""A longer one may end once its doubt is explained. Sooner, a vibration would pass for drift."""
+"""A watch may end early, once drift explains the step, but not before this. Sooner, a vibration
+would pass for drift."""
 DEADBAND = 10
-"""In resolutions: the change that a sensor which has not posted may be hiding."""
+"""The change that a sensor which has not posted may be hiding, in multiples of its resolution."""
 
 
 class Phase(StrEnum):
@@ -102,7 +103,7 @@ class ResponseCheck(Checkpointed):
 
     @property
     def doubt(self) -> str:
-        """What was amiss with the last step that was judged."""
+        """What was wrong with the last step that was checked; empty if nothing was."""
         return self.suspicion.doubt
 
     def verified(self, used: Mask) -> bool:
@@ -176,7 +177,7 @@ class ResponseCheck(Checkpointed):
         self._set_origin()
 
     def _judge_rest(self, change: float, readings: Readings, weights: Floats) -> Stop | None:
-        """Two readings with no step between them."""
+        """Takes two readings with no step between them, which measure noise and drift."""
         jitter = self.noise.jitter
         self.noise.add_jitter(change)
         if self.phase == Phase.STEPPING:
@@ -216,7 +217,8 @@ class ResponseCheck(Checkpointed):
                 self._watch(duration_s)
             self._grow(GROWTH)
         elif soft and any(one.wrongness > noise / 4 for one in (whole, *planes.values())):
-            # What is only a hint now must not have doubled the error by the time it is certain.
+            # Grow slowly on weak evidence, so that a real fault is certain before it doubles the
+            # error.
             self.suspicion.add_hint()
             self._set_origin()
             self._grow(2)
@@ -247,7 +249,7 @@ class ResponseCheck(Checkpointed):
         weak = whole.along < TOO_WEAK * whole.predicted
         # Steps that cancel a drift show no effect either, but they leave no error to push against.
         suspect = bool(harm or weak) and abs(whole.error_along) > noise
-        # A jump spoils one sum, and is no reason to stop correcting it.
+        # One disturbance can spoil one sum, so only two suspect sums in a row count.
         repeated, self.sum_suspect = suspect and self.sum_suspect, suspect
         self._set_origin()
         if repeated and harm:
@@ -260,7 +262,8 @@ class ResponseCheck(Checkpointed):
     def _harm(
         self, whole: StepResponse, planes: Iterable[StepResponse], noise: float, trial: _Trial
     ) -> tuple[StepResponse, float] | None:
-        """The answer that is harmful, if one is, and the size of the change that makes it so."""
+        """The response, of one plane or of all, that made things worse, and by how much; or
+        None."""
         for plane in planes:
             # Sextupoles couple the planes, so one alone counts only if it follows its own step.
             if abs(plane.along) > 0.7 * plane.change and plane.wrongness > noise:
@@ -272,7 +275,7 @@ class ResponseCheck(Checkpointed):
         return (whole, size) if size > noise else None
 
     def _may_worsen(self, trial: _Trial) -> bool:
-        """A policy may give up some error on purpose, if it says so."""
+        """Whether the last step was allowed to raise the error: a policy may, if it predicts so."""
         if self.on_purpose or self.promised is None:
             return self.on_purpose
         used = (trial.weights > 0) & np.isfinite(trial.before)
@@ -286,7 +289,8 @@ class ResponseCheck(Checkpointed):
         suspicion = self.suspicion
         suspicion.add_harm(answer, size, noise, self.start == Start.SOFT, self._terms)
         interval_s, suspicion.harm_s = self.before_s - suspicion.harm_s, self.before_s
-        # A scan in steps may have hit each of ours and missed each watch, so wait for its next.
+        # A scan that moves in steps may have coincided with each of ours and with no watch. So
+        # watch for long enough to see its next step.
         if suspicion.decisive:
             duration_s = min(max(duration_s, 2 * interval_s), LONGEST_WATCH * duration_s)
         self._watch(duration_s)

@@ -16,7 +16,7 @@ from beamhelm.engine.guard.switches import Switches
 UNPROVEN = "has not been seen to update"
 REJECTED = "is rejected by the controller"
 HUGE = 1e100
-"""A larger reading counts as infinite, since sums of its square would be."""
+"""A larger reading counts as infinite, since a sum of its squares would overflow."""
 
 
 class Sensors:
@@ -38,13 +38,14 @@ class Sensors:
         self.resolutions = _resolutions(wiring, response)
         self.switches = Switches(wiring, sensors)
         self.on_change = OnChange(config, self.resolutions, max(ages_s, default=0.0))
-        # Only a matrix tells which steps are visible. A heartbeat vouches by itself.
+        # Only a matrix tells which steps are visible. A sensor with a heartbeat needs no such
+        # proof.
         self._estimated = wiring.upstream is not None
         self.may_rest = self.live & ~self._beating & (response is not None and not self._estimated)
         self.values = np.full(len(sensors), np.nan)
         self.good = np.zeros(len(sensors), dtype=bool)
         self.current_s = np.full(len(sensors), -np.inf)
-        """When each last posted, or its heartbeat did."""
+        """When each sensor last posted, or its heartbeat did."""
         self.masked: dict[str, str] = {}
 
     def use_matrix(self, wiring: Wiring, response: Floats | None) -> None:
@@ -127,8 +128,11 @@ class Sensors:
 
 
 def _resolutions(wiring: Wiring, response: Floats | None) -> Floats:
-    """Where a sensor states none: a thousandth of the rms effect of one `max_step`, taken over the
-    sensors of its unit, which so keep their relative weight."""
+    """Each sensor's resolution.
+
+    The default is a thousandth of the rms effect of one `max_step`, taken over all the sensors of
+    the same unit, so that those keep their relative weights.
+    """
     units = np.array([sensor.unit for sensor in wiring.sensors])
     effects = np.zeros(len(units))
     if response is not None:

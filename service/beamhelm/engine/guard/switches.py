@@ -22,7 +22,7 @@ class Switches:
         self.why: dict[int, str] = {}
         self.off: Mask = np.zeros(len(devices), bool)
         self.late: Mask = self.off
-        """Those that are off only because a reply is late."""
+        """The devices that are off only because a reply is late."""
 
     def observe(self, snapshot: Snapshot, channels: Mapping[str, ChannelInfo]) -> None:
         if not self._switches:
@@ -55,7 +55,7 @@ class ActuatorSwitches(Checkpointed):
     def observe(
         self, snapshot: Snapshot, channels: Mapping[str, ChannelInfo], in_procedure: bool
     ) -> Mask:
-        """Those that have just gone out."""
+        """Returns the actuators that have just been switched out."""
         self.switches.observe(snapshot, channels)
         # Where the setpoint is late too, or a procedure would trip, the whole loop pauses instead.
         pauses = (snapshot.severities[self._setpoint_rows] == NO_ANSWER) | in_procedure
@@ -67,7 +67,7 @@ class ActuatorSwitches(Checkpointed):
         return leaving
 
     def returning(self, now_s: float, writing: bool) -> Mask:
-        """Those that are on again. A writing loop waits, as after a hold."""
+        """The actuators that are switched on again. A writing loop first waits, as after a hold."""
         delay_s = self._resume_delay_s if writing else 0.0
         return self.out & ~self.switches.off & (now_s - self.off_s >= delay_s)
 

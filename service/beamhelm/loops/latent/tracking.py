@@ -42,7 +42,7 @@ class ModelTracking:
         if self.learner and config.learning.start:
             load_lessons(config.learning.start, self.learner, model.digest)
         self.pulse: Pulse | None = None
-        """The latest that was fitted."""
+        """The latest pulse that was fitted."""
         self.posterior: Posterior | None = None
         self._estimate: Estimate | None = None
         self._frames: dict[str, tuple[View, Floats]] = {}
@@ -56,7 +56,7 @@ class ModelTracking:
         self._frames |= {view.name: (view, posterior.latent) for view in views}
 
     def estimate(self) -> Estimate | None:
-        """That of the latest pulse. It is worked out once, and only if it is asked for."""
+        """The latest pulse's estimate. It is worked out once, and only if it is asked for."""
         if self._estimate is None and self.pulse and self.posterior:
             quantities = self._publisher.quantities(self.posterior, self.pulse.observations)
             quantities |= score_quantities(self.learner) if self.learner else {}

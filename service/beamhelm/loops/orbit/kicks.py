@@ -71,13 +71,13 @@ def locate_kick(twiss: Twiss | None, loop: Loop, command: LocateKick, origin: st
 
 
 def describe_kicks(twiss: Twiss, wiring: Wiring, orbit_m: Floats) -> list[str]:
-    """For the report of a trip. A plane that hardly moved is left out."""
+    """The likeliest kicks as text, for a trip's report. A plane that hardly moved is left out."""
     kicks = _best_kicks(twiss, wiring, orbit_m)
     return [f"{kick}." for kick in kicks if kick.orbit_m > 0.2 * kicks[0].orbit_m]
 
 
 def _best_kicks(twiss: Twiss, wiring: Wiring, orbit_m: Floats) -> list[Kick]:
-    """One for each plane, the larger orbit first."""
+    """The best kick of each plane, the larger orbit first."""
     planes, kicks = _planes(wiring.sensors, np.isfinite(orbit_m)), []
     for axis, plane in enumerate(PLANES):
         if len(rows := np.flatnonzero(planes == axis)) >= MIN_BPMS:

@@ -1,8 +1,11 @@
-"""Updates the response matrix from the orbit's answer to the loop's own steps.
+"""Updates the response matrix from the orbit's response to the loop's own steps (Broyden's method).
 
-In a closed loop each step is made from the last reading's noise and drift, so a plain secant
-update learns those. This one uses only steps that stand far above the recent disturbances, accepts
-only answers that a change of optics could give, and undoes an update if a disturbance follows it.
+In a closed loop each step is made from the last reading's noise and drift, so a plain secant update
+learns those. This one uses only steps that stand far above the recent disturbances, accepts only
+responses that a change of optics could give, and undoes an update if a disturbance follows.
+
+A step's `effect` is the change that the matrix predicts. The `surprise` is the innovation: the
+measured change less the predicted one.
 """
 
 import math
@@ -19,17 +22,17 @@ from beamhelm.solvers.inverse import strong_basis
 MEMORY = 16
 """Readings over which the disturbances are judged."""
 SIGNAL = 8.0
-"""How far a step's effect must stand above them."""
+"""How many times larger than the disturbances a step's effect must be."""
 QUIETEST_M = 0.5e-6
 WORTH_LEARNING = 0.2
 """Smaller errors of the matrix cost the loop nothing."""
 GAINS = (0.3, 6.0)
-"""The believable answers along a step, as multiples of the expected one."""
+"""The plausible range of the response along a step, as multiples of the predicted one."""
 BETTER = 0.8
 """The configured matrix wins back a plane when it misses a step by less than this share of what
 a matrix that was updated on a large orbit does."""
 PROBATION = 8
-"""Readings after an update in which a disturbance of its size undoes it."""
+"""For this many readings after an update, a disturbance of a like size undoes it."""
 
 Advice = Literal["ignore", "learn", "watch", "forget"]
 
@@ -47,7 +50,7 @@ class StepProducts(NamedTuple):
 
     @property
     def believable(self) -> bool:
-        """Of a fitting size, and less than 60 degrees from the expected direction."""
+        """Whether the response has a plausible size, and is within 60 degrees of the prediction."""
         square, along = self.effect_squared, self.effect_squared + self.product
         whole = square + 2 * self.product + self.surprise_squared
         return GAINS[0] * square < along < GAINS[1] * square and 4 * along**2 > square * whole
@@ -64,11 +67,11 @@ class Disturbances:
 
     recent_m: list[float] = field(default_factory=list)
     sudden_m: float = 0.0
-    """The latest large one. It fades only as far as later readings show calm."""
+    """The latest large disturbance. It fades only as far as later readings are calm."""
     lesson_m: float = 0.0
     """The largest surprise behind an update that may still be undone."""
     probation: int = 0
-    """For how many more readings it may be."""
+    """For how many more readings that update may be undone."""
     nonlinear: bool = False
     """The matrix was updated on a large orbit, and may have taken sextupoles for optics."""
 
@@ -100,10 +103,12 @@ class Disturbances:
 
 
 class LearntMatrix:
+    """The response matrix, with the updates that the loop's own steps have given it."""
+
     def __init__(self, response: Floats, planes: Sequence[Ints]) -> None:
         self.configured = response
         self.matrix = response
-        """Replaced, never changed in place."""
+        """The matrix in use. It is replaced, never changed in place."""
         self.disturbances = [Disturbances() for _ in planes]
         self._planes = planes
         self._bases = [strong_basis(response[rows]) for rows in planes]

@@ -20,7 +20,8 @@ from beamhelm.solvers.inverse import NULL, Factors
 LINEAR_M = 100e-6
 """Below this rms of correctable orbit the sextupoles hardly matter."""
 DAMPING_STEPS = 8
-"""To an octave. Equal damping lets a loop that rests on limits keep its quadratic programme."""
+"""Damping is rounded to this many values an octave, so that a loop which rests on limits can keep
+its quadratic programme."""
 
 
 class LeastSquares(MatrixController):
@@ -55,7 +56,8 @@ class LeastSquares(MatrixController):
     def _damping(
         self, factors: Factors, amplitudes: Floats, settings: PlaneSettings
     ) -> Floats | None:
-        """Large kicks in the weak modes, on a large orbit, push the tunes on to a resonance."""
+        """Damping for a large orbit, where large kicks in the weak modes push the tunes on to a
+        resonance."""
         total = factors.total_weight
         if not amplitudes.dot(amplitudes) > LINEAR_M**2 * total:
             return None

@@ -22,7 +22,7 @@ from beamhelm.studies.latent.rig import Signals
 
 
 class Stopwatch:
-    """Stands around a tracker, and keeps its latest pulse and the processor time that it took."""
+    """Wraps a tracker, and keeps its latest pulse and the processor time that it took."""
 
     def __init__(self, tracker: Tracker) -> None:
         self.tracker = tracker

@@ -14,7 +14,7 @@ from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 
 GOOD_MISFIT = 2.0
 _MOST_STEPS, _RESTARTS = 40, 8
-# In σ of the prior. Far beyond the training beams, the network means nothing.
+# Distances in σ of the prior. Far beyond the training beams, the network means nothing.
 _FURTHEST, _JUMP = 12.0, 2.0
 # The cost is a chi-squared, so this is well inside the fit's own uncertainty.
 _SETTLED = 0.1
@@ -28,7 +28,7 @@ class Problem:
     evidence: Evidence
     prior: Prior
     known: Information
-    """What earlier pulses say."""
+    """The information from earlier pulses."""
 
     def at(self, point: Floats) -> "Fit":
         residual, jacobian = self.evidence.linearise(self.prior.latent(point))
@@ -93,7 +93,7 @@ class Fit:
 
     @cached_property
     def covariance(self) -> Floats:
-        """Of the point."""
+        """The posterior covariance of the fitted point."""
         return (self.information() + self.problem.known).covariance
 
     def information(self, span: slice = slice(None)) -> Information:
@@ -103,7 +103,7 @@ class Fit:
 
     @cached_property
     def slopes(self) -> Floats:
-        """Of the published rows, by the point."""
+        """The Jacobian of the published rows with respect to the point."""
         prior = self.problem.prior
         _, readout = _published(self.problem.model)
         return readout.linearise(prior.latent(self.point))[1] @ prior.basis

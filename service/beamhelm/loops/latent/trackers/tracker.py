@@ -24,10 +24,10 @@ class Posterior:
     numbers: Floats | None = None
     """Every row of the model, corrected for the part of its error that the pulse shows."""
     half_widths: Floats | None = None
-    """Of the 90% interval of each row in `Columns.published`."""
+    """The half width of the 90% interval of each row in `Columns.published`."""
     alarm: str = ""
     readbacks: dict[str, float] = field(default_factory=dict)
-    """Those that were used, by input."""
+    """The readbacks that were used, by input."""
     constrained: Mask | None = None
     """The rows in `Columns.published` that this pulse's beam diagnostics would show a change of."""
 
