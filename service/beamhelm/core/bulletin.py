@@ -25,7 +25,7 @@ class Bulletin:
 
 
 class UpstreamState(IntEnum):
-    """Of the loop that gives the readings."""
+    """The state of the loop that gives the readings."""
 
     OK = 0
     SILENT = 1

@@ -26,7 +26,7 @@ class FedMachine:
         self._wiring, self._upstream = wiring, wiring.upstream
         self._pvs, self._latest = pvs, latest
         self.bulletins: dict[float, Bulletin] = {}
-        """The recent ones, by their `taken_s`."""
+        """The recent bulletins, by their `taken_s`."""
 
     def read(self) -> Snapshot:
         snapshot, (state, bulletin) = self._pvs.read(), self._bulletin()

@@ -20,7 +20,7 @@ from beamhelm.loops.latent.planner import Planner
 from beamhelm.store.devices import read_knobs
 
 RESOLUTION = 1e-3
-"""Of each quantity's scale."""
+"""Each quantity's resolution, as a fraction of its scale."""
 
 
 def assemble_with(config: FeedbackLoop, model: LatentModel) -> Parts:

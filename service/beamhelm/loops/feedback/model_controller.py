@@ -14,7 +14,7 @@ PULL = 0.02
 LEAST_GAIN = 0.3
 """At this gain a loop adds 8% to the rms of the jitter."""
 JITTER_REACH = 2.5
-"""In rms. An error that stands far beyond this is real, and `auto` corrects it in full."""
+"""An error far beyond this many rms of the jitter is real, and `auto` corrects it in full."""
 
 
 class ModelController(Checkpointed):
@@ -25,7 +25,7 @@ class ModelController(Checkpointed):
         self.planner = planner
         self.slopes = SlopeFactors(len(planner.keys), len(planner.knobs))
         self.readings: Readings | None = None
-        """The latest, whose estimate is known to be of its setpoints."""
+        """The latest readings whose estimate is known to belong to their setpoints."""
         self._values: Floats | None = None
         self._setpoints = np.zeros(len(planner.knobs))
 
@@ -52,7 +52,8 @@ class ModelController(Checkpointed):
         return Proposal(readings.setpoints + self._solve(readings).move)
 
     def change(self, upstream: Floats, move: Floats) -> Floats:
-        """For the guard, which holds the machine to the model and to nothing that was learned."""
+        """The change that the model predicts of a move. The guard uses it, so it leaves out what
+        was learned."""
         return self.planner.change(upstream[LATENT], move)
 
     def _solve(self, readings: Readings) -> Solution:

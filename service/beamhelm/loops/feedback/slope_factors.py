@@ -8,7 +8,8 @@ from beamhelm.core.checkpointed import Checkpointed
 FURTHEST = 4.0
 """No factor passes this or its inverse. So no slope changes sign: that is the guard's to find."""
 VISIBLE = 5.0
-"""In jitters. A smaller step mostly answers the last reading's noise, and would bias the fit."""
+"""The least effect to learn from, in rms of the jitter. A smaller step mostly responds to the last
+reading's noise, and would bias the fit."""
 # The prior rms of the error that all of a knob's slopes share, and of each slope's own.
 _KNOB_ERROR, _OWN_ERROR = 0.5, 0.1
 _MODEL_ERROR, _FORGETTING = 0.05, 0.1
@@ -28,7 +29,7 @@ class SlopeFactors(Checkpointed):
         self.factors: Floats = np.ones((quantities, knobs))
         self.covariance = self._prior.copy()
         self.surprises: Floats = np.zeros((0, quantities))
-        """How far the latest readings were from their predictions."""
+        """The latest innovations: how far the readings were from their predictions."""
 
     @property
     def jitter(self) -> Floats:

@@ -38,7 +38,7 @@ class Switch(Strict):
 
     pv: PvName
     equals: float = 1
-    """The value, or an enum's index, at which it is."""
+    """The value, or an enum's index, at which it is in use."""
 
 
 class Diagnostic(Strict):
@@ -97,7 +97,7 @@ class Imager(Diagnostic):
     flip: tuple[NumberOrPv, NumberOrPv] = (0, 0)
     """`ReverseX_RBV` and `ReverseY_RBV`."""
     driver: Literal["auto", "standard", "genicam"] = "auto"
-    """Whose conventions those three follow. `auto` looks for GenICam's PVs beside them."""
+    """Whose conventions the origin, binning and flips follow. `auto` looks for GenICam's PVs."""
     bit_depth: Annotated[int, Field(ge=1, le=32)] = 16
     """Counts saturate at two to this power, less one."""
     dark: ConfigPath | None = None
@@ -143,7 +143,7 @@ class Camera(Imager):
     um_per_deg: NumberOrPv | None = None
     """In place of `streak`, and with its sign: µm on the screen per degree of the TCAV's phase."""
     frequency_hz: PositiveFloat | None = None
-    """The TCAV's. `um_per_deg` and `phase` need it."""
+    """The TCAV's RF frequency. `um_per_deg` and `phase` need it."""
     phase: TcavPhase | None = None
     """Declares the actuator of a phase scan."""
     calibrated_at: datetime | None = None

@@ -24,7 +24,7 @@ _SPACING_MARGIN, _LENGTH_MARGIN = 0.15, 0.1
 _PATH = np.linspace(0, 1, 41)[:, None]
 
 Ends = tuple[Floats, Floats]
-"""Lower and upper."""
+"""The lower and the upper bounds."""
 Prediction = Callable[[Floats], tuple[Floats, Floats]]
 """From a move to the quantities after it, and their slopes."""
 

@@ -121,7 +121,8 @@ def _settings(knobs: Knobs, move: Floats) -> dict[str, dict[str, float | str]]:
 def _expected(
     planner: Planner, bulletin: Bulletin, solution: Solution, targets: Mapping[str, float]
 ) -> dict[str, dict[str, Any]]:
-    """Each with its 90% interval: that of the estimate, widened by the doubt in the change."""
+    """The expected quantities. Each has the estimate's 90% interval, widened by the uncertainty of
+    the change."""
     model, columns = planner.model, planner.model.columns
     assert bulletin.root is not None
     draws = bulletin.latent + model.examples[:_DRAWS] @ bulletin.root

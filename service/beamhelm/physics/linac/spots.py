@@ -25,7 +25,7 @@ _X, _Y = np.meshgrid(*[(_EDGES[1:] + _EDGES[:-1]) / 2] * 2)
 _HOT_SPOT_RMS, _GAP = 0.25, 0.6
 _SMALLEST_SPOT_PX = 1.0
 _EDGE_OF_THE_SPOT = 0.03
-"""Of an image's peak. What lies below is background."""
+"""What lies below this fraction of an image's peak is background."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Position = Annotated[float, Field(ge=-2, le=2)]

@@ -14,7 +14,7 @@ DENSE_GAIN = 0.02
 """The dense weights are small. Stored over this, they take steps of a size to match."""
 _WIDTH, _LAST_WIDTH = 32, 16
 _FAINT = 0.02**2
-"""Of a sketch's peak density. It keeps the logarithm of an empty pixel finite."""
+"""This fraction of a sketch's peak density keeps the logarithm of an empty pixel finite."""
 
 
 def sketch_pixels(pixels: int) -> int:

@@ -11,7 +11,7 @@ from beamhelm.loops.latent.models.tower import Tower
 
 
 def decoder_tower(network: Arrays, name: str) -> Tower:
-    """One that takes the standardised latent."""
+    """A decoder tower that takes the standardised latent."""
     return Tower.from_arrays(network, name).fed_by(network["axes"], network["centre"])
 
 
