@@ -1,7 +1,9 @@
 """A worker's loop with all that surrounds it, on a ring in memory."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from beamhelm.core.commands import Load, MeasureResponse, Preset, Preview, SetMode
@@ -16,24 +18,38 @@ CLOSE = SetMode(mode="closed", confirm=True)
 
 
 @pytest.fixture
-def runtime(tmp_path, monkeypatch):
-    ring = ToyRing()
+def service(tmp_path, monkeypatch):
+    """Its `start` ends any runtime before. The BPMs add `fault_m` to the orbit."""
+    ring, machines = ToyRing(bpms=40, correctors=8), []
+
+    def sense(kicks, time_s):
+        return 1e-3 * ring.error_mm + ring.response @ kicks + service.fault_m, {}
 
     def machine(wiring, _):
-        made = MemoryMachine(wiring, lambda k, _: (1e-3 * ring.error_mm + ring.response @ k, {}))
-        made.close = lambda: None
-        return made
+        machines.append(MemoryMachine(wiring, sense))
+        machines[-1].close, machines[-1].setpoints = lambda: None, machines[0].setpoints
+        return machines[-1]
+
+    def start():
+        if service.runtime:
+            service.runtime.close()
+        config = load_config(tmp_path / "beamhelm.toml")
+        loop = config.loop("orbit")
+        service.runtime = LoopRuntime("orbit", loop, config.service, lambda event: None, None, {})
+        run(service.runtime, 4)
+        return service.runtime
 
     monkeypatch.setattr("beamhelm.daemon.runtime.EpicsMachine", machine)
     ring.write_tables(tmp_path)
     (tmp_path / "beamhelm.toml").write_text(ORBIT)
-    config = load_config(tmp_path / "beamhelm.toml")
-    runtime = LoopRuntime(
-        "orbit", config.loop("orbit"), config.service, lambda event: None, None, {}
-    )
-    run(runtime, 4)
-    yield runtime
-    runtime.close()
+    service = SimpleNamespace(start=start, runtime=None, fault_m=np.zeros(80))
+    yield service
+    service.runtime.close()
+
+
+@pytest.fixture
+def runtime(service):
+    return service.start()
 
 
 def run(runtime, ticks):
@@ -93,3 +109,33 @@ def test_only_the_pvs_of_rows_in_use_count_as_unconnected(runtime):
     lost = {sensor.pv for sensor in sensors[:2]}
     loop.guard.channels = {pv: info for pv, info in loop.guard.channels.items() if pv not in lost}
     assert runtime.status().unconnected == [sensors[1].pv]
+
+
+def test_rejected_bpms_stay_out_across_a_restart_until_they_are_mended(service, runtime):
+    runtime.command(CLOSE, "a test")
+    run(runtime, 40)
+    service.fault_m[20:24] = 1e-4
+    run(runtime, 5)
+    rejected = runtime.status().excluded
+    assert len(rejected) == 4
+    assert service.start().status().excluded == rejected
+    service.fault_m[:] = 0.0
+    for _ in range(2):
+        assert not service.start().status().excluded
+
+
+@pytest.mark.parametrize("edit", ["order", "solver", "damage"])
+def test_a_restart_drops_rejections_that_no_longer_fit(service, runtime, tmp_path, edit):
+    service.fault_m[20:24] = 1e-4
+    run(runtime, 5)
+    assert runtime.status().excluded
+    runtime.close()
+    service.runtime = None
+    if edit == "order":
+        header, *rows = (tmp_path / "devices.csv").read_text().splitlines()
+        (tmp_path / "devices.csv").write_text("\n".join([header, rows[1], rows[0], *rows[2:]]))
+    elif edit == "solver":
+        (tmp_path / "beamhelm.toml").write_text(ORBIT + "solver.reject_bpms = false")
+    else:
+        (tmp_path / "state/orbit/rejected.json").write_text("{")
+    assert not service.start().status().excluded

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import KeptFiles
 from beamhelm.core.text import some
 from beamhelm.daemon.alarms import Alarms
+from beamhelm.daemon.kept_rejections import read_rejections, write_rejections
 from beamhelm.daemon.loader import Loader
 from beamhelm.engine.loop import Loop
 from beamhelm.store.atomic import write_atomically
@@ -53,6 +55,7 @@ class StateFile:
             write_atomically(copy, self._path.read_bytes())
             loop.note("warning", f"{'; '.join(reasons)}; the earlier values are in {copy}")
         self._read_learned()
+        read_rejections(folder, loop.parts)
         self._kept: KeptFiles | None = None
         self.hand_over_files()
 
@@ -123,6 +126,9 @@ class StateFile:
     def write_learned(self) -> None:
         parts, self._learned_s = self._loop.parts, time.monotonic()
         self._write_files()
+        # A full disk is reported already, and losing this file only means judging afresh.
+        with suppress(OSError):
+            write_rejections(self._path.parent, parts)
         if not parts.learned:
             return
         kept = LearnedState(model_hash=parts.model_hash, pvs=self._pvs, state=parts.learned.save())

@@ -95,7 +95,9 @@ def orbit_parts(config: OrbitLoop, wiring: Wiring, response: Floats) -> Parts:
 
 
 def _with_policy(parts: Parts, policy: Policy, solver: Svd | LeastSquares) -> Parts:
-    rejections = Rejections(solver.observer) if isinstance(solver, LeastSquares) else None
+    rejections = None
+    if isinstance(solver, LeastSquares) and solver.observer.screens:
+        rejections = Rejections(solver.observer)
     return replace(parts, policy=policy, spectrum=solver.spectrum, rejections=rejections)
 
 

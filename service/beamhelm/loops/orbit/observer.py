@@ -38,6 +38,10 @@ class OrbitObserver(Checkpointed):
         return self._learnt.matrix
 
     @property
+    def screens(self) -> bool:
+        return self._solver.reject_bpms
+
+    @property
     def accepted(self) -> Mask:
         """The BPMs that are not rejected."""
         return self._screen.accepted
