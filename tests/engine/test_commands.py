@@ -1,5 +1,6 @@
 """Operators' commands: what is announced is what moves, and what is reported has happened."""
 
+import itertools
 import re
 from dataclasses import replace
 from types import SimpleNamespace
@@ -368,3 +369,22 @@ def test_reduce_leaves_alone_a_plane_that_has_no_bpm():
     s.loop.command(ReduceKicks(orbit_m=2e-5))
     assert s.run(60)
     assert (s.machine.setpoints[8:] == 1e-5).all()
+
+
+def test_a_new_measurement_asks_before_it_makes_a_kick_that_was_left_in_the_saved_state():
+    s = toy()
+    s.loop.command(MeasureResponse())
+    s.run(2)
+    for _ in range(2):
+        s.loop.command(STOP)
+    s.run(3)
+    with pytest.raises(UnconfirmedError, match="was left in"):
+        s.loop.command(MeasureResponse())
+
+
+def test_a_costly_controller_is_rehearsed_only_briefly(monkeypatch):
+    s, clock = toy(Slow), itertools.count(step=0.1)
+    monkeypatch.setattr("beamhelm.engine.moves.thread_time", lambda: next(clock))
+    announced = announced_mrad(s.loop.command(CLOSE).message)
+    assert abs(announced) == pytest.approx(np.abs(s.ring.cure_mrad).max(), rel=0.01)
+    assert next(clock) < 1

@@ -117,8 +117,19 @@ def vet(loop: "Loop", trial: Overrides, parts: Parts, command: Move) -> str:
         moves.confirm(command, "nothing moves until the loop steps")
         return ""
     effect = moves.largest(loop.guard, move)
-    moves.confirm(command, effect, moves.is_large(loop.guard, move))
+    moves.confirm(command, effect, moves.is_large(loop.guard, move), _fought(loop, trial))
     return effect if loop.task.writes else f"once the loop is closed, {effect}"
+
+
+def _fought(loop: "Loop", trial: Overrides) -> str:
+    """A running fast feedback holds the readings where they are, whatever our target."""
+    guard = loop.guard
+    if not (guard.fast and guard.fast.running):
+        return ""
+    now, then = (np.abs(one.target - guard.sensors.values) for one in (loop.overrides, trial))
+    if not (then - now > guard.sensors.resolutions).any():
+        return ""
+    return "the fast feedback will fight this target unless it is given the same one"
 
 
 def _move_caused(loop: "Loop", trial: Overrides, parts: Parts) -> Floats:

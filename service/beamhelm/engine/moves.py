@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from time import thread_time
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from beamhelm.engine.guard.guard import Guard
 from beamhelm.engine.well_formed import PolicyError, well_formed
 
 REHEARSED_STEPS = 150
+REHEARSAL_S = 0.4
+"""Of CPU time. The loop neither ticks nor takes a stop meanwhile."""
 AT_REST = 1e-4
 """A rehearsal ends when a step is smaller than this fraction of `max_step`."""
 
@@ -44,6 +47,7 @@ def _rehearse(policy: Policy, response: Floats, readings: Readings) -> Proposal:
     """Simulates the closed loop on the matrix, until the steps die away."""
     first = proposal = well_formed(policy.propose, readings)
     sizes, step = [np.inf], np.zeros(len(readings.setpoints))
+    until_s = thread_time() + REHEARSAL_S
     for _ in range(REHEARSED_STEPS):
         if proposal.setpoints is not None:
             if not np.isfinite(proposal.setpoints).all():
@@ -58,8 +62,10 @@ def _rehearse(policy: Policy, response: Floats, readings: Readings) -> Proposal:
             )
             if sizes[-1] < AT_REST:
                 return replace(first, setpoints=readings.setpoints)
+            if len(sizes) > 3 and thread_time() > until_s:
+                break
         proposal = well_formed(policy.propose, readings)
-    # A very low gain is still on its way: add the rest of its geometric series.
+    # The controller is still on its way: add the rest of its geometric series.
     ratio = min(sizes[-1] / sizes[-2], 1 - 1e-6) if len(sizes) > 1 else 0.0
     goal = readings.setpoints + step * ratio / (1 - ratio)
     return replace(first, setpoints=goal.clip(readings.low, readings.high))

@@ -227,7 +227,8 @@ def _measure(loop: "Loop", command: commands.MeasureResponse, origin: str) -> st
         raise RefusedError(f"every {wiring.terms.actuator} that is named is masked")
     kicks = command.kick_fraction * guard.limits.max_step
     message = f"measuring {np.count_nonzero(on)} actuators; {moves.largest(guard, kicks * on)}"
-    moves.confirm(command, message, doubt=guard.sensors.unvouched())
+    doubt = some(filter(None, [guard.sensors.unvouched(), loop.restore_points.unreturned()]))
+    moves.confirm(command, message, doubt=doubt)
     loop.save_setpoints()
     start = np.nan_to_num(guard.supplies.expected)
     done = f"the response is measured; every {wiring.terms.actuator} is back"

@@ -9,7 +9,7 @@ import pytest
 from beamhelm.api.commands import Preview, SetBump, SetGolden, SetMode
 from beamhelm.core.arrays import rms
 from beamhelm.core.config.file import load_config
-from beamhelm.core.errors import RefusedError
+from beamhelm.core.errors import RefusedError, UnconfirmedError
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.memory import MemoryMachine
 from beamhelm.loops.assembly import assemble
@@ -124,3 +124,11 @@ def test_the_same_files_give_the_same_wiring_so_that_a_preset_can_be_loaded(fold
     one, other = assemble(config).wiring, assemble(config).wiring
     assert one == other
     assert one != replace(other, fast=replace(other.fast, response=-other.fast.response))
+
+
+def test_a_target_that_the_fast_feedback_would_fight_needs_confirming(folder):
+    ring = beside(folder)
+    ring.run(20)
+    with pytest.raises(UnconfirmedError, match="the fast feedback"):
+        ring.loop.command(SetGolden(orbit_m={"BPM00*": 2e-5}))
+    ring.loop.command(SetGolden())

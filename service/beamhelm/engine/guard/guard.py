@@ -55,7 +55,7 @@ class Guard:
         self.response = response
         """With a matrix, the sensors' answer to each step is checked."""
         self._predict = predict
-        self.upstream = wiring.upstream and UpstreamCheck(wiring.upstream, config)
+        self.upstream = UpstreamCheck(wiring.upstream, config) if wiring.upstream else None
         self.channels: Mapping[str, ChannelInfo] = {}
         self.freshness = Freshness(len(wiring.signals))
         self.conditions = Conditions(wiring, config)
@@ -64,7 +64,7 @@ class Guard:
         self.supplies = Supplies(wiring, config)
         self.roster = ActuatorSwitches(wiring, config.resume_delay_s)
         self.hand_over = HandOver(wiring, config)
-        self.fast = wiring.fast and FastKicks(wiring, wiring.fast, config)
+        self.fast = FastKicks(wiring, wiring.fast, config) if wiring.fast else None
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config, self.supplies.rounding)
         finest = float(self.sensors.resolutions.min(initial=np.inf))

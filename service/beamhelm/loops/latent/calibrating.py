@@ -123,7 +123,7 @@ class Calibrator:
             f"and back to {start[column]:.6g}"
         )
         move = np.where(np.arange(len(start)) == column, np.abs(goals - start[column]).max(), 0.0)
-        moves.confirm(command, text, moves.is_large(guard, move))
+        moves.confirm(command, text, moves.is_large(guard, move), loop.restore_points.unreturned())
         loop.save_setpoints()
         scan = PhaseScan(self._policy, camera, command.shots, start, column, goals)
         loop.start(scan, Outcome(ok=True, message="the scan has ended"))
