@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from beamhelm.core.camera import BadFrame
 from beamhelm.core.config.model import explain
-from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.errors import BeamhelmError, user_errors
 from beamhelm.core.proposal import Estimate, Picture
 from beamhelm.loops.latent.assembly import model_of
 from beamhelm.loops.latent.config import LatentLoop
@@ -38,7 +38,8 @@ class BeamTracker:
             loop = LatentLoop.model_validate({"tracker": tracker, "model": model, **tables})
         except ValidationError as error:
             raise BeamhelmError(explain(error).replace("cameras.camera.", "")) from error
-        self._model = model_of(loop)
+        with user_errors():
+            self._model = model_of(loop)
         self._tracker = FrameTracker(self._model, loop, "camera")
         self.places = list(self._model.beamline.place_names) if self._model else []
 
