@@ -8,16 +8,16 @@ the readings stay still. Steps that are lost in the noise are added up, and thei
 
 import math
 from collections.abc import Iterable
-from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
-from beamhelm.core.checkpointed import Checkpointed, State, decode, encode
+from beamhelm.core.checkpointed import Checkpointed, State
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Terms
-from beamhelm.engine.guard.step_response import DRIFT_DECAY, TOO_WEAK, Noise, StepResponse
+from beamhelm.engine.guard.response_states import Phase, Start, from_version_1
+from beamhelm.engine.guard.step_response import DRIFT_DECAY, TOO_WEAK, Noise, StepResponse, by_plane
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.suspicion import Suspicion
 
@@ -32,18 +32,6 @@ SHORTEST_WATCH_S = 1.0
 would pass for drift."""
 DEADBAND = 10
 """The change that a sensor which has not posted may be hiding, in multiples of its resolution."""
-
-
-class Phase(StrEnum):
-    STEPPING = "stepping"
-    WATCHING = "watching"
-    """No step is taken, to see how much the readings move by themselves."""
-
-
-class Start(StrEnum):
-    SOFT = "soft"
-    """The steps are still growing after arming, and a mere hint of a fault counts."""
-    OVER = "over"
 
 
 class _Trial(NamedTuple):
@@ -160,14 +148,6 @@ class ResponseCheck(Checkpointed):
         total = math.sqrt(weights @ weights)
         return vectors * (weights / total) if total else None
 
-    def _by_plane(self, vectors: Floats) -> dict[int, StepResponse]:
-        used = vectors.any(axis=0)
-        return {
-            i: StepResponse.of(vectors[:, rows] * math.sqrt(np.count_nonzero(used) / count))
-            for i, plane in enumerate(self._planes)
-            if (count := np.count_nonzero(rows := plane & used))
-        }
-
     def _set_origin(self) -> None:
         self.origin, self.origin_s = self.before, self.before_s
         self.summed, self.sum_count = 0.0, 0
@@ -207,7 +187,7 @@ class ResponseCheck(Checkpointed):
         whole = StepResponse.of(vectors)
         # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
         may_show = max(whole.change / self._plane_share, whole.predicted) > noise
-        planes = self._by_plane(vectors) if soft or may_show else {}
+        planes = by_plane(vectors, self._planes) if soft or may_show else {}
         if harm := self._harm(whole, planes.values(), noise, trial):
             self._suspect_harm(*harm, noise, duration_s)
             self.fraction = min(self.fraction, DOUBTFUL_FRACTION)
@@ -244,7 +224,7 @@ class ResponseCheck(Checkpointed):
         if (vectors := self._vectors(self.origin, readings.target, summed, weights)) is None:
             self._set_origin()
             return
-        whole, planes = StepResponse.of(vectors), self._by_plane(vectors)
+        whole, planes = StepResponse.of(vectors), by_plane(vectors, self._planes)
         harm = self._harm(whole, planes.values(), noise, trial)
         weak = whole.along < TOO_WEAK * whole.predicted
         # Steps that cancel a drift show no effect either, but they leave no error to push against.
@@ -313,21 +293,7 @@ class ResponseCheck(Checkpointed):
 
     def load(self, state: State) -> None:
         if "unproven" in state:
-            state = _from_version_1(state)
+            state = from_version_1(state)
         super().load(state)
         self.noise.load(state)
         self.suspicion.load(state)
-
-
-def _from_version_1(state: State) -> State:
-    old = {key: decode(kept) for key, kept in state.items()}
-    new = {
-        "phase": Phase.WATCHING if old["watch"] else Phase.STEPPING,
-        "start": Start.SOFT if old["unproven"] else Start.OVER,
-        "stepped": old["predicted"] is not None,
-        "on_purpose": True,
-        "jitters": old["jitters_m"],
-        "drift": old["drift_m"],
-        "first_error": old["first_error_m"],
-    }
-    return state | {key: encode(value) for key, value in new.items()}

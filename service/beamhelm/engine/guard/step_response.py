@@ -4,7 +4,9 @@ import math
 import statistics
 from typing import NamedTuple
 
-from beamhelm.core.arrays import Floats
+import numpy as np
+
+from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed
 
 TOO_STRONG, TOO_WEAK = 8.0, 0.1
@@ -70,6 +72,16 @@ class StepResponse(NamedTuple):
         if self.error_predicted > self.error_before:
             return "the controller steps away from the target; check its sign"
         return "check that the matrix fits the present optics"
+
+
+def by_plane(vectors: Floats, planes: list[Mask]) -> dict[int, StepResponse]:
+    """The response of each plane that has a sensor in use, by the plane's index."""
+    used = vectors.any(axis=0)
+    return {
+        i: StepResponse.of(vectors[:, rows] * math.sqrt(np.count_nonzero(used) / count))
+        for i, plane in enumerate(planes)
+        if (count := np.count_nonzero(rows := plane & used))
+    }
 
 
 class Noise(Checkpointed):
