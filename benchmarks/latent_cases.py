@@ -1,4 +1,4 @@
-"""The shipped latent model on beams that are not its own: the figures of docs/latent.md.
+"""The shipped latent model on beams that are not its own: the figures of docs/figures.md.
 
     python benchmarks/latent_cases.py drifts|gross|drifting [--beams N] [--model DIR]
     python benchmarks/latent_cases.py deck|learning FOLDER [--model DIR]
