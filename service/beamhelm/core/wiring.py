@@ -137,8 +137,13 @@ class Terms:
     sensor: str = "sensor"
     actuator: str = "actuator"
     readings: str = "the readings"
-    rms_in_metres: bool = False
-    """The sensors are positions, summed up as an rms for each plane."""
+    target: str = "target"
+    readings_key: str = "readings"
+    """The key of the expected readings in a preview's `data`."""
+    rms_unit: str = ""
+    """If set, the sensors are all alike, and are summed up as each plane's rms in this unit."""
+    rms_scale: float = 1.0
+    """SI units in one `rms_unit`."""
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,8 @@ def vet(loop: "Loop", trial: Overrides, parts: Parts, command: Move) -> str:
     if now.actuators_on.any() and not trial.actuators_on.any():
         noun = wiring.terms.actuator
         raise RefusedError(f"that would leave no {noun} in use; stop the loop instead")
-    # An open loop shows its move when it is armed, but it will then trust a target.
+    # An open loop shows its move when it is armed, but does not then question a target that an
+    # operator has set. So a new target is checked now.
     matters = loop.task.writes or (trial.target != now.target).any()
     if not (matters and moves.is_foreseeable(parts) and moves.is_foreseeable(loop.parts)):
         moves.confirm(command, "nothing moves until the loop steps")
@@ -144,7 +145,7 @@ def _move_caused(loop: "Loop", trial: Overrides, parts: Parts) -> Floats:
             readings = replace(readings, sensors=loop.overrides.target, weights=weights)
         sizes.append(moves.size_of(moves.whole_move(controller, readings), readings))
     before, after = sizes
-    # A target that comes to where the machine is, as in a capture, moves nothing.
+    # Setting the target to the present readings, as a capture does, moves nothing.
     return np.where(np.abs(after) < np.abs(after - before), after, after - before)
 
 

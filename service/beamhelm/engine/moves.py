@@ -78,8 +78,8 @@ def size_of(proposal: Proposal, readings: Readings) -> Floats:
 
 
 def rms_by_plane(guard: Guard, values: Floats, left_out: Iterable[str] = ()) -> dict[str, float]:
-    """The distance from the target over the sensors in use, if they are positions."""
-    if not guard.wiring.terms.rms_in_metres:
+    """The distance from the target over the sensors in use, if they are all alike."""
+    if not guard.wiring.terms.rms_unit:
         return {}
     error = _error_in_use(guard, values, left_out)
     used = np.isfinite(error)
@@ -110,7 +110,7 @@ def describe(guard: Guard, move: Floats, left_out: Iterable[str] = ()) -> str:
     now, change = guard.sensors.values, guard.change_by(move)
     error = _error_in_use(guard, now, left_out)
     blind = not np.isfinite(error).any() or guard.conditions.permit_stop()
-    if not guard.wiring.terms.rms_in_metres:
+    if not guard.wiring.terms.rms_unit:
         sensors = guard.wiring.sensors
         order = np.argsort(-np.abs(change * guard.sensor_scales))
         ways = (
@@ -119,11 +119,12 @@ def describe(guard: Guard, move: Floats, left_out: Iterable[str] = ()) -> str:
             for i in order[np.isfinite(error[order])]
         )
         return text if blind else f"{text}; it should take {some(ways)}"
-    subject = guard.wiring.terms.readings
+    terms = guard.wiring.terms
+    subject, unit, scale = terms.readings, terms.rms_unit, terms.rms_scale
     if blind:
-        return f"{text}; with beam {subject} would change by {1e6 * rms(change):.1f} um rms"
+        return f"{text}; with beam {subject} would change by {rms(change) / scale:.1f} {unit} rms"
     before, after = (rms_by_plane(guard, values, left_out) for values in (now, now + change))
-    planes = (f"{p} from {1e6 * before[p]:.1f} to {1e6 * after[p]:.1f} um" for p in before)
+    planes = (f"{p} from {before[p] / scale:.1f} to {after[p] / scale:.1f} {unit}" for p in before)
     return f"{text}; {subject} rms should go in {', '.join(planes)}"
 
 

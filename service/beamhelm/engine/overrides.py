@@ -116,13 +116,14 @@ class Overrides:
 
     def differences(self) -> list[Change]:
         """How the loop differs from its configuration, for the next shift."""
-        listed = []
+        listed, terms = [], self._wiring.terms
         for key, change in self._changes.items():
             value, event = change["value"], Event(**change["event"])
             configured = self.configured(key)
             if isinstance(value, dict):
-                peak_um = 1e6 * max(map(abs, value.values()), default=0.0)
-                shown = f"up to {peak_um:.0f} um", "the table's" if key == GOLDEN else "none"
+                peak = max(map(abs, value.values()), default=0.0) / terms.rms_scale
+                size = f"{peak:.0f} {terms.rms_unit}" if terms.rms_unit else f"{peak:g}"
+                shown = f"up to {size}", "the table's" if key == GOLDEN else "none"
             elif configured is None:
                 shown = str(value).lower(), "no longer in the configuration"
             else:

@@ -90,7 +90,7 @@ def _doubt_of_the_target(loop: "Loop") -> str:
         return "changes from before this start are in force"
     if loop.overrides.has_golden:
         return ""
-    return f"there is no {'golden orbit' if loop.parts.wiring.terms.rms_in_metres else 'target'}"
+    return f"there is no {loop.parts.wiring.terms.target}"
 
 
 def _open(loop: "Loop") -> str:
@@ -155,7 +155,7 @@ def _preview(loop: "Loop", command: commands.Preview, origin: str) -> Reply:
     readings = guard.readings(loop.require_snapshot())
     whole = moves.size_of(moves.whole_move(loop.parts, readings), readings)
     names = [actuator.name for actuator in loop.parts.wiring.actuators]
-    key = "orbit_m" if loop.parts.wiring.terms.rms_in_metres else "readings"
+    key = loop.parts.wiring.terms.readings_key
     data = {
         "step": dict(zip(names, move.tolist(), strict=True)),
         "whole_move": dict(zip(names, whole.tolist(), strict=True)),

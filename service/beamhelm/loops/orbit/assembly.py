@@ -28,7 +28,15 @@ from beamhelm.store.response import read_response
 
 CLASSICAL: dict[str, type[Svd | LeastSquares]] = {"svd": Svd, "least-squares": LeastSquares}
 LEARNED = ("paper-cnn", "neural", "auto")
-TERMS = Terms("BPM", "corrector", "the orbit", rms_in_metres=True)
+TERMS = Terms(
+    "BPM",
+    "corrector",
+    "the orbit",
+    target="golden orbit",
+    readings_key="orbit_m",
+    rms_unit="um",
+    rms_scale=1e-6,
+)
 RESOLUTION_M = 0.5e-6
 """No change of the orbit below this rms is judged, however quiet the BPMs."""
 PLAUSIBLE_M_PER_RAD = (0.1, 2000.0)

@@ -30,7 +30,7 @@ class OrbitObserver(Checkpointed):
         self.orbits = np.full((1, len(planes)), np.nan)
         """The latest readings at `setpoints`, oldest first; NaN where there was none."""
         self.usable = np.zeros(len(planes), bool)
-        """In the last of them."""
+        """The BPMs that could be used in the latest reading."""
         self.setpoints = np.zeros(len(wiring.actuators))
 
     @property
