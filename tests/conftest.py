@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +98,36 @@ def deck_truths():
             Truth(inputs, beam, [Cloud(coordinates, centroid[-1, 5], scalars[-1, 0])] * 5)
         )
     return truths
+
+
+@pytest.fixture
+def own_linac(tmp_path, pytestconfig):
+    """The manual's example, beside a lattice that Cheetah itself has saved."""
+    import cheetah
+    import torch
+
+    t = torch.tensor
+    elements = [
+        cheetah.Cavity(t(3.0), t(50e6), t(0.0), t(2856e6), "traveling_wave", name="rf"),
+        cheetah.Marker(name="exit"),
+        cheetah.Quadrupole(t(0.2), t(1.0), name="quad"),
+        cheetah.Drift(t(1.0), name="drift"),
+        cheetah.Quadrupole(t(0.2), t(-2.0), name="fixed"),
+        cheetah.Drift(t(2.0), name="last"),
+        cheetah.Marker(name="dump"),
+    ]
+    cheetah.Segment(elements, name="stand").to_lattice_json(str(tmp_path / "lattice.json"))
+    (tmp_path / "linac.toml").write_text(
+        re.findall(
+            r"(?s)```toml\n(.*?)```", (pytestconfig.rootpath / "docs/linac.md").read_text("utf-8")
+        )[0]
+    )
+    return tmp_path / "linac.toml"
+
+
+@pytest.fixture(scope="session")
+def facet():
+    from beamhelm.physics.linac.loading import load_linac
+    from beamhelm.physics.linac.plant import LinacPlant
+
+    return LinacPlant(load_linac("facet2"), particles=16_384, pixels=128)

@@ -6,49 +6,12 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pytest
 
-from beamhelm.store.flight.recording import Recording
 from rig.ioc import Ioc, record
+from rig.ring_loop import both_protocols, closed, corrected, rearm, shift, tripped
 from rig.service import Service
 from rig.site import start_site
 from rig.toy_ring import ToyRing
 from rig.waiting import until
-
-both_protocols = pytest.mark.parametrize("pva", [False, True], ids=["ca", "pva"])
-# For the tests of which reads run to their deadline.
-SLOW_READS = {"read_timeout_s": 2}
-
-
-def corrected(status):
-    return status.mode == "closed" and status.rms_m and max(status.rms_m.values()) < 2e-6
-
-
-def closed(s):
-    s.service.close_loop()
-    s.service.wait(corrected)
-    return s
-
-
-def tripped(s, *reasons):
-    """The trip has these reasons, latches, and ends the writes."""
-    status = s.service.wait(lambda status: status.mode == "tripped")
-    for reason in reasons:
-        assert reason in status.reason
-    s.service.ticks(1)
-    puts = s.ring.puts(s.ioc)
-    assert s.service.ticks(3).mode == "tripped"
-    assert s.ring.puts(s.ioc) == puts
-    return status
-
-
-def shift(s, mrad=0.03):
-    """A disturbance that every corrector is needed for."""
-    s.ring.disturb(s.ioc, s.ring.response @ np.full(len(s.ring.correctors), mrad))
-
-
-def rearm(s):
-    s.service.order("reset")
-    until(lambda: s.service.submit("mode", mode="closed", confirm=True).ok)
-    s.service.wait(corrected)
 
 
 @both_protocols
@@ -220,104 +183,6 @@ def test_a_nan_in_the_solver_never_reaches_a_supply(site, tmp_path):
     received = np.array(list(s.ring.received(s.ioc).values()))
     assert received.size
     assert np.isfinite(received).all()
-
-
-@both_protocols
-def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
-    ring = ToyRing()
-    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva, guard=SLOW_READS)
-    status = closed(s).service.status()
-    assert status.masked == {"BPM001Y": "is not connected"}
-    assert "SR:BPM001:Y" in status.reason
-    # The PV that never connects is not waited for: a read would take the whole 2 s.
-    assert status.tick_sum_s / status.ticks < 0.5
-
-    s.ioc.put("SR:BPM002:X.SCAN", "Passive")
-    s.ioc.put("SR:BPM003:X:ERR", float("nan"))
-    s.ioc.put("SR:BPM004:Y.HIHI", -99)
-    s.ioc.put("SR:BPM004:Y.HHSV", "MAJOR")
-    status = s.service.wait(lambda status: len(status.masked) == 4)
-    assert status.masked["BPM002X"] == "has not updated for 1.5 s"
-    assert status.masked["BPM003X"] == "is in INVALID alarm"
-    assert status.masked["BPM004Y"] == "is in MAJOR alarm"
-    for name, error in zip(ring.bpms, 2 * ring.error_mm, strict=True):
-        if name not in ("BPM003X", "BPM001Y"):
-            s.ioc.put(f"{ring.pv(name)}:ERR", error)
-    until(lambda: np.allclose(ring.setpoints(s.ioc), 2 * ring.cure_mrad, atol=1e-3))
-
-    s.ioc.put("SR:BPM005:X:ERR", float("nan"))
-    tripped(s, "too few x BPMs remain, with 3 of 12 masked")
-
-
-@both_protocols
-def test_a_frozen_ioc_stops_the_writes_at_the_first_read_and_trips_if_it_lasts(site, pva):
-    s = closed(site(pva=pva, period_s=0.4))
-    s.ioc.freeze()
-    frozen = s.service.status()
-    paused = s.service.wait(lambda status: status.verdict == "held")
-    assert paused.mode == "closed"
-    assert "SR:CURRENT does not answer" in paused.reason
-    s.ioc.thaw()
-    # The status may be one tick behind; then one tick may be under way, and the next one pauses.
-    assert paused.writes <= frozen.writes + 1
-    shift(s)
-    s.service.wait(lambda status: status.writes > paused.writes + 4 and corrected(status))
-
-    s.ioc.freeze()
-    frozen = s.service.status()
-    status = s.service.wait(lambda status: status.mode == "tripped")
-    assert "SR:CURRENT does not answer, for over 3 s" in status.reason
-    assert status.writes <= frozen.writes + 1
-    missed = s.service.ticks(2).missed_deadlines
-    assert s.service.ticks(3).missed_deadlines == missed
-    s.ioc.thaw()
-    tripped(s)
-    assert s.ring.puts(s.ioc) == status.writes
-    rearm(s)
-
-
-@both_protocols
-def test_after_an_ioc_restart_readings_are_live_and_the_loop_waits(site, pva):
-    s = closed(site(pva=pva))
-    s.ioc.stop()
-    assert "SR:" in s.service.wait(lambda status: status.mode == "tripped").reason
-    s.ioc.start()
-    status = s.service.wait(lambda status: not status.masked and not status.unconnected)
-    np.testing.assert_allclose(status.sensors, 1e-3 * s.ring.error_mm, atol=2e-6)
-    tripped(s)
-    assert s.ring.puts(s.ioc) == 0
-    rearm(s)
-
-
-def test_a_frozen_ioc_of_a_few_bpms_is_masked_and_not_polled(site, stack, tmp_path):
-    ring = ToyRing()
-    spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
-    other = stack.enter_context(Ioc(tmp_path, spare))
-    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=SLOW_READS)
-    s.service.wait(lambda status: status.sensors and not status.masked)
-    other.freeze()
-    s.service.wait(lambda status: status.masked == {"BPM001X": "does not answer"})
-    before = s.service.ticks(2)
-    after = closed(s).service.status()
-    assert (after.tick_sum_s - before.tick_sum_s) / (after.ticks - before.ticks) < 0.5
-    other.thaw()
-    s.service.wait(lambda status: "answer" not in status.masked.get("BPM001X", ""))
-
-
-def test_no_write_follows_a_read_that_took_long(site, stack, tmp_path):
-    ring = ToyRing()
-    spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
-    other = stack.enter_context(Ioc(tmp_path, spare))
-    guard = SLOW_READS | {"max_age_s": 9}
-    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=guard)
-    s.service.close_loop()
-    s.service.wait(lambda status: status.writes > 5)
-    other.freeze()
-    s.service.wait(lambda status: status.masked.get("BPM001X") == "does not answer")
-    s.service.stop()
-    slow = [r for r in Recording(tmp_path / "state" / "orbit").records() if r.timings_s["read"] > 1]
-    assert slow
-    assert not any(record.sent for record in slow)
 
 
 def test_slow_bpms_and_ramps_with_coarse_readbacks_neither_overshoot_nor_trip(site):

@@ -3,23 +3,19 @@
 import json
 import re
 
-import h5py
 import numpy as np
 import pytest
-from beamphysics import ParticleGroup
-from scipy.constants import speed_of_light
 from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
-from beamhelm.core.beam import ELECTRON_EV, ZE, E, X, Z
+from beamhelm.core.beam import ZE
 from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.plant import LinacPlant
-from beamhelm.physics.linac.projections import observe
 from beamhelm.store.beams import BeamSet, Recipe, beam_rows, create_beams
 from beamhelm.store.dataset import pack
-from beamhelm.store.particles import read_particles
+from rig.particle_files import write_bunch
 
 
 def run(*words):
@@ -123,82 +119,6 @@ def test_only_the_named_inputs_vary(own_linac, tmp_path):
     assert not (tmp_path / "unmade").exists()
 
 
-def test_bmad_particles_have_the_moments_that_beamphysics_finds(shared_data):
-    path = shared_data / "particles" / "bmad_particles.h5"
-    theirs, cloud = ParticleGroup.from_hdf5(path), read_particles(path)
-    beam = observe(cloud, [cloud], 1e-3, 32)
-    keys, others = ("x", "xp", "y", "yp", "energy"), np.arange(6) != Z
-    np.testing.assert_allclose(beam.centroid[0, others], [theirs.avg(key) for key in keys], 1e-9)
-    np.testing.assert_allclose(beam.size[0, others], [theirs.std(key) for key in keys], 1e-9)
-    length_m = theirs.std("t") * theirs.avg("beta_z") * speed_of_light
-    ours = beam.scalars[0, [0, 1, 4, 5]]
-    expected = [theirs.charge, length_m, theirs.norm_emit_x, theirs.norm_emit_y]
-    np.testing.assert_allclose(ours, expected, rtol=1e-3)
-    assert beam.covariance[0, Z, E] * theirs.cov("t", "energy")[0, 1] < 0, "early is ahead"
-
-
-def write_bunch(path, length_m=1e-3, snapshot=False, **changes):
-    """The head has more energy. A snapshot is taken at one time, as space-charge codes do."""
-    x, px, y, py, z = np.random.default_rng(0).standard_normal((5, 500))
-    data = {"x": 1e-4 * x, "px": 1e3 * px, "y": 1e-4 * y, "py": 1e3 * py, "pz": 1e8 + 1e5 * z}
-    data |= (
-        {"z": length_m * z, "t": 0.0}
-        if snapshot
-        else {"z": 0.0, "t": -length_m * z / speed_of_light}
-    )
-    data |= {"status": 1, "weight": 1e-13, "species": "electron"} | changes
-    with h5py.File(path, "w") as file:
-        ParticleGroup(data=data).write(file)
-    return path
-
-
-def test_a_snapshot_reads_as_a_crossing_does(tmp_path):
-    one, other = (read_particles(write_bunch(tmp_path / "b.h5", snapshot=s)) for s in (True, False))
-    np.testing.assert_allclose(one.coordinates[Z], other.coordinates[Z], atol=1e-7)
-    assert np.corrcoef(one.coordinates[Z], one.coordinates[E])[0, 1] > 0.99
-    assert one.coordinates[E].mean() == pytest.approx(np.hypot(1e8, ELECTRON_EV), rel=1e-4)
-
-
-def test_lost_particles_are_left_out(tmp_path):
-    lost = np.arange(500) < 100
-    path = write_bunch(tmp_path / "b.h5", status=1 + lost, x=np.where(lost, np.nan, 1e-3))
-    cloud = read_particles(path)
-    assert cloud.charge_c == pytest.approx(400e-13, abs=0)
-    assert (cloud.coordinates[X] == 1e-3).all()
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"species": "proton"}, "not electrons"),
-        ({"status": 2}, "only 0 living"),
-        ({"y": np.inf}, "not finite"),
-        ({"pz": -1e8}, "does not move forwards"),
-    ],
-)
-def test_unusable_particles_are_refused(tmp_path, changes, message):
-    with pytest.raises(BeamhelmError, match=message):
-        read_particles(write_bunch(tmp_path / "b.h5", **changes))
-
-
-def test_a_file_that_lacks_any_part_is_read_or_refused(tmp_path):
-    path, names = write_bunch(tmp_path / "b.h5"), []
-    whole = path.read_bytes()
-    with h5py.File(path) as file:
-        file.visit(names.append)
-    outcomes = set()
-    for damage in [*names, 0, 100, len(whole) // 2]:
-        path.write_bytes(whole if isinstance(damage, str) else whole[:damage])
-        if isinstance(damage, str):
-            with h5py.File(path, "a") as file:
-                del file[damage]
-        try:
-            outcomes.add(read_particles(path).coordinates.shape)
-        except BeamhelmError as error:
-            outcomes.add(str(path) in str(error))
-    assert outcomes == {(6, 500), True}
-
-
 @pytest.fixture
 def table(tmp_path):
     """As a spreadsheet in Europe saves it."""
@@ -255,17 +175,6 @@ def test_elegant_files_import_with_their_two_bunches_apart(tmp_path, sdds, deck_
     compared = [0, 1, 3, 6, 8]
     whole = deck_truths[0].beam.scalars[-1]
     np.testing.assert_allclose(beams.scalars[0, -1, compared], whole[compared], rtol=0.1)
-
-
-@pytest.mark.parametrize("writer", ["write_astra", "write_elegant", "write_lucretia"])
-def test_other_codes_files_read_as_openpmd_does(tmp_path, writer):
-    path = write_bunch(tmp_path / "b.h5")
-    getattr(ParticleGroup.from_hdf5(path), writer)(str(tmp_path / "other.mat"))
-    ours, theirs = read_particles(tmp_path / "other.mat"), read_particles(path)
-    assert ours.charge_c == pytest.approx(theirs.charge_c, rel=0.01, abs=0)
-    ours, theirs = (observe(one, [one], 1e-3, 16) for one in (ours, theirs))
-    np.testing.assert_allclose(ours.size, theirs.size, rtol=0.01)
-    assert ours.covariance[0, Z, E] == pytest.approx(theirs.covariance[0, Z, E], rel=0.02)
 
 
 def test_held_out_imports_are_accepted_whatever_their_names_and_ranges(tmp_path):

@@ -1,8 +1,5 @@
-"""Generated screens and references, and the files under deploy/."""
+"""The generated Phoebus screens."""
 
-import runpy
-import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -17,10 +14,6 @@ from beamhelm.epics import phoebus
 from beamhelm.epics.catalog import loop_pvs
 from rig.stand_in import StandIn
 from rig.toy_ring import ToyRing
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on the PATH")
 
 
 def texts(screen, tag, sensors=(), **service):
@@ -77,24 +70,3 @@ def test_an_edited_screen_is_not_overwritten_unasked(tmp_path):
     assert [path.read_text() for path in tmp_path.glob("*.bob")] == ["edited"]
     screens(tmp_path, config, overwrite=True)
     assert "BH:a:Mode-Sts" in index.read_text()
-
-
-def test_the_reference_pages_are_current(pytestconfig):
-    pages = runpy.run_path(str(pytestconfig.rootpath / "docs/reference/generate.py"))["pages"]()
-    assert [page.name for page, text in pages.items() if page.read_text() != text] == [], (
-        "run `make docs`"
-    )
-
-
-@needs("promtool")
-def test_the_alert_rules_pass_their_tests(pytestconfig):
-    folder = pytestconfig.rootpath / "deploy/prometheus"
-    subprocess.run(["promtool", "check", "config", "prometheus.yml"], cwd=folder, check=True)
-    subprocess.run(["promtool", "test", "rules", "alerts.test.yml"], cwd=folder, check=True)
-
-
-@needs("systemd-analyze")
-def test_systemd_accepts_the_unit(pytestconfig):
-    command = ["systemd-analyze", "verify", pytestconfig.rootpath / "deploy/beamhelm.service"]
-    # An unknown key is only a warning, which names the file.
-    assert b"beamhelm" not in subprocess.check_output(command, stderr=subprocess.STDOUT)
