@@ -20,8 +20,10 @@ def ring(tmp_path):
 
 def test_a_correction_does_not_depend_on_the_calls_before_it(ring):
     corrector = api.OrbitCorrector(ring.config)
+    # Below 0.1 mm rms nothing is damped.
+    small = corrector.correct(1e-4 * ring.error_mm)
+    assert small.kicks_rad == pytest.approx(0.5e-4 * ring.cure_mrad)
     first = corrector.correct(1e-3 * ring.error_mm)
-    assert first.kicks_rad == pytest.approx(0.5e-3 * ring.cure_mrad)
     for orbit_m in np.random.default_rng(0).normal(0, 1e-3, (5, len(ring.bpms))):
         corrector.correct(orbit_m, first.kicks_rad)
     assert corrector.correct(1e-3 * ring.error_mm).kicks_rad == pytest.approx(first.kicks_rad)
@@ -39,8 +41,11 @@ def test_bad_input_is_named(ring):
         api.OrbitCorrector(ring.config)
     with pytest.raises(api.BeamhelmError, match=r"^pixels: unknown key"):
         api.BeamTracker("IP", pixels=1e-5)
-    with pytest.raises(api.BeamhelmError, match="no calibration"):
+    with pytest.raises(api.BeamhelmError, match="no beam"):
         api.BeamTracker("IP").track(np.zeros((64, 64)))
+    profile = np.exp(-((np.arange(64) - 32) ** 2) / 30)
+    with pytest.raises(api.BeamhelmError, match="no calibration"):
+        api.BeamTracker("IP").track((1000 * np.outer(profile, profile)).astype(np.uint16))
 
 
 def test_the_manuals_own_controller_plugs_in(ring, tmp_path, monkeypatch, pytestconfig):
