@@ -2,12 +2,9 @@
 
 import itertools
 import re
-from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from pydantic import ValidationError
 
 from beamhelm.api.commands import (
     Adjust,
@@ -15,52 +12,15 @@ from beamhelm.api.commands import (
     Preview,
     ReduceKicks,
     Restore,
-    Revert,
-    SetBump,
     SetGolden,
     SetMode,
-    SetValues,
     Step,
 )
-from beamhelm.core.config.guard import Condition
 from beamhelm.core.errors import NotYetError, RefusedError, UnconfirmedError
 from beamhelm.core.kind import command_table, installed_kinds
 from beamhelm.core.proposal import Proposal
-from beamhelm.core.wiring import Actuator, Sensor, Wiring
-from beamhelm.engine.loop import Loop
-from beamhelm.engine.memory import MemoryMachine
-from beamhelm.loops.orbit.assembly import orbit_parts
-from beamhelm.loops.orbit.config import OrbitLoop
+from rig.toy_loop import CLOSE, HOLD, STOP, toy
 from rig.toy_ring import ToyRing
-
-CLOSE, STOP = SetMode(mode="closed", confirm=True), SetMode(mode="shadow")
-PERMIT, HOLD = 0, 1
-
-
-def toy(policy=None, ring=None, true_response=None):
-    ring = ring or ToyRing(bpms=40, correctors=8)
-    limits = {"low": -1e-3, "high": 1e-3, "max_step": 5e-5}
-    wiring = Wiring(
-        tuple(Sensor(n, n, "mm", 1e-3, n[-1].lower()) for n in ring.bpms),
-        tuple(Actuator(n, n, "mrad", 1e-3, n[-1].lower(), **limits) for n in ring.correctors),
-        (Condition(pv="CURRENT", min=0.5),),
-        (Condition(pv="IDLE", equals=1),),
-    )
-    rng, error_m = np.random.default_rng(0), 1e-3 * ring.error_mm
-    true = ring.response if true_response is None else true_response
-
-    def sense(kicks, time_s):
-        return error_m + true @ kicks + rng.normal(0, 1e-9, len(error_m)), {}
-
-    config, machine = OrbitLoop(devices=""), MemoryMachine(wiring, sense)
-    parts = orbit_parts(config, wiring, ring.response)
-    loop = Loop(replace(parts, policy=policy(ring)) if policy else parts, config, machine)
-
-    def run(ticks):
-        return sum(loop.tick().sent for _ in range(ticks))
-
-    run(4)
-    return SimpleNamespace(loop=loop, machine=machine, ring=ring, error_m=error_m, run=run)
 
 
 class Slow:
@@ -228,48 +188,6 @@ def test_a_malformed_proposal_trips(bad):
         s.loop.command(SetMode(mode="closed"))
 
 
-def test_masks_take_patterns_and_planes():
-    s = toy()
-    s.loop.command(Adjust(enabled={"bpm00[12]*": False}, plane="Y"))
-    assert s.loop.overrides.excluded == {"BPM001Y": "operator", "BPM002Y": "operator"}
-    with pytest.raises(RefusedError, match="no device named 'Q\\*'"):
-        s.loop.command(Adjust(enabled={"Q*": False}))
-    with pytest.raises(RefusedError, match="no BPM in use"):
-        s.loop.command(Adjust(enabled={"BPM*": False}))
-
-
-def test_a_plane_is_switched_off_and_on_with_the_loop_closed():
-    s = toy()
-    s.loop.command(SetValues(values={"plane.y": "OFF"}))
-    s.loop.command(CLOSE)
-    s.run(60)
-    np.testing.assert_allclose(1e3 * s.machine.setpoints[:8], s.ring.cure_mrad[:8], atol=1e-3)
-    assert not s.machine.setpoints[8:].any()
-    s.error_m[40:] *= 10
-    s.run(3)
-    with pytest.raises(UnconfirmedError, match="large move"):
-        s.loop.command(Revert(keys=["plane.y"]))
-    s.loop.command(Revert(keys=["plane.y"], confirm=True))
-    s.run(200)
-    assert s.loop.mode == "closed"
-    np.testing.assert_allclose(1e2 * s.machine.setpoints[8:], s.ring.cure_mrad[8:], atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("values", "cause"),
-    [
-        ({"plane.x": 1}, "takes on or off"),
-        ({"gian": 1}, "no setting 'gian'"),
-        ({"plane": "off"}, "no BPM"),
-    ],
-)
-def test_a_bad_setting_changes_nothing(values, cause):
-    s = toy()
-    with pytest.raises(RefusedError, match=cause):
-        s.loop.command(SetValues(values=values))
-    assert s.loop.overrides.differences() == []
-
-
 def test_a_command_for_another_mode_is_refused_but_a_stop_never_is():
     s = toy()
     s.loop.command(CLOSE)
@@ -277,12 +195,6 @@ def test_a_command_for_another_mode_is_refused_but_a_stop_never_is():
         s.loop.command(Restore(confirm=True, if_mode="shadow"))
     s.loop.command(SetMode(mode="off", if_mode="shadow"))
     assert s.loop.mode == "off"
-
-
-def test_absurd_numbers_and_control_characters_never_reach_the_loop():
-    with pytest.raises(ValidationError, match="less than or equal to 1"):
-        SetBump(name="ID", offsets_m={"BPM001X": 1e308}, confirm=True)
-    assert str(SetBump(name="I\nD", why="a\0b\norbit: closed")) == "bump I D (a b orbit: closed)"
 
 
 def test_a_measurement_of_some_correctors_names_each_faulty_device(tmp_path):
@@ -334,29 +246,6 @@ def test_a_step_is_never_announced_from_an_outdated_proposal(since):
     before = s.machine.setpoints
     s.run(6)
     assert 1e3 * np.abs(s.machine.setpoints - before).max() == pytest.approx(abs(announced), 0.01)
-
-
-def test_a_pattern_does_not_unmask_what_the_table_disables(closed_loop):
-    loop = closed_loop(devices={"COR002X": {"enabled": False}}).loop
-    loop.command(Adjust(enabled={"COR001X": False}, confirm=True))
-    reply = loop.command(Adjust(enabled={"*": True}, confirm=True))
-    assert loop.overrides.excluded.keys() == {"COR002X"}
-    assert "disabled in the table, and unmasked only by name: COR002X" in reply.message
-    loop.command(Adjust(enabled={"cor002x": True}, confirm=True))
-    loop.command(Adjust(enabled={"*": True}, confirm=True))
-    assert not loop.overrides.excluded
-
-
-def test_a_bump_is_closed_without_the_masked_correctors():
-    s = toy(ring=ToyRing(bpms=40, correctors=16, kick_mrad=0))
-    s.loop.command(Adjust(enabled={"COR00[89]X": False}))
-    s.loop.command(SetBump(name="b", offsets_m={"BPM020X": 1e-4}, confirm=True))
-    s.loop.command(CLOSE)
-    s.run(60)
-    assert s.ring.response @ s.machine.setpoints == pytest.approx(s.loop.overrides.target, abs=1e-6)
-    s.loop.command(SetValues(values={"plane.y": "off"}))
-    with pytest.raises(RefusedError, match="no corrector is in use in y"):
-        s.loop.command(SetBump(name="c", offsets_m={"BPM020Y": 1e-4}, confirm=True))
 
 
 def test_reduce_leaves_alone_a_plane_that_has_no_bpm():
