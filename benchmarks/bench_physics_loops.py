@@ -101,7 +101,7 @@ def holding_the_spacing(seconds: int) -> Iterator[Figure]:
         before, start_s, path = _pulses(site), time.monotonic(), []
         while (elapsed_s := time.monotonic() - start_s) < seconds:
             time.sleep(0.1)
-            path.append((elapsed_s, request(read, example.MONITOR_PV).data[0]))
+            path.append((elapsed_s, request(read, "SIM:LI:TRUE:IP:bunch_spacing").data[0]))
         rate_hz = (_pulses(site) - before) / elapsed_s
     times_s, errors_um = np.transpose(path)[:, 3:]
     errors_um = 1e6 * (errors_um - example.SPACING_M)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 KNOB = "L2_phase"
 SPACING_M = 130e-6
-MONITOR_PV = "SIM:LI:TRUE:IP:bunch_spacing"
 
 _LATENT = """\
 [loops.latent]
@@ -14,21 +13,10 @@ tracker = "{tracker}"
 outputs = {{ latent = "SIM:LI:LATENT", residual = "SIM:LI:RESIDUAL" }}
 """
 
-_CAMERA = """\
-[loops.latent.cameras.TCAV{n}]
-place = "{place}"
-prefix = "SIM:CAM{n}:image1:"
-screen_in = {{ pv = "SIM:CAM{n}:SCREEN_IN" }}
-tcav_on = {{ pv = "SIM:TCAV{n}:ON" }}
-pixel_m = 10e-6
-streak = "SIM:TCAV{n}:STREAK"
-dispersion_m = "SIM:CAM{n}:DISPERSION"
-energy_ev = "SIM:CAM{n}:ENERGY"
-reference_px = "SIM:CAM{n}:REFERENCE_PX"
+_CAMERA_REGION_AND_CHARGE = """\
 origin_px = ["SIM:CAM{n}:cam1:MinX_RBV", "SIM:CAM{n}:cam1:MinY_RBV"]
 binning = ["SIM:CAM{n}:cam1:BinX_RBV", "SIM:CAM{n}:cam1:BinY_RBV"]
 flip = ["SIM:CAM{n}:cam1:ReverseX_RBV", "SIM:CAM{n}:cam1:ReverseY_RBV"]
-blur_px = [0.8, 0.8]
 charge_c = "SIM:LI:TRUE:{place}:charge"  # on a real machine, a toroid
 """
 
@@ -54,8 +42,11 @@ L2_phase,SIM:LI:L2_phase:SP,SIM:LI:L2_phase:RB,deg,-39.45,-37.05,0.3
 
 
 def latent_loop(folder: Path, tracker: str = "auto") -> str:
-    cameras = (_CAMERA.format(n=n, place=p) for n, p in enumerate(("BC11", "LI15", "IP"), 1))
-    return "\n".join([_LATENT.format(tracker=tracker), *cameras])
+    from beamhelm.studies.latent.site import CAMERA
+
+    template = CAMERA + _CAMERA_REGION_AND_CHARGE
+    cameras = (template.format(n=n, place=p) for n, p in enumerate(("BC11", "LI15", "IP"), 1))
+    return "".join([_LATENT.format(tracker=tracker), *cameras])
 
 
 def spacing_loop(folder: Path) -> str:

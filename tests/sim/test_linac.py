@@ -94,7 +94,7 @@ def test_spectra_and_scalars_follow_the_configuration(sim):
 
 def test_the_knob_undoes_a_phase_step(sim):
     def spacing_um():
-        return np.mean([sim.next(example.MONITOR_PV).data[0] for _ in range(3)]) * 1e6
+        return np.mean([sim.next("SIM:LI:TRUE:IP:bunch_spacing").data[0] for _ in range(3)]) * 1e6
 
     before = spacing_um()
     switch_fault(Fault.PHASE_STEP, [example.KNOB])

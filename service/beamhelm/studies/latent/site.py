@@ -22,7 +22,7 @@ kind = "latent"
 period_s = 0.1
 {model}"""
 
-_CAMERA = """
+CAMERA = """
 [loops.latent.cameras.TCAV{n}]
 place = "{place}"
 prefix = "SIM:CAM{n}:image1:"
@@ -112,7 +112,7 @@ def _configuration(beamline: Beamline, shipped: bool) -> str:
         _CONFIG.format(model="" if shipped else 'model = "model"\n'),
         beamline.place_names,
     )
-    for template, indices in ((_CAMERA, beamline.tcavs), (_SPECTRUM, beamline.spectrometers)):
+    for template, indices in ((CAMERA, beamline.tcavs), (_SPECTRUM, beamline.spectrometers)):
         text += "".join(template.format(n=n, place=places[at]) for n, at in enumerate(indices, 1))
     read = [one for one in beamline.inputs if not (one.slow or one.transverse or one.in_image)]
     for n, one in enumerate(read, 1):
