@@ -101,7 +101,7 @@ def test_nothing_is_written_beside_a_file_that_exists(tmp_path):
 
 
 def test_the_manuals_device_table_reads(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "orbit.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "device-table.md").read_text()
     (tmp_path / "devices.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
     assert [one.scale for one in read_devices(tmp_path / "devices.csv").actuators] == [
         1e-3,
