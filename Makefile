@@ -5,7 +5,7 @@ MODELS := service/beamhelm/models
 # Tests start the service dozens of times; without cached bytecode each start compiles it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs bench soak models models-orbit models-latent
+.PHONY: demo test lint docs bench soak models models-orbit models-latent models-paper-cnn
 
 demo: $(VENV)/.base
 	$(BIN)/beamhelm demo $(ARGS)
@@ -33,7 +33,7 @@ soak: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(ARGS)
 
 # Rebuilds the shipped bundles, and resumes if it was interrupted. The data stays in work/.
-models: models-orbit models-latent
+models: models-orbit models-latent models-paper-cnn
 
 models-orbit: $(VENV)/.linac
 	$(BIN)/beamhelm generate orbit work/orbit --seed 1
@@ -49,6 +49,13 @@ models-latent: $(VENV)/.linac
 	$(BIN)/beamhelm generate latent work/latent-test --seed 2 --samples 500 --particles 65536
 	$(BIN)/beamhelm train latent work/latent $(MODELS)/latent --test work/latent-test \
 		--reference work/deck-beams --epochs 250 --overwrite
+
+PAPER_BEAMS = --linac facet2-spots --vary x_offset,y_offset,charge,L1_amplitude,L1_phase,L2_amplitude,L2_phase,x_size,y_size,ring,lobes,spot_angle,hot_spot,hot_spot_x,hot_spot_y
+models-paper-cnn: $(VENV)/.linac
+	$(BIN)/beamhelm generate latent work/spots $(PAPER_BEAMS) --samples 4000
+	$(BIN)/beamhelm generate latent work/spots-test $(PAPER_BEAMS) --seed 1 --samples 100 --particles 100000
+	$(BIN)/beamhelm train latent work/spots $(MODELS)/paper-cnn --architecture paper-cnn \
+		--test work/spots-test --image-epochs 1 --overwrite
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

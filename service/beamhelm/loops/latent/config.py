@@ -64,10 +64,10 @@ class SeekingConfig(Strict):
 PAPER_SEEKING: dict[str, Any] = {
     "cost": "overlap",
     "start": "encoder",
-    "gain": 20.0,
-    "amplitude": 0.3,
-    "decay": 0.95,
-    "steps": 40,
+    "gain": 30.0,
+    "amplitude": 0.1,
+    "decay": 0.975,
+    "steps": 25,
     "least_visibility": 0.05,
 }
 """The defaults with a `paper-cnn` model."""

@@ -32,7 +32,7 @@ def stored(model: LatentModel) -> dict[str, SeekingConfig]:
     if model.card.architecture != PAPER_CNN:
         return STORED
     return STORED | {
-        "es": SeekingConfig.model_validate(PAPER_SEEKING | {"steps": 400, "decay": 0.993})
+        "es": SeekingConfig.model_validate(PAPER_SEEKING | {"steps": 400, "decay": 0.996})
     }
 
 

@@ -1,4 +1,4 @@
-"""What every latent model must do. A new architecture adds itself to `model`."""
+"""What every latent model must do. A new architecture adds itself to `PATHS`."""
 
 import shutil
 from pathlib import Path
@@ -20,11 +20,12 @@ from beamhelm.studies.latent.generate import generate
 from beamhelm.studies.latent.watch import Watch
 
 VERSION_1 = Path(__file__).parents[3] / "data" / "version-1"
+PATHS = {"low-rank": None, "paper-cnn": Path("paper-cnn"), "version 1": VERSION_1 / "latent-model"}
 
 
-@pytest.fixture(scope="module", params=["shipped", "version 1"])
+@pytest.fixture(scope="module", params=list(PATHS))
 def model(request):
-    return load_model({"shipped": None, "version 1": VERSION_1 / "latent-model"}[request.param])
+    return load_model(PATHS[request.param])
 
 
 def test_the_latent_is_standardised(model):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.errors import BeamhelmError, user_errors
 from beamhelm.loops.latent.model_names import PAPER_CNN, locate
 from beamhelm.loops.latent.models.low_rank import LowRankModel
 from beamhelm.loops.latent.models.model import Card, LatentModel
@@ -17,7 +17,8 @@ def _low_rank(card: Card, bundle: Bundle) -> LatentModel:
 
 
 def _paper_cnn(card: Card, bundle: Bundle) -> LatentModel:
-    from beamhelm.loops.latent.models.paper_cnn import PaperCnnModel
+    with user_errors():
+        from beamhelm.loops.latent.models.paper_cnn import PaperCnnModel
 
     return PaperCnnModel(card, bundle.parts["network"], bundle.parts["convolutions"], bundle.digest)
 

@@ -89,7 +89,8 @@ class PaperCnnModel(LatentModel):
         return self._towers.readout(rows)
 
     def shape(self, latent: Floats, place: int, pairs: Sequence[int] = range(len(PAIRS))) -> Shapes:
-        return self._draw(latent[None], [(place, pair) for pair in pairs])[:, 0]
+        # One at a time: torch rounds differently in a batch, and an image must not depend on that.
+        return np.array([self._draw(latent[None], [(place, pair)])[0, 0] for pair in pairs])
 
     def coarse_phase_spaces(self, latent: Floats, places: Sequence[int]) -> Shapes:
         if not places:

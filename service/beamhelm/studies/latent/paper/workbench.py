@@ -21,7 +21,7 @@ from beamhelm.studies.executor import Workers
 from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.train import DataSplit, TrainingOptions, split, train
 
-BEAMS, PARTICLES, PIXELS = 1500, 16_384, 32
+BEAMS, PARTICLES, PIXELS = 1000, 16_384, 32
 LINAC, IMAGE_EPOCHS = "facet2-spots", 1.0
 _LEFT = 0.1
 Results = dict[str, Any]
