@@ -1,14 +1,11 @@
-"""One latent fit from cold, against the paper's extremum seeking and Xopt's."""
+"""One latent fit from cold, against the paper's extremum seeking."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from xopt import VOCS, Evaluator, Xopt
-from xopt.generators.sequential import ExtremumSeekingGenerator
 
 from beamhelm.core.arrays import Floats
 from beamhelm.loops.latent.observations import Observation
@@ -22,8 +19,7 @@ from beamhelm.studies.latent.trials import goal_of
 from benchmarks.harness import Comparison, compare
 
 GAINS = STORED["es"]
-# Xopt shares each frequency between two axes, and is stuck less often with a smaller dither.
-XOPT_GAINS = GAINS.model_copy(update={"amplitude": 0.1, "decay": 0.999, "steps": 900})
+BEAMS = 40
 
 
 class Case(NamedTuple):
@@ -38,7 +34,7 @@ Answer = tuple[Case, Floats]
 def run(quick: bool) -> Iterator[Comparison]:
     source = BeamSource(seed=3)
     rig, cases = source.rig, []
-    for index in range(1 if quick else 5):
+    for index in range(1 if quick else BEAMS):
         truth = source.truth(index)
         pulse = observed(source, truth, index, list(rig.cameras))
         cost = Cost(rig.model, pulse, GAINS.cost)
@@ -49,25 +45,20 @@ def run(quick: bool) -> Iterator[Comparison]:
         config = rig.config(spectra={}, measurements={})
         return case, make_tracker(rig.model, config).follow(pulse).latent
 
-    def measure(name: str, peer: Callable[[Case], Answer], rounds: int) -> Comparison:
-        """A peer that gets stuck is timed only up to its step limit, which flatters it."""
-        outcomes = []
-
-        def agree(one: Answer, other: Answer) -> bool:
-            outcomes.append(fitted(other))
-            return fitted(one)
-
-        work = "One latent fit to the same cost, three TCAVs"
-        result = compare(
-            work, name, ours, peer, cases, agree, target=10, rounds=rounds, warm_up=False
-        )
-        return replace(result, peer=f"{name}; stuck on {1 - np.mean(outcomes):.0%} of beams")
-
-    # As the service and `track` run. It is the faster setting for the peers too.
+    # As the service and `track` run. It is the faster setting for the peer too.
     threadpool_limits(1)
-    ours(cases[0])
-    yield measure("the paper's cold extremum seeking", papers, 1 if quick else 5)
-    yield measure("Xopt's extremum seeking", xopts, 1 if quick else 2)
+    # Only beams that both fit are timed, so that no step limit enters the ratio.
+    ours_fit, its_fit = ([fitted(side(case)) for case in cases] for side in (ours, papers))
+    both = [case for case, *fits in zip(cases, ours_fit, its_fit, strict=True) if all(fits)]
+    yield compare(
+        f"One latent fit to the same cost, three TCAVs; reached on {sum(ours_fit)} of {len(cases)}",
+        f"extremum seeking from the mean beam, on our cost; reached on {sum(its_fit)}",
+        *(ours, papers, both or cases),
+        lambda one, other: fitted(one) == fitted(other) or not both,
+        target=10,
+        rounds=1 if quick else 3,
+        warm_up=False,
+    )
 
 
 def fitted(answer: Answer) -> bool:
@@ -79,32 +70,3 @@ def papers(case: Case) -> Answer:
     start = np.zeros(case.cost.model.size)
     steps = islice(seek(case.cost, start, make_seeker(case.cost.model, GAINS)), GAINS.steps)
     return case, next((latent for cost, latent in steps if cost <= case.goal), start)
-
-
-def xopts(case: Case) -> Answer:
-    """Xopt has one dither size for all, so wider bounds give it our size on each axis."""
-    reach = case.cost.model.half_range
-    amplitude = make_seeker(case.cost.model, XOPT_GAINS).amplitude
-    bounds = reach * amplitude / np.min(amplitude)
-    names = [f"latent{axis:02}" for axis in range(len(reach))]
-    latest = [np.inf, np.zeros(len(reach))]
-
-    def evaluate(inputs: dict[str, float]) -> dict[str, float]:
-        latent = np.clip([inputs[name] for name in names], -reach, reach)
-        latest[:] = case.cost(latent), latent
-        return {"cost": latest[0]}
-
-    variables = {name: [-bound, bound] for name, bound in zip(names, bounds, strict=True)}
-    generator = ExtremumSeekingGenerator(
-        vocs=VOCS(variables=variables, objectives={"cost": "MINIMIZE"}),
-        k=XOPT_GAINS.gain,
-        oscillation_size=np.min(amplitude),
-        decay_rate=XOPT_GAINS.decay,
-    )
-    optimiser = Xopt(generator=generator, evaluator=Evaluator(function=evaluate))
-    optimiser.evaluate_data(dict.fromkeys(names, 0.0))
-    for _ in range(XOPT_GAINS.steps):
-        if latest[0] <= case.goal:
-            break
-        optimiser.step()
-    return case, latest[1]

@@ -91,14 +91,18 @@ class AlteredPlant(LinacPlant):
 
 def deck_truths(folder, beamline):
     for row in csv.DictReader((folder / "runs.csv").read_text().splitlines()):
-        clouds = [read_particles(folder / row[place]) for place in beamline.place_names]
-        clouds = [
-            replace(one, coordinates=one.coordinates[:, one.ids.argsort()], weights=None)
-            for one in clouds
-        ]
-        clouds = [replace(one, leading=int(row["drive_particles"])) for one in clouds]
-        settings = np.array([float(row.get(one.name, one.nominal)) for one in beamline.inputs])
-        yield Truth(settings, observe(clouds[0], clouds, 1.6e-3, 32), clouds)
+        yield deck_truth(folder, row, beamline)
+
+
+def deck_truth(folder, row, beamline):
+    clouds = [read_particles(folder / row[place]) for place in beamline.place_names]
+    clouds = [
+        replace(one, coordinates=one.coordinates[:, one.ids.argsort()], weights=None)
+        for one in clouds
+    ]
+    clouds = [replace(one, leading=int(row["drive_particles"])) for one in clouds]
+    settings = np.array([float(row.get(one.name, one.nominal)) for one in beamline.inputs])
+    return Truth(settings, observe(clouds[0], clouds, 1.6e-3, 32), clouds)
 
 
 def summarise(name, rig, shots, keys=(LENGTH,)):

@@ -10,6 +10,8 @@ FURTHEST = 4.0
 VISIBLE = 5.0
 """The least effect to learn from, in rms of the jitter. A smaller step mostly responds to the last
 reading's noise, and would bias the fit."""
+LEAST_NOISE = 0.01
+"""However quiet the beam, an estimate's error changes by about this much when a knob moves."""
 # The prior rms of the error that all of a knob's slopes share, and of each slope's own.
 _KNOB_ERROR, _OWN_ERROR = 0.5, 0.1
 _MODEL_ERROR, _FORGETTING = 0.05, 0.1
@@ -46,19 +48,20 @@ class SlopeFactors(Checkpointed):
         seen, jitter = np.isfinite(change), self.jitter
         expected = (self.factors * effects).sum(axis=1)
         surprise = np.where(seen, change - expected, 0.0)
-        visible = seen & (np.abs(expected) > VISIBLE * jitter) & (jitter > 0)
+        noise = np.hypot(jitter, LEAST_NOISE)
+        visible = seen & (np.abs(expected) > VISIBLE * noise) & (jitter > 0)
         if not visible.any():
             sizes = np.where(seen, np.abs(surprise), _MEDIAN_DIFFERENCE * jitter)
             self.surprises = np.vstack([self.surprises[1 - _KEPT_SURPRISES :], sizes])
         elif expected[visible] @ change[visible] > 0:
-            noise = 2 * jitter**2 + _MODEL_ERROR**2 * (effects**2).sum(axis=1) + 1e-12
-            self._update(effects * seen[:, None], surprise, noise)
+            variances = 2 * noise**2 + _MODEL_ERROR**2 * (effects**2).sum(axis=1)
+            self._update(effects * seen[:, None], surprise, variances)
 
-    def _update(self, effects: Floats, surprise: Floats, noise: Floats) -> None:
+    def _update(self, effects: Floats, surprise: Floats, variances: Floats) -> None:
         covariance = self.covariance + _FORGETTING * (self._prior - self.covariance)
         design = (np.eye(len(effects))[:, :, None] * effects).reshape(len(effects), -1)
         gain = np.linalg.solve(
-            design @ covariance @ design.T + np.diag(noise), design @ covariance
+            design @ covariance @ design.T + np.diag(variances), design @ covariance
         ).T
         factors = self.factors + (gain @ surprise).reshape(effects.shape)
         self.factors = factors.clip(1 / FURTHEST, FURTHEST)
