@@ -164,7 +164,7 @@ def seek(case, keys=SEEK):
 
 
 def xopt(case):
-    """Xopt's default for tuning: an upper confidence bound, from four points near the start."""
+    """Xopt's usual tuner: an upper confidence bound, from four points near the start."""
     import torch
     from xopt import VOCS, Evaluator, Xopt
     from xopt.generators.bayesian import UpperConfidenceBoundGenerator
@@ -173,7 +173,10 @@ def xopt(case):
     latest = []
 
     def evaluate(knobs):
+        # Xopt makes double precision the default, and the linac is tracked in single.
+        torch.set_default_dtype(torch.float)
         latest[:] = case.errors(case.true(np.array([knobs[name] for name in KNOBS])))
+        torch.set_default_dtype(torch.double)
         return {"cost": float(np.linalg.norm(latest))}
 
     vocs = VOCS(variables={name: [-1, 1] for name in KNOBS}, objectives={"cost": "MINIMIZE"})
@@ -183,9 +186,12 @@ def xopt(case):
     for knobs in case.rng.uniform(-MAX_STEP, MAX_STEP, (3, len(AT))):
         optimiser.evaluate_data(dict(zip(KNOBS, knobs, strict=True)))
         yield np.array(latest)
-    while True:
-        optimiser.step()
-        yield np.array(latest)
+    try:
+        while True:
+            optimiser.step()
+            yield np.array(latest)
+    finally:
+        torch.set_default_dtype(torch.float)
 
 
 def reach(name, cases):

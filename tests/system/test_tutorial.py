@@ -124,3 +124,16 @@ def test_the_second_half_runs_as_written(tmp_path):
     assert "closed" in said["beamhelm status"]
     assert "SR01A-CS-FOFB-01:RUN" in said["beamhelm status"]
     assert "now shadow" in said["beamhelm mode orbit shadow"]
+
+
+@pytest.mark.timeout(400)
+def test_the_linac_tutorial_runs_as_written(tmp_path):
+    terminal = Terminal(tmp_path)
+    terminal.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
+    said = follow(terminal, [(ROOT / "docs" / "tutorial-linac.md").read_text()])
+    plan = "beamhelm plan spacing IP:bunch_spacing="
+    assert "bunch_length" in said["beamhelm track shots.h5 --name TCAV3"]
+    assert "cannot be reached" in said[plan + "400e-6 IP:energy=9.97e9.."]
+    applied = said[plan + "150e-6 IP:energy=10e9 --apply --yes"]
+    assert float(applied.split()[-2]) == pytest.approx(150e-6, abs=10e-6)
+    assert "restored" in said["beamhelm restore spacing --yes"]

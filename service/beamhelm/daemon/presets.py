@@ -53,19 +53,22 @@ class Presets:
         configured = {key: overrides.configured(key) for key in keys}
         return configured | {key: change["value"] for key, change in overrides.save().items()}
 
+    @property
+    def _matrix(self) -> Floats | None:
+        """Only one that came from a file. A model's slopes are no part of a machine state."""
+        from_file = getattr(self._loader.sources.config, "response", None)
+        return self._loop.parts.response if from_file else None
+
     def _save(self, command: Preset) -> Steps[Reply]:
         confirm(command, f"the loop's present state will be saved as {command.name}")
-        response = self._loop.parts.response
-        has_matrix = response is not None and bool(
-            getattr(self._loader.sources.config, "response", None)
-        )
+        response = self._matrix
         info = presets.PresetInfo(
-            wall_s=time.time(), by=command.by, why=command.why, has_matrix=has_matrix
+            wall_s=time.time(), by=command.by, why=command.why, has_matrix=response is not None
         )
         values = presets.PresetValues.model_construct(
             pvs=device_pvs(self._wiring), values=self._present_values()
         )
-        contents = info, values, self._wiring, response if has_matrix else None
+        contents = info, values, self._wiring, response
         name = yield from in_process(
             partial(presets.write_preset, self._folder, command.name, *contents)
         )
@@ -86,7 +89,7 @@ class Presets:
             raise RefusedError("no preset is loaded, so name one to compare with")
         name, saved, matrix = yield from in_thread(partial(self._read, typed))
         other, ours = "the loop", self._present_values()
-        our_matrix: Floats | Path | None = self._loop.parts.response
+        our_matrix: Floats | Path | None = self._matrix
         if command.against:
             other, second, our_matrix = yield from in_thread(partial(self._read, command.against))
             ours = second.values
