@@ -41,6 +41,8 @@ class Planned(NamedTuple):
 
 
 def make_plan(model: LatentModel, bulletin: Bulletin, knobs: Knobs, command: Plan) -> Planned:
+    if bulletin.root is None:
+        raise RefusedError("a plan needs the intervals that the `auto` tracker gives")
     names = [one.name for one in knobs.actuators]
     targets, low, high = (
         _spelt(given, model, names) for given in (command.targets, command.low, command.high)
@@ -81,7 +83,7 @@ def _spelt(given: Mapping[str, float], model: LatentModel, knobs: list[str]) -> 
     """With each key as the model or the knob table spells it."""
     known = {key.casefold(): key for key in (*model.columns.published, *knobs)}
     try:
-        model.columns.rows_of([key for key in given if key.casefold() not in known][:1] or [])
+        model.columns.rows_of([key for key in given if key.casefold() not in known])
     except BeamhelmError as error:
         raise RefusedError(f"{error}; or one of the knobs {', '.join(knobs)}") from error
     return {known[key.casefold()]: value for key, value in given.items()}
@@ -179,8 +181,6 @@ class LatentPlans:
             raise NotYetError(f"a plan needs a current estimate of the beam: {why}")
         if estimate.alarm:
             raise RefusedError(f"no plan can be trusted: {estimate.alarm}")
-        if bulletin.root is None:
-            raise RefusedError("a plan needs the intervals that the `auto` tracker gives")
         named = {key.casefold() for key in (*command.targets, *command.low, *command.high)}
         inputs = [
             one
