@@ -1,4 +1,4 @@
-"""The planner near full compression. For one bunch, a formula stands in for the model."""
+"""The planner. For one bunch, a formula stands in for the model."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from beamhelm.core.beam import Beamline
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.model import Card, LatentModel
-from beamhelm.loops.latent.planner import Aim, Planner
+from beamhelm.loops.latent.planner import TOLERANCE, Aim, Planner
 
 KNOBS, KEYS = ["phase", "amplitude"], ["end:bunch_length", "end:energy"]
 
@@ -83,3 +83,21 @@ def test_two_bunches_never_change_places():
     solution = planner.solve(latent, now, aim)
     assert 3e-6 < solution.expected < 10e-6
     assert "full compression" in solution.obstacle
+
+
+def test_targets_and_bounds_that_some_settings_meet_are_met():
+    model, rng = load_model(None), np.random.default_rng(0)
+    line, free = model.beamline, np.full(3, np.inf)
+    knobs = ["L1_amplitude", "L1_phase", "L2_amplitude", "L2_phase"]
+    at = [line.input_names.index(name) for name in knobs]
+    planner = Planner(model, knobs, ["IP:bunch_spacing", "IP:bunch_length", "IP:energy"])
+    for _ in range(30):
+        start = line.nominal + 0.7 * (rng.uniform(line.low, line.high) - line.nominal)
+        latent, limits = model.encode(start), ((line.low - start)[at], (line.high - start)[at])
+        now = model.response(latent, planner.keys, knobs)[0]
+        goal = now + planner.change(latent, rng.uniform(*limits))
+        low, high = np.where([0, 0, 1], goal, -free), np.where([0, 1, 0], goal, free)
+        aim = Aim(goal, np.array([1.0, 0, 0]), low, high, *limits, np.zeros(4), 0.01)
+        assert (planner.solve(latent, now, aim).missed < TOLERANCE * planner.scales).all()
+    absurd = Aim(goal, np.zeros(3), np.full(3, 1e30), free, *limits, np.zeros(4), 0.01)
+    assert np.isfinite(planner.solve(latent, now, absurd).expected).all()
