@@ -91,6 +91,23 @@ def test_a_backlog_of_frames_is_not_taken_for_the_present(rig, truths):
     assert not feed(700.2, ON=(1, 1.0)).estimate.stale
 
 
+@pytest.mark.parametrize(("silent_s", "back_s"), [(0, 3600), (0, 5), (60, 30)])
+def test_a_clock_that_was_set_back_is_believed_again(rig, truths, silent_s, back_s):
+    feed = Feed(rig, truths[0], loop(rig, tcav_on={"pv": "ON"}))
+    feed(5000.0, ON=(1, 1.0))
+    feed.time_s += silent_s
+    first, *_, last = (feed(5000 + feed.time_s - back_s, ON=(1, 1.0)) for _ in range(36))
+    assert "clock was set back" in first.rejected["cam"]
+    assert (last.why, last.estimate.stale, last.estimate.alarm) == ("fitted to cam", False, "")
+
+
+def test_a_queue_that_stays_full_is_not_taken_for_a_clock(rig, truths):
+    feed = Feed(rig, truths[0], loop(rig, tcav_on={"pv": "ON"}))
+    feed(100.0, ON=(1, 1.0))
+    feed.time_s += 20
+    assert all(feed(100 + 0.1 * shot, ON=(1, 1.0)).rejected for shot in range(1, 100))
+
+
 def test_a_silent_camera_is_named(rig, truths):
     feed = Feed(rig, truths[0], loop(rig, tcav_on={"pv": "ON"}))
     feed(100.0, ON=(1, 1.0))

@@ -9,13 +9,12 @@ import numpy as np
 from beamhelm.core.camera import BadFrame
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Readings, Waveform
+from beamhelm.loops.latent.clocks import Clocks
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.instruments import Instrument, Reading, Values
 from beamhelm.loops.latent.observations import IncomingImage
 from beamhelm.loops.latent.pulses import Arrival
 
-# An IOC's clock may run this much slower than ours without its readings counting as late.
-_CLOCK_DRIFT = 1e-3
 _SWITCHED_OFF = {"screen_in": "screen out", "tcav_on": "TCAV off"}
 
 
@@ -59,7 +58,7 @@ class Intake:
         self._heard_s: dict[str, float] = {}
         self._settings: dict[str, dict[str, float]] = {}
         self._changes: dict[str, list[float]] = {}
-        self._least_lags_s: dict[str, float] = {}
+        self._clocks = Clocks(self._latest_s)
 
     def take(self, readings: Readings) -> News:
         """Reads each instrument. The guard has already left out any reading with a stale
@@ -80,7 +79,7 @@ class Intake:
             self._heard_s[name] = time_s
             # Readings that are matched by timestamp share one clock.
             shared = instrument.pulsed and "pulse_id" not in read
-            late_s = self._lateness_s("" if shared else name, waveform.stamp_s, time_s)
+            late_s = self._clocks.lateness_s(name, "" if shared else name, waveform.stamp_s, time_s)
             if late_s > self._latest_s:
                 self.faults[name] = f"its reading is {late_s:.1f} s old, or its clock was set back"
                 news.refused += 1
@@ -156,12 +155,6 @@ class Intake:
         changed_s, noticed_s = self._changes.get(name, (-math.inf, time_s))
         return changed_s if time_s - noticed_s <= self._latest_s else -math.inf
 
-    def _lateness_s(self, clock: str, stamp_s: float, time_s: float) -> float:
-        """How much longer this reading took to arrive than the promptest from the same clock."""
-        lag_s = time_s * (1 - _CLOCK_DRIFT) - stamp_s
-        self._least_lags_s[clock] = min(self._least_lags_s.get(clock, lag_s), lag_s)
-        return lag_s - self._least_lags_s[clock]
-
     def save(self) -> State:
         return {
             "faults": dict(self.faults),
@@ -170,11 +163,12 @@ class Intake:
             "heard_s": dict(self._heard_s),
             "settings": dict(self._settings),
             "changes": dict(self._changes),
-            "least_lags_s": dict(self._least_lags_s),
+            **self._clocks.save(),
         }
 
     def load(self, state: State) -> None:
         self.faults, self.unmatched = dict(state["faults"]), dict(state.get("unmatched", {}))
         self._stamps_s, self._heard_s = dict(state["stamps_s"]), dict(state["heard_s"])
-        self._changes, self._least_lags_s = dict(state["changes"]), dict(state["least_lags_s"])
+        self._clocks.load(state)
+        self._changes = dict(state["changes"])
         self._settings = dict(state["settings"])
