@@ -157,6 +157,51 @@ def test_a_long_matlab_stack_keeps_its_shots_last(tmp_path):
         np.testing.assert_array_equal(shots[69], stack[..., 69])
 
 
+def beam_shots(charges):
+    """A jittering spot on a noisy pedestal, with the shots first."""
+    rng, (rows, columns) = np.random.default_rng(2), np.ogrid[:64, :80]
+    return np.array(
+        [
+            rng.normal(100 + rng.normal(0, 0.3), 5, (64, 80))
+            + 900 * charge * np.exp(-((rows - y) ** 2) / 32 - (columns - x) ** 2 / 98)
+            for charge, (y, x) in zip(charges, rng.normal((30, 42), 2, (50, 2)), strict=True)
+        ],
+        np.uint16,
+    )
+
+
+STACK_WRITERS = {
+    "npy": (npy, "first"),
+    "MATLAB": (lambda path, array: savemat(path, {"img": np.moveaxis(array, 0, -1)}), "last"),
+}
+
+
+@pytest.mark.parametrize(("form", "turn"), [("npy", (0, -1)), ("MATLAB", (0, 1))])
+def test_many_shots_on_the_other_axis_are_refused(form, turn, tmp_path):
+    write, axis = STACK_WRITERS[form]
+    shots = beam_shots(np.random.default_rng(3).normal(1, 0.1, 50))
+    write(tmp_path / "s.mat", np.moveaxis(shots, *turn))
+    with pytest.raises(BeamhelmError, match=f"other axis; save it with the shots on the {axis}"):
+        read_dark(tmp_path / "s.mat")
+
+
+@pytest.mark.parametrize("form", STACK_WRITERS)
+@pytest.mark.parametrize(
+    "charges",
+    [np.ones(50), np.zeros(50), np.hanning(50), np.eye(50)[20]],
+    ids=["steady", "dark", "a scan", "one shot with beam"],
+)
+def test_many_shots_on_the_usual_axis_are_read_whatever_the_charge_does(form, charges, tmp_path):
+    STACK_WRITERS[form][0](tmp_path / "s.mat", beam_shots(charges))
+    assert read_dark(tmp_path / "s.mat").shape == (64, 80)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_a_blank_frame_is_called_blank(dtype, tmp_path):
+    np.save(tmp_path / "blank.npy", np.zeros((40, 56), dtype))
+    assert report(tmp_path / "blank.npy")["reason"] == "no beam: the frame is blank"
+
+
 @pytest.mark.parametrize("mode", ["I;16", "L", "LA", "RGB", "RGBA", "P"])
 def test_grey_pngs(mode, tmp_path):
     frame = STACK[0] if mode == "I;16" else STACK[0].astype(np.uint8)

@@ -28,6 +28,8 @@ class Stack:
     """Rows and columns."""
     read: Callable[[int], Frame]
     export: ExportedCamera | None = None
+    usual_axis: str = ""
+    """Where the format keeps its shots, `first` or `last`, if this array can be read both ways."""
 
 
 def in_npy(path: Path, held: ExitStack) -> Iterator[Stack]:
@@ -184,7 +186,10 @@ def _in_array(
         frame = frame if frame.ndim == 2 else _grey(frame)
         return frame.T if transposed else frame
 
-    yield Stack(name, math.prod(counts), (columns, rows) if transposed else (rows, columns), read)
+    shape = (columns, rows) if transposed else (rows, columns)
+    either_way = len(axes) == 3 and counts[0] >= MIN_SIDE_PX
+    usual_axis = "last" if shots_last or transposed else "first"
+    yield Stack(name, math.prod(counts), shape, read, usual_axis=usual_axis if either_way else "")
 
 
 def _grey(pixels: Frame) -> Frame:

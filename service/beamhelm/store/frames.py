@@ -17,6 +17,7 @@ from beamhelm.core.files import check_file
 from beamhelm.core.text import first_few
 from beamhelm.store import containers
 from beamhelm.store.containers import Stack
+from beamhelm.store.shot_axis import check_shot_axis
 
 _LISTED = 20
 # The last index of a cell or struct array, or the number of a member named like `shot_0012`.
@@ -58,6 +59,7 @@ def open_frames(path: Path, name: str | None = None, camera: str | None = None) 
             stack = _choose(found, name or camera) if exported else _choose(_gather(found), name)
             if stack.shape[0] * stack.shape[1] > MAX_FRAME_PIXELS:
                 raise ValueError(f"a frame may have at most {MAX_FRAME_PIXELS} pixels")
+            check_shot_axis(stack)
         yield Shots(path, stack)
 
 

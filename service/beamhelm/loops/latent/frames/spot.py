@@ -69,7 +69,8 @@ def find_spot(
     if islands and (mended := restore_grain(image, hot, islands.box)):
         hot, islands = mended, find_islands(image, noise)
     if islands is None:
-        return BadFrame("no beam", f"nothing stands clear of the noise, {noise:.3g} counts rms")
+        why = f"nothing stands clear of the noise, {noise:.3g} counts rms"
+        return BadFrame("no beam", why if np.ptp(image) else "the frame is blank")
 
     # The moments take every pixel of the islands as it is. Noise then averages to zero, where a
     # threshold would cut the tails and clipping at zero would add to them.
