@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from beamhelm.api.commands import Preview, SetBump, SetGolden, SetMode
+from beamhelm.api.commands import Preview, ReduceKicks, SetBump, SetGolden, SetMode
 from beamhelm.core.arrays import rms
 from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import RefusedError, UnconfirmedError
@@ -132,3 +132,13 @@ def test_a_target_that_the_fast_feedback_would_fight_needs_confirming(folder):
     with pytest.raises(UnconfirmedError, match="the fast feedback"):
         ring.loop.command(SetGolden(orbit_m={"BPM00*": 2e-5}))
     ring.loop.command(SetGolden())
+
+
+def test_kicks_are_reduced_only_while_the_fast_feedback_is_stopped(folder):
+    ring, reduce = beside(folder), ReduceKicks(orbit_m=5e-6, confirm=True)
+    ring.loop.command(SetMode(mode="shadow"))
+    with pytest.raises(RefusedError, match="fast feedback would fight"):
+        ring.loop.command(reduce)
+    ring.running = False
+    ring.run(5)
+    assert ring.loop.command(reduce).ok

@@ -1,5 +1,7 @@
 """Bumps at a source point, reducing the kicks and locating one, judged by pyAT's own orbit."""
 
+import re
+
 import at
 import numpy as np
 import pytest
@@ -51,6 +53,22 @@ def test_a_bump_moves_only_the_chosen_correctors(on_pyat):
     kicks = np.abs(on_pyat.machine.setpoints)
     assert set(np.flatnonzero(kicks > 0.08 * kicks.max()) - 47) <= {5, 7, 8, 9}
     assert on_pyat.points[index_of(on_pyat, "ID", 3), 3] == pytest.approx(2e-5, abs=0.5e-6)
+
+
+def test_a_bump_names_no_correctors_but_those_that_will_move(on_pyat):
+    """With a BPM masked, the ring has a corrector too many."""
+    on_pyat.loop.command(Adjust(enabled={"BPM009Y": False}))
+    on_pyat.loop.command(CLOSE)
+    fields = {"name": "id", "at": "ID#3", "angle_rad": {"y": 2e-5}, "confirm": True}
+    with pytest.raises(RefusedError, match="cannot tell these correctors from COR0"):
+        on_pyat.loop.command(SetBump(correctors=("COR00[5789]Y",), **fields))
+    stated = re.findall(r"COR(\d+)Y (-?[\d.]+)", on_pyat.loop.command(SetBump(**fields)).message)
+    on_pyat.run(40)
+    expected = np.zeros(48)
+    for number, kick_urad in stated:
+        expected[int(number) - 1] = 1e-6 * float(kick_urad)
+    kicks = on_pyat.machine.setpoints[48:96]
+    assert kicks == pytest.approx(expected, abs=0.1 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(

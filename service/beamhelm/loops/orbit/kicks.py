@@ -23,6 +23,9 @@ from beamhelm.loops.orbit.twiss import PLANES, Twiss
 
 def reduce_kicks(loop: Loop, command: ReduceKicks, origin: str) -> str:
     wiring, guard, matrix = loop.parts.wiring, loop.guard, require_matrix(loop)
+    if guard.fast and guard.fast.running:
+        # It would hold the old orbit with its own kicks, against the target that follows the new.
+        raise RefusedError("the fast feedback would fight this; stop it while kicks are reduced")
     loop.check_arming(Reduction.task)
     free = guard.actuators_on & ~rf_mask(wiring)
     if command.correctors:

@@ -27,6 +27,8 @@ class Bump(NamedTuple):
     leak_m: float
     """The largest orbit outside the correctors."""
     height_m: float
+    instead_rad: dict[str, float] | None = None
+    """The loop's own kicks, the largest first, if it will make these readings in another way."""
 
 
 class SourcePoint:
@@ -104,7 +106,11 @@ class SourcePoint:
         made = np.linalg.lstsq(self._orbits[self._rows], bump.orbit_m[self._rows], rcond=1e-4)[0]
         if np.abs(self._beam @ made - wanted)[held].max() > MAX_MISS * np.abs(wanted).max():
             raise RefusedError(f"the BPMs in use see too little of this bump at {self._title}")
-        return bump
+        planned = np.array([bump.kicks_rad.get(name, 0.0) for name in self.names])
+        if np.abs(made - planned).max() <= (least := MAX_MISS * np.abs(planned).max()):
+            return bump
+        used = [at for at in np.argsort(-np.abs(made)) if abs(made[at]) > least]
+        return bump._replace(instead_rad={self.names[at]: float(made[at]) for at in used})
 
     def _solve(self, chosen: Ints, wanted: Floats, held: Mask) -> Bump:
         """The least orbit outside the chosen correctors that has the wanted position and angle."""

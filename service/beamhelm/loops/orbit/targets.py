@@ -99,7 +99,13 @@ def _source_bump(twiss: Twiss, loop: Loop, command: SetBump) -> tuple[Floats, st
             raise RefusedError(f"a bump in {plane} needs three of that plane's correctors or more")
         bump = point.bump(*beam, chosen)
         orbit_m += bump.orbit_m
-        kicks = (f"{name} {1e6 * kick:.3g}" for name, kick in bump.kicks_rad.items())
+        if named and (others := [one for one in bump.instead_rad or () if one not in named]):
+            raise RefusedError(
+                f"the BPMs cannot tell these correctors from {some(others, 8)}, which the loop "
+                "would move too; name those as well, mask them, or name none"
+            )
+        kicks_rad = bump.instead_rad or bump.kicks_rad
+        kicks = (f"{name} {1e6 * kick:.3g}" for name, kick in kicks_rad.items())
         texts.append(
             f"in {plane} it takes {some(kicks, 8)} urad, "
             f"and leaves up to {1e6 * bump.leak_m:.1f} um outside them"
