@@ -3,9 +3,11 @@
 import hashlib
 import socket
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from beamhelm.core.errors import RefusedError
 from beamhelm.core.snapshot import ChannelInfo
+from beamhelm.epics.interfaces import can_bind
 
 
 class Claim:
@@ -19,8 +21,8 @@ class Claim:
 
     def take(self, channels: Iterable[str], infos: Mapping[str, ChannelInfo]) -> None:
         for channel in sorted(set(channels) & infos.keys() - self._sockets.keys()):
-            # Two simulators may serve the same names, so the server is part of the key.
-            name = f"{infos[channel].server} {channel.removesuffix('.VAL')}"
+            name = _scope(infos[channel].server) + channel.removeprefix("pva://")
+            name = name.removesuffix(".VAL")
             key = hashlib.sha256(name.encode()).hexdigest()
             held = socket.socket(socket.AF_UNIX)
             try:
@@ -33,3 +35,13 @@ class Claim:
     def release(self) -> None:
         while self._sockets:
             self._sockets.popitem()[1].close()
+
+
+@cache
+def _scope(server: str) -> str:
+    """Simulators on this host may serve the same names, and their ports tell them apart.
+
+    No address is part of it: one IOC has one for each interface, and a gateway gives it another.
+    """
+    host, _, port = server.rpartition(":")
+    return f"{port} " if host and can_bind(host) else ""
