@@ -17,10 +17,11 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.core.setting import Setting
 from beamhelm.epics import hosting
+from beamhelm.epics.repeater import repeat
 from beamhelm.epics.server import serve
 from rig.ioc import Ioc, record
 from rig.pv_client import pyepics
-from rig.stand_in import StandIn, estimate, serving_pvs
+from rig.stand_in import StandIn, estimate, in_background, serving_pvs
 from rig.waiting import until
 
 
@@ -150,7 +151,12 @@ def test_the_repeater_passes_on_a_real_iocs_beacons(port, tmp_path, monkeypatch)
         udp.sendto(bytes(caproto.RepeaterRegisterRequest("127.0.0.1")), repeater)
         return hears(caproto.RepeaterConfirmResponse)
 
-    with serving_pvs(StandIn()), socket.socket(type=socket.SOCK_DGRAM) as udp:
+    async def repeating(stop):
+        task = asyncio.create_task(repeat())
+        await stop.wait()
+        task.cancel()
+
+    with in_background(repeating), socket.socket(type=socket.SOCK_DGRAM) as udp:
         udp.bind(("127.0.0.1", 0))
         udp.settimeout(0.2)
         until(registered)

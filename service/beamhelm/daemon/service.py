@@ -54,6 +54,11 @@ def alone_in(folder: Path) -> Iterator[None]:
 
 
 async def _run_loops(config: Config, token: str) -> None:
+    from beamhelm.epics.repeater import repeat
+
+    # It takes its port before any worker starts, or libca would complain that there is none.
+    repeater = asyncio.create_task(repeat())
+    await asyncio.sleep(0)
     stop = asyncio.Event()
 
     def on_signal() -> None:
@@ -73,6 +78,7 @@ async def _run_loops(config: Config, token: str) -> None:
     finally:
         await supervisor.stop()
         historian.close()
+        repeater.cancel()
 
 
 async def _serve(supervisor: Supervisor, config: Config, token: str, stop: asyncio.Event) -> None:

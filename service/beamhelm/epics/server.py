@@ -17,7 +17,6 @@ from beamhelm.core.status import LoopStatus
 from beamhelm.epics.catalog import HEARTBEAT, REPLY, loop_pvs, pv_name
 from beamhelm.epics.hosting import Host
 from beamhelm.epics.records import ServedPv, put_value
-from beamhelm.epics.repeater import repeat
 
 POLL_S = 0.02
 MOST_PUTS_AT_ONCE = 8
@@ -107,9 +106,7 @@ async def serve(
                 await heartbeat.post(Sample(seconds))
                 host.drop_stalled_clients()
 
-    repeater = asyncio.create_task(repeat())
     try:
         await host.run(startup_hook=publish)
     finally:
-        repeater.cancel()
         host.drop_clients()
