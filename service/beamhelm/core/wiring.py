@@ -160,6 +160,8 @@ class Wiring:
     """The waveforms that are fetched only when new. True takes every frame, not only the newest."""
     parked: bool = False
     """Only procedures move the actuators. At other times they are the operators' to move."""
+    pauses_when_blind: bool = False
+    """Too few sensors pause the loop, and trip it only after `max_alarm_s`."""
     outputs: Mapping[str, str] = field(default_factory=dict)
     """Quantity of the estimate to the machine's PV that takes it in `closed` mode."""
     terms: Terms = Terms()

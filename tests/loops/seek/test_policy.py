@@ -73,6 +73,26 @@ def test_a_step_waits_for_its_shots_and_counts_no_invalid_one(tmp_path):
     assert costs[-4:] == [3.0] * 4
 
 
+@pytest.mark.parametrize("keys", ["", "guard.max_alarm_s = 0"])
+def test_an_invalid_cost_pauses_the_loop_and_trips_it_only_if_it_lasts(tmp_path, keys):
+    cost = [1.0]
+    loop, _ = closed(tmp_path, f"{VALUE}\n{keys}", lambda *_: (np.array(cost), {}))
+    for _ in range(2):
+        assert any(tick.sent for tick in run(loop, 10))
+        cost[0] = np.nan
+        ticks = run(loop, 80)
+        assert not any(tick.sent for tick in ticks)
+        if keys:
+            assert ticks[0].verdict == "tripped"
+            return
+        assert {tick.verdict for tick in ticks} == {"held"}
+        cost[0] = 1.0
+    run(loop, 1)
+    cost[0] = np.nan
+    run(loop, 105)
+    assert (loop.mode, loop.reason[-8:]) == ("tripped", "for 10 s")
+
+
 def test_a_target_value_is_regained_after_a_step(tmp_path):
     keys = 'cost = { pv = "T:SPACING", target = 150.0 }\ngain = 0.1'
     loop, _ = closed(tmp_path, keys, lambda s, t: (np.array([150 + 100 * s[0] + 50 * (t > 9)]), {}))

@@ -56,8 +56,9 @@ class GuardConfig(Strict):
     """A late reply pauses the loop. It trips if replies stay away for this long."""
     max_pauses: NonNegativeInt = 9
     """It also trips on more such pauses than this within a minute."""
-    max_alarm_s: PositiveFloat = 10.0
-    """An alarm of the latent loop that gives the readings pauses a loop. It trips after this."""
+    max_alarm_s: NonNegativeFloat = 10.0
+    """A seek loop pauses while its cost is invalid, and a feedback loop while the latent loop that
+    gives its readings is in alarm. Either trips after this."""
     max_age_s: PositiveFloat = 3.0
     """A sensor whose timestamp stands still this long is masked."""
     mask_severity: Literal["major", "invalid"] = "major"

@@ -23,6 +23,7 @@ from beamhelm.engine.guard.fast_feedback import FastKicks
 from beamhelm.engine.guard.freshness import Freshness
 from beamhelm.engine.guard.hand_over import HandOver, HandOverState
 from beamhelm.engine.guard.limits import Limits
+from beamhelm.engine.guard.outage import Outage
 from beamhelm.engine.guard.response_check import ResponseCheck
 from beamhelm.engine.guard.sensors import Sensors
 from beamhelm.engine.guard.settling import Settling
@@ -57,6 +58,7 @@ class Inspector:
         self.freshness = Freshness(len(wiring.signals))
         self.conditions = Conditions(wiring, config)
         self.silence = Silence(config)
+        self.outage = Outage(config.max_alarm_s if wiring.pauses_when_blind else 0.0)
         self.sensors = Sensors(wiring, config, response)
         self.supplies = Supplies(wiring, config)
         self.roster = ActuatorSwitches(wiring, config.resume_delay_s)
@@ -144,6 +146,8 @@ class Inspector:
         needs_sensors = task.sensors and moves and not hold
         unanswered = self._unanswered(snapshot, task, needs_sensors)
         silence = self.silence.observe(now_s, unanswered, task.writes)
+        shortage = self.sensors.shortage(sensors_on) if needs_sensors else ""
+        outage = self.outage.observe(now_s, shortage)
         supplies = self._watch_supplies(snapshot, task) if self.wiring.actuators else None
         if task.permits and (permit := self.conditions.permit_stop(late=False)):
             return permit
@@ -153,10 +157,10 @@ class Inspector:
                 return stop
         if pause := silence or hold:
             return pause
-        if needs_sensors and (shortage := self.sensors.shortage(sensors_on)):
+        if outage:
             # It is no fault that a screen is taken out, or a TCAV switched off.
             passing = self.upstream or self.silence.recovering(now_s)
-            return Stop("held" if passing else "tripped", shortage)
+            return Stop("held", shortage) if passing else outage
         if question := self.hand_over.question:
             return Stop("held", question)
         return (switched or supplies) if moves else None
@@ -283,7 +287,7 @@ class Inspector:
     def _checks(self) -> dict[str, Stateful]:
         """The checks that have state, by their names in a recording."""
         names = ("freshness", "conditions", "silence", "supplies", "settling", "limits")
-        return {name: getattr(self, name) for name in (*names, "roster", "hand_over")} | {
+        return {name: getattr(self, name) for name in (*names, "roster", "hand_over", "outage")} | {
             "effect": self.response_check,
             "on_change": self.sensors.on_change,
             "rounding": self.supplies.rounding,

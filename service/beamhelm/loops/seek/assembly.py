@@ -1,5 +1,7 @@
 """Assembles a seek loop."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from beamhelm.core.errors import BeamhelmError
@@ -29,6 +31,8 @@ def assemble(config: SeekLoop) -> Parts:
         if config.cost.target is not None:
             description = "The value to hold, in the PV's unit."
             settings = {"target": Setting(configured=config.cost.target, description=description)}
+    # The cost is often a tracker's PV, which is INVALID during each of its alarms.
+    wiring = replace(wiring, pauses_when_blind=True)
     policy = Seek(knobs, cost, config)
     # The guard would scale such steps, and a dither that is cut short no longer finds the slope.
     excess = policy.largest_step / [knob.max_step for knob in knobs]

@@ -1,6 +1,6 @@
 """The `seek` kind of loop."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from beamhelm.core.kind import LoopKind
 from beamhelm.loops.seek.config import SeekLoop
@@ -16,3 +16,7 @@ class SeekKind(LoopKind):
         from beamhelm.loops.seek.assembly import assemble
 
         return assemble(config)
+
+    def recorded(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """Before this key, an invalid cost tripped the loop at once."""
+        return keys | {"guard": {"max_alarm_s": 0.0} | keys.get("guard", {})}
