@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from beamhelm.core.commands import Load, MeasureResponse, Preset, Preview, SetMode
+from beamhelm.core.commands import Load, MeasureResponse, Preset, Preview, SetMode, SetValues
 from beamhelm.core.config.file import load_config
 from beamhelm.daemon.runtime import LoopRuntime
 from beamhelm.engine.measurement import ResponseMeasurement
 from beamhelm.engine.memory import MemoryMachine
 from rig.recorded import ORBIT
 from rig.toy_ring import ToyRing
+from rig.waiting import until
 
 CLOSE = SetMode(mode="closed", confirm=True)
 
@@ -139,3 +140,25 @@ def test_a_restart_drops_rejections_that_no_longer_fit(service, runtime, tmp_pat
     else:
         (tmp_path / "state/orbit/rejected.json").write_text("{")
     assert not service.start().status().excluded
+
+
+def load(runtime, controller):
+    job = runtime.command(Load(controller=controller, confirm=True), "a test")
+    reply = until(lambda: runtime.advance(job))
+    assert reply.ok, reply.message
+    run(runtime, 2)
+
+
+def test_settings_follow_the_loaded_controller_and_rejections_outlast_it(service, runtime):
+    damp = SetValues(values={"damping": 0.3})
+    runtime.command(CLOSE, "a test")
+    run(runtime, 40)
+    service.fault_m[20:24] = 1e-4
+    run(runtime, 5)
+    rejected = runtime.status().excluded
+    runtime.command(SetMode(mode="shadow"), "a test")
+    load(runtime, "svd")
+    assert "does not use damping" in runtime.command(damp, "a test").message
+    load(runtime, "least-squares")
+    assert runtime.command(damp, "a test").ok
+    assert (runtime.status().excluded, len(rejected)) == (rejected, 4)

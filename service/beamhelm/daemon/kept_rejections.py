@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from beamhelm.core.protocols import Parts
+from beamhelm.core.protocols import Parts, Stateful
 from beamhelm.store.atomic import write_atomically
 from beamhelm.store.saved_state import LearnedState, device_pvs
 
@@ -26,8 +26,8 @@ def read_rejections(folder: Path, parts: Parts) -> None:
             parts.rejections.load(kept.state)
 
 
-def write_rejections(folder: Path, parts: Parts) -> None:
-    if not (state := parts.rejections and parts.rejections.save()):
+def write_rejections(folder: Path, parts: Parts, rejections: Stateful | None) -> None:
+    if not (state := rejections and rejections.save()):
         (folder / FILE).unlink(missing_ok=True)
         return
     kept = LearnedState(model_hash=_layout(parts), pvs=device_pvs(parts.wiring), state=state)

@@ -128,7 +128,7 @@ class StateFile:
         self._write_files()
         # A full disk is reported already, and losing this file only means judging afresh.
         with suppress(OSError):
-            write_rejections(self._path.parent, parts)
+            write_rejections(self._path.parent, parts, self._loop.rejections)
         if not parts.learned:
             return
         kept = LearnedState(model_hash=parts.model_hash, pvs=self._pvs, state=parts.learned.save())

@@ -61,6 +61,8 @@ def _set(loop: "Loop", command: SetValues, origin: str) -> str:
         if not (keys := setting_keys(typed, specs)):
             known = f"there are {some(specs, LISTED)}" if specs else "this loop has none"
             raise RefusedError(f"there is no setting {typed!r:.80}; {known}")
+        if idle := [key for key in keys if key not in loop.parts.settings]:
+            raise RefusedError(f"the controller that is loaded does not use {some(idle)}")
         values |= {key: specs[key].checked(key, value) for key in keys}
     said = some((f"{key} = {value}" for key, value in values.items()), LISTED)
     return with_effect(said, loop.change(values, command, origin))

@@ -40,6 +40,8 @@ class Loop(Cycle):
         super().__init__(parts, config, machine, journal, sinks)
         self._claim = claim
         self.restore_points = RestorePoints(self.guard)
+        self.rejections = parts.rejections
+        """Those of the latest controller that judges sensors. They outlast one that does not."""
         self.writes_when_closed = 0
         self._proposed_warnings: Sequence[str] = ()
 
@@ -151,17 +153,20 @@ class Loop(Cycle):
             wall_s=self.wall_s, level="info", message=command.why, origin=origin, by=command.by
         )
         trial = self.overrides.trial(values, event)
-        if parts and parts.rejections and self.parts.rejections:
-            parts.rejections.load(self.parts.rejections.save())
+        if parts and parts.rejections and self.rejections:
+            parts.rejections.load(self.rejections.save())
         effect = changes.vet(self, trial, parts or self.parts, command)
         joining = trial.actuators_on & ~self.overrides.actuators_on
         if self.task.writes and joining.any():
             changes.join(self, trial, joining)
+        if parts:
+            # The old controller's settings stay listed, since PVs were made for them.
+            self.overrides.specs = {**self.overrides.specs, **parts.settings}
         self.overrides.load(trial.save())
         if parts or not self.task.writes:
             self.last_step = None
         if parts:
-            self.parts = parts
+            self.parts, self.rejections = parts, parts.rejections or self.rejections
             self.guard.use_matrix(parts.response)
         if parts or joining.any():
             # A new matrix, controller or actuator is unproven, so the soft start runs again.
