@@ -68,9 +68,11 @@ export async function request(loop, { action, rule, schema, given }, { title = r
   let reply;
   if (rule.effect !== "stops") {
     const fields = form(schema, given);
-    if (!complete && fields.elements.length) {
+    // A change that has no figures to confirm, such as forgetting, must not take one stray click.
+    const unasked = rule.effect !== "reads" && !("ask" in schema.properties);
+    if (!complete && (fields.elements.length || unasked)) {
       const intro = el("p", plain(schema.description));
-      if (!(await ask(`${title}: “${loop}”`, [intro, fields.elements], "Next"))) return null;
+      if (!(await ask(`${title}: “${loop}”`, [intro, fields.elements], unasked ? "Confirm" : "Next"))) return null;
       body = { ...fields.read(), ...given };
     }
     // Another console may change the mode while a dialog is open here.

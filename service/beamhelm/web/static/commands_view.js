@@ -1,7 +1,7 @@
 // Every command that a loop takes, and its live settings.
 
 import { command, isAllowed, request, requests } from "./commands.js";
-import { button, el, fill, input, setText, tile } from "./dom.js";
+import { button, el, fillAtOnce, input, setText, tile } from "./dom.js";
 import { tick } from "./format.js";
 import { form, plain } from "./forms.js";
 import { spectrumCharts } from "./spectrum.js";
@@ -35,7 +35,7 @@ export function commandsView(loop, layout) {
   const entries = requests(layout).filter(offered).map((entry) => {
     const press = button(entry.rule.title, async () => {
       const reply = await request(loop, entry);
-      if (reply) fill(answer, reply.message, (text) => el("pre", text));
+      if (reply) fillAtOnce(answer, reply.message, (text) => el("pre", text));
     });
     return { ...entry, press, element: el("tr", el("td", press), el("td.help", plain(entry.schema.description))) };
   });

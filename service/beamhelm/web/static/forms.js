@@ -18,10 +18,11 @@ function scalar(text, schema, scale) {
   return text;
 }
 
-// Lists are typed as words, and mappings as NAME=VALUE words.
+// Lists are typed as words, and mappings as NAME=VALUE words. A name with a space goes in quotes.
 function parse(text, schema, scale) {
   const [{ type, items = {}, additionalProperties: values = {} }] = branches(schema);
-  const words = text.replace(/\s*=\s*/g, "=").split(/[\s;]+/).filter(Boolean);
+  const quoted = text.replace(/\s*=\s*/g, "=").match(/(?:"[^"]*"|[^\s;,]|,(?=\d))+/g) ?? [];
+  const words = quoted.map((word) => word.replaceAll('"', ""));
   if (type === "array") return words.map((word) => scalar(word, items, scale));
   if (type !== "object") return scalar(text, schema, scale);
   const pairs = words.map((word) => word.match(/^(.*)=(.*)$/)?.slice(1) ?? [word, ""]);
@@ -38,7 +39,7 @@ function field(key, schema, required) {
     const box = input({ type: "checkbox", name: key, checked: Boolean(schema.default) });
     return { key, element: el("label.inline", box, title, help), read: () => box.checked };
   }
-  const hint = { object: "NAME=VALUE …", array: "NAME …" }[type] ?? String((unit && schema.default / scale) || (schema.default ?? ""));
+  const hint = { object: "NAME=VALUE …", array: 'NAME "TWO WORDS" …' }[type] ?? String((unit && schema.default / scale) || (schema.default ?? ""));
   const options = states && (schema.default == null && !required ? ["", ...states] : states);
   const control = options
     ? Object.assign(el("select", options.map((state) => new Option(state))), { name: key, value: schema.default ?? options[0] })
