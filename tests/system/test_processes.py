@@ -38,6 +38,7 @@ def test_a_second_beamhelm_cannot_arm_the_same_correctors(site, stack, tmp_path)
     refused = second.cli("mode", "orbit", "closed", "--yes")
     assert refused.returncode == 1
     assert "another Beamhelm loop is writing SR:COR001:X:SP" in refused.stderr
+    assert "CA Repeater" not in s.service.log
     assert (s.service.status().mode, second.status().writes) == ("closed", 0)
     assert "another Beamhelm is running with this state_dir" in s.service.cli("run").stderr
 

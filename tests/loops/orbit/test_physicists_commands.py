@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from beamhelm.api.commands import Adjust, LocateKick, ReduceKicks, SetBump, SetGolden, SetMode
+from beamhelm.api.commands import (
+    Adjust,
+    LocateKick,
+    ReduceKicks,
+    SetBump,
+    SetGolden,
+    SetMode,
+    SetValues,
+)
 from beamhelm.core.arrays import rms
 from beamhelm.core.errors import RefusedError
 from beamhelm.loops.orbit.twiss import Twiss
@@ -69,6 +77,12 @@ def test_a_bump_names_no_correctors_but_those_that_will_move(on_pyat):
         expected[int(number) - 1] = 1e-6 * float(kick_urad)
     kicks = on_pyat.machine.setpoints[48:96]
     assert kicks == pytest.approx(expected, abs=0.1 * np.abs(expected).max())
+
+
+def test_a_bump_that_needs_modes_below_the_cut_is_refused(on_pyat):
+    on_pyat.loop.command(SetValues(values={"cut.y": 0.2}))
+    with pytest.raises(RefusedError, match=r"with the cut at 0\.2"):
+        on_pyat.loop.command(SetBump(name="id", at="ID#3", angle_rad={"y": 2e-5}, confirm=True))
 
 
 @pytest.mark.parametrize(

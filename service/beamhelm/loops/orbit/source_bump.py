@@ -55,6 +55,9 @@ class SourcePoint:
         if len(self._rows) < 2 or len(columns) < 3:
             raise RefusedError(f"too few BPMs or correctors are in use in {plane}")
         self.names = [wiring.actuators[at].name for at in columns]
+        others = np.ix_(in_use[0] & ~in_plane, in_use[1] & ~steering & ~rf_mask(wiring))
+        self._other_plane = float(np.linalg.svd(response[others], compute_uv=False).max(initial=0))
+        """Its largest singular value, since the loop's cut is relative to both planes."""
         self._orbits = response[:, columns] * in_plane[:, None]
         bpms = twiss.at(twiss.rows_of([wiring.sensors[at] for at in self._rows]), axis)
         kickers = twiss.at(twiss.rows_of([wiring.actuators[at] for at in columns]), axis)
@@ -85,7 +88,9 @@ class SourcePoint:
         position, angle = gains * at_source
         return np.array([position + cosine, angle * point.beta_m + sine - point.alpha * cosine])
 
-    def bump(self, position_m: float | None, angle_rad: float | None, names: Sequence[str]) -> Bump:
+    def bump(
+        self, position_m: float | None, angle_rad: float | None, names: Sequence[str], cut: float
+    ) -> Bump:
         """With no `names`, as few of the nearest correctors as close the bump."""
         wanted = np.array([position_m or 0.0, (angle_rad or 0.0) * self._point.beta_m[0]])
         if names:
@@ -103,9 +108,14 @@ class SourcePoint:
                 "choose two correctors or more on each side of it"
             )
         # The loop makes the bump by steering the BPMs, with whichever kicks do that best.
-        made = np.linalg.lstsq(self._orbits[self._rows], bump.orbit_m[self._rows], rcond=1e-4)[0]
+        orbits, sizes, kicks = np.linalg.svd(self._orbits[self._rows], full_matrices=False)
+        kept = sizes >= cut * max(sizes[0], self._other_plane)
+        made = (bump.orbit_m[self._rows] @ orbits[:, kept] / sizes[kept]) @ kicks[kept]
         if np.abs(self._beam @ made - wanted)[held].max() > MAX_MISS * np.abs(wanted).max():
-            raise RefusedError(f"the BPMs in use see too little of this bump at {self._title}")
+            raise RefusedError(
+                f"the BPMs in use see too little of this bump at {self._title}, "
+                f"with the cut at {cut:g}"
+            )
         planned = np.array([bump.kicks_rad.get(name, 0.0) for name in self.names])
         if np.abs(made - planned).max() <= (least := MAX_MISS * np.abs(planned).max()):
             return bump

@@ -11,7 +11,9 @@ from beamhelm.engine.changes import with_effect
 from beamhelm.engine.loop import Loop
 from beamhelm.engine.names import by_name
 from beamhelm.engine.overrides import BUMP, GOLDEN, OFFSETS
+from beamhelm.loops.feedback.config import DEFAULT_CUT
 from beamhelm.loops.feedback.controller import NO_MATRIX
+from beamhelm.loops.feedback.settings import setting_key
 from beamhelm.loops.orbit.bumps import local_bump
 from beamhelm.loops.orbit.commands import SetBump, SetGolden, SetOffsets
 from beamhelm.loops.orbit.rf import rf_mask
@@ -97,7 +99,8 @@ def _source_bump(twiss: Twiss, loop: Loop, command: SetBump) -> tuple[Floats, st
             raise RefusedError(f"a masked corrector cannot make a bump: {some(masked)}")
         if named and len(chosen) < 3:
             raise RefusedError(f"a bump in {plane} needs three of that plane's correctors or more")
-        bump = point.bump(*beam, chosen)
+        cut = float(overrides.settings.get(setting_key("cut", plane), DEFAULT_CUT))
+        bump = point.bump(*beam, chosen, cut)
         orbit_m += bump.orbit_m
         if named and (others := [one for one in bump.instead_rad or () if one not in named]):
             raise RefusedError(
