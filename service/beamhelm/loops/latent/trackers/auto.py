@@ -11,14 +11,15 @@ from beamhelm.loops.latent.observations import Number, Readback, View
 from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.trackers.alarms import judge
 from beamhelm.loops.latent.trackers.evidence import Evidence
-from beamhelm.loops.latent.trackers.fit import GOOD_MISFIT, Fit, Problem
-from beamhelm.loops.latent.trackers.information import Memory
+from beamhelm.loops.latent.trackers.fit import GOOD_MISFIT, Fit, Problem, unlikely
+from beamhelm.loops.latent.trackers.information import Information, Memory
 from beamhelm.loops.latent.trackers.learner import Learner
 from beamhelm.loops.latent.trackers.prior import InputReadbacks, Prior
 from beamhelm.loops.latent.trackers.steps import StepFinder
 from beamhelm.loops.latent.trackers.tracker import Posterior
 
 _MOST_TILT_SIGMAS = 3.5
+_SMOOTH_MISFIT = 0.5
 
 
 class AutoTracker(Checkpointed):
@@ -64,25 +65,35 @@ class AutoTracker(Checkpointed):
         return posterior
 
     def _fit(self, seen: Sequence[View | Number], prior: Prior, time_s: float) -> tuple[Fit, str]:
-        model, names = self._model, [one.name for one in seen]
+        names = [one.name for one in seen]
         known = self._memory.recall(time_s, without=names)
-        evidence = Evidence(model, seen)
-        fit = Problem(model, evidence, prior, known).solve(self._point)
-        if evidence.tilts.size and (fit.misfit > GOOD_MISFIT or judge(fit)):
-            # A beam is taken to be upright until the frames say otherwise.
-            tilted = Evidence(model, seen, fit_tilts=True)
-            refit = Problem(model, tilted, prior, known).descend(fit.point)
-            # More than this is a wrong streak, which must not pass for a tilt.
-            if tilted.largest_tilt(refit.residual[: len(tilted.rows)]) < _MOST_TILT_SIGMAS:
-                fit = refit
+        fit = self._explain(seen, prior, known)
         self._point = fit.point if seen else self._point
         if alarm := judge(fit):
             self._point, self._memory.entries = None, {}
             self._alarms |= dict.fromkeys(names or [""], (time_s, alarm))
         else:
-            spans = evidence.spans.items()
+            spans = fit.problem.evidence.spans.items()
             self._memory.entries |= {name: (time_s, fit.information(at)) for name, at in spans}
         return fit, alarm
+
+    def _explain(self, seen: Sequence[View | Number], prior: Prior, known: Information) -> Fit:
+        """A beam is taken to be upright and smooth until the frames say otherwise."""
+        model, tilted = self._model, False
+        fit = Problem(model, Evidence(model, seen), prior, known).solve(self._point)
+        if fit.problem.evidence.tilts.size and (fit.misfit > GOOD_MISFIT or judge(fit)):
+            evidence = Evidence(model, seen, fit_tilts=True)
+            refit = Problem(model, evidence, prior, known).descend(fit.point)
+            # More than this is a wrong streak, which must not pass for a tilt.
+            if evidence.largest_tilt(refit.residual) < _MOST_TILT_SIGMAS:
+                fit, tilted = refit, True
+        if fit.misfit > _SMOOTH_MISFIT and any(isinstance(one, View) for one in seen):
+            evidence = Evidence(model, seen, fit_tilts=tilted, structured=True)
+            refit = Problem(model, evidence, prior, known).descend(fit.point)
+            # Fine structure only drags the inputs aside. A wrong calibration holds them there.
+            if not unlikely(refit.point):
+                fit = refit
+        return fit
 
     def _standing_alarm(self, time_s: float) -> str:
         """An earlier frame's alarm. Spectra that fit do not clear it until that frame is

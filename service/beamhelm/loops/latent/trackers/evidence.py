@@ -22,6 +22,9 @@ TAIL_SIZE_ERROR, TAIL_CENTROID_ERROR, COMPONENT_ERROR = 0.8, 0.8, 0.4
 LEAST_NOISE = 0.003
 # How well the resolution is known: relative to its square, and as a share of the beam's rms.
 BLUR_ERROR, SMEAR_ERROR = 0.3, 0.03
+FINE_STRUCTURE = 0.015
+"""The rms that structure which no model has, such as a ripple on the current, adds to each
+component."""
 _NUDGE = 1e-3
 
 
@@ -49,11 +52,12 @@ class Evidence:
         *,
         bias: Floats | None = None,
         fit_tilts: bool = False,
+        structured: bool = False,
     ) -> None:
         """`bias` is added to each of the model's rows.
 
         An unknown x-z tilt counts among the errors only with `fit_tilts`; otherwise it is left in
-        `tilts`, for the intervals.
+        `tilts`, for the intervals. `structured` adds `FINE_STRUCTURE` to the errors.
         """
         self._model = model
         self._bias = np.zeros(len(model.errors)) if bias is None else bias
@@ -78,6 +82,8 @@ class Evidence:
             tilts[span, index] = block.tilt
         if fit_tilts:
             covariance += tilts @ tilts.T
+        if structured:
+            covariance += np.diag(FINE_STRUCTURE**2 * self._rows.components)
         self._root = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
         self._tilts = self._whiten(tilts[:, tilts.any(axis=0)])
         self.tilts = self._tilts[:, :0] if fit_tilts else self._tilts
@@ -145,8 +151,8 @@ class _Rows:
         numbers, columns = model.example_numbers[:, rows], model.columns
         self.centre = numbers.mean(axis=0)
         # Components are many and bounded; sizes and centroids are few and have units.
-        component = rows % columns.width >= columns.signature.start
-        self.metric = np.where(component, 2.0, 1 / (model.spread[rows] + 1e-30))
+        self.components = rows % columns.width >= columns.signature.start
+        self.metric = np.where(self.components, 2.0, 1 / (model.spread[rows] + 1e-30))
         self.examples = ((numbers - self.centre) * self.metric).astype(np.float32, order="C")
         self.norms = (self.examples**2).sum(axis=1)
 

@@ -49,7 +49,7 @@ class Problem:
                 best = min(fits, key=lambda fit: fit.cost)
                 if best.misfit > GOOD_MISFIT and (agreed or len(fits) > 2):
                     break
-                if agreed and not _unlikely(best.point):
+                if agreed and not unlikely(best.point):
                     break
         return min(fits, key=lambda fit: fit.cost)
 
@@ -150,10 +150,10 @@ class Fit:
 
 def _strayed(start: Floats, point: Floats) -> bool:
     """Whether a fit has jumped to an unlikely point, which may be only a local minimum."""
-    return bool(np.linalg.norm(point - start) > _JUMP and _unlikely(point))
+    return bool(np.linalg.norm(point - start) > _JUMP and unlikely(point))
 
 
-def _unlikely(point: Floats) -> bool:
+def unlikely(point: Floats) -> bool:
     return bool(point @ point > len(point))
 
 
