@@ -67,6 +67,8 @@ def track(
 
     with open_frames(file, name, camera) as shots:
         saved = SavedFrames(shots, config, camera, keys or [], model, not no_model)
+        if saved.calibration_file:
+            typer.echo(f"using the calibrations in {saved.calibration_file}", err=True)
         if other_crossing:
             with open_frames(other_crossing, name, camera) as others:
                 saved.tracker.measure_tilt(shots, others)

@@ -12,7 +12,7 @@ import cloudpickle
 
 from beamhelm.core.commands import Load, Move, Reply, Revert
 from beamhelm.core.config.loop import LoopConfig
-from beamhelm.core.errors import RefusedError
+from beamhelm.core.errors import BeamhelmError, RefusedError
 from beamhelm.core.protocols import Forecaster, Parts, Policy
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.status import Change, Event
@@ -78,6 +78,10 @@ class Loader:
         if command.candidate:
             parts = (yield from self._assemble(config, None))[0].parts
             yield from self._factorise(parts, {})
+            if parts.kept:
+                # The active loop has already warned of a file that cannot be used.
+                with suppress(BeamhelmError):
+                    parts.kept.read(self._copies.parent)
             self.candidate = Candidate(label, parts.policy)
             return Reply(message=f"comparing with {label} ({parts.model_hash})")
         effect = yield from self.swap(config, dict, command, origin)

@@ -138,12 +138,10 @@ class Calibrator:
     def read(self, folder: Path) -> None:
         problems = []
         for name, camera in self._cameras.items():
-            path = folder / f"calibration-{name}.json"
             try:
-                if path.exists():
-                    _restore(camera, path)
-            except (BeamhelmError, ValidationError) as error:
-                problems.append(f"{path} is not used: {' '.join(str(error).split()):.200}")
+                restore(camera, folder)
+            except BeamhelmError as error:
+                problems.append(str(error))
             self._written[name] = _contents(camera), camera.calibrations.dark
         if problems:
             raise BeamhelmError("; ".join(problems))
@@ -171,7 +169,19 @@ def _contents(camera: TcavCamera) -> CalibrationFile:
     )
 
 
-def _restore(camera: TcavCamera, path: Path) -> None:
+def restore(camera: TcavCamera, folder: Path) -> Path | None:
+    """Gives a camera what a loop with this state folder has measured. Returns the file, if any."""
+    path = folder / f"calibration-{camera.name}.json"
+    try:
+        if not path.exists():
+            return None
+        _read(camera, path)
+    except (BeamhelmError, ValidationError, OSError) as error:
+        raise BeamhelmError(f"{path} is not used: {' '.join(str(error).split()):.200}") from error
+    return path
+
+
+def _read(camera: TcavCamera, path: Path) -> None:
     kept = CalibrationFile.model_validate_json(read_file(path, _MAX_FILE_BYTES))
     if kept.pv != camera.waveform:
         raise BeamhelmError(f"it was measured on {kept.pv}")

@@ -14,6 +14,7 @@ from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Estimate, Quantity, instrument_of
 from beamhelm.loops.latent.assembly import model_of
+from beamhelm.loops.latent.calibrating import restore
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.diagnostics import Camera
 from beamhelm.loops.latent.frames.spot import Spot, find_spot
@@ -42,7 +43,7 @@ class SavedFrames:
         use_model: bool = True,
     ) -> None:
         self._shots, self._export = shots, shots.stack.export
-        loop, self._name = self._find_camera(config, camera)
+        loop, self._name, folder = self._find_camera(config, camera)
         changes = {"model": model or loop.model, "tracker": loop.tracker if use_model else "none"}
         trained = model_of(loop.model_copy(update=changes))
         table, given = loop.cameras[self._name].model_dump(), _parse(keys)
@@ -59,6 +60,11 @@ class SavedFrames:
             raise BeamhelmError(f"--set {explain(error)}") from error
         only = loop.model_copy(update={"cameras": {self._name: self._camera}})
         self.tracker = FrameTracker(trained, only, self._name)
+        self.calibration_file = folder and restore(self.tracker.camera, folder)
+        """The file of the loop's own calibrations, if they are used."""
+        overridden = {"streak": "streak", "um_per_deg": "streak", "blur_px": "resolution"}
+        for key in given.keys() & {*overridden, "dark"}:
+            self.tracker.camera.calibrations.forget(overridden.get(key, key))
 
     def reports(self) -> Iterator[Report]:
         for shot, frame in enumerate(self._shots):
@@ -108,23 +114,31 @@ class SavedFrames:
         reason = str(spot.flaw or f"{refusal} (give it with --set or --config)")
         return {"reason": reason, "centroid_px": spot.centroid_px, "rms_px": spot.rms_px}
 
-    def _find_camera(self, config: Path | None, camera: str | None) -> tuple[LatentLoop, str]:
+    def _find_camera(
+        self, config: Path | None, camera: str | None
+    ) -> tuple[LatentLoop, str, Path | None]:
+        """The loop, the camera's name, and the loop's state folder if it has one."""
         export = self._export
         if config is None and export and export.config:
             try:
-                return LatentLoop.model_validate(export.config), export.name
+                return LatentLoop.model_validate(export.config), export.name, None
             except ValidationError as error:
                 raise BeamhelmError(f"{self._shots.path}: {explain(error)}") from error
         if config is None:
             if camera and not export:
                 raise BeamhelmError("--camera names a camera of a configuration; give --config too")
-            return LatentLoop(cameras={"camera": Camera(prefix="file:")}), "camera"
-        loops = [one for one in load_config(config).loops.values() if isinstance(one, LatentLoop)]
-        every = [(loop, name) for loop in loops for name in loop.cameras]
+            return LatentLoop(cameras={"camera": Camera(prefix="file:")}), "camera", None
+        loaded = load_config(config)
+        every = [
+            (loop, name, loaded.service.state_dir / key)
+            for key, loop in loaded.loops.items()
+            if isinstance(loop, LatentLoop)
+            for name in loop.cameras
+        ]
         camera = camera or (export.name if export else None)
-        chosen = [(loop, name) for loop, name in every if camera in (None, name)]
+        chosen = [one for one in every if camera in (None, one[1])]
         if len(chosen) != 1:
-            names = ", ".join(name for _, name in every) or "none"
+            names = ", ".join(name for _, name, _ in every) or "none"
             raise BeamhelmError(f"{config}: name one camera with --camera; it has {names}")
         return chosen[0]
 
