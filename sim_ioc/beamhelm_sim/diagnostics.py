@@ -153,7 +153,7 @@ class SimulatedCamera(SimulatedDiagnostic):
             binning=(binning[0], binning[1]),
             flip=(bool(self._count(config.flip[0], 0)), bool(self._count(config.flip[1], 1))),
             bit_depth=min(config.bit_depth, 16),
-            blur_px=config.blur_px,
+            blur_px=config.blur_px or (0.0, 0.0),
         )
         return replace(usual, calibration=calibration, shape=(size[1], size[0]))
 

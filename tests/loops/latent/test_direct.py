@@ -140,3 +140,42 @@ def test_a_summary_gives_exactly_what_its_frames_gave(rng):
     for key, quantity in live.measured.items():
         assert np.array_equal(replayed.measured[key].value, quantity.value)
     assert len(pack(unpack(live.summary)[-1:])) < 8000
+
+
+@pytest.mark.parametrize(("streak", "chirp"), [(0.0, 0.0), (2.0, 0.0), (2.0, -2e12)])
+def test_an_unknown_resolution_is_allowed_for(streak, chirp, rng):
+    z, energy = gaussian(rng, 20e-6, 4e6)
+    frame = photograph(z, energy + chirp * z, rng, streak=streak, spot_px=3.0)
+    found = read(camera_with(streak=2.0, blur_px=None, tilt_error=0.0), frame).measured
+    length = found["bunch_length"]
+    assert length.low <= z.std() * streak / 2 < 0.85 * length.value
+    assert found["resolution"].high > 15e-6
+    assert holds(found["slice_energy_spread"], 4e6)
+    # A chirp shows how sharp the camera is, and so gives a lower limit.
+    assert (length.low > 15e-6) == bool(chirp)
+
+
+def test_a_profile_of_unknown_resolution_allows_for_it(rng):
+    z = 2e-6 * (np.arange(300) - 150)
+    seen = np.exp(-((z / np.hypot(20e-6, 15e-6)) ** 2) / 2) + rng.normal(0, 0.002, 300)
+    monitor = ProfileMonitor("p", CurrentProfile(pv="P", step_m=2e-6), 0)
+    assert holds(
+        monitor.read(Waveform(seen, 0.0), monitor.constants).measured["bunch_length"], 2e-5
+    )
+
+
+def test_one_folded_bunch_is_not_taken_for_two(rng):
+    along = rng.normal(0, 1, PARTICLES)
+    z, energy = 80e-6 * np.cos(1.6 * along), 1e10 + 3e7 * along + rng.normal(0, 3e6, PARTICLES)
+    found = read(camera_with(), photograph(z, energy, rng)).measured
+    assert found["bunch_length"].value == pytest.approx(z.std(), rel=0.03)
+    assert "bunch_spacing" not in found
+
+
+def test_a_short_bunchs_length_allows_for_a_halo_under_the_other(rng):
+    trailing = rng.random(PARTICLES) < 0.25
+    z = rng.normal(np.where(trailing, -110e-6, 40e-6), np.where(trailing, 10e-6, 20e-6))
+    z += rng.normal(0, 60e-6, PARTICLES) * (rng.random(PARTICLES) < 0.02)
+    found = read(camera_with(tilt_error=0.0), photograph(z, 1e10 - 5e11 * z, rng)).measured
+    assert holds(found["trailing_length"], z[trailing].std())
+    assert found["trailing_length"].high < 1.5 * z[trailing].std()

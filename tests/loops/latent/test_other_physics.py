@@ -1,5 +1,8 @@
 """The shipped model on beams from SLAC's deck in ELEGANT, and on a machine that has drifted."""
 
+import runpy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -20,6 +23,13 @@ def track(latent_model):
             yield check_quantities(rig.model, truth.beam, estimate)
 
     return track
+
+
+@pytest.fixture(scope="module")
+def altered(pytestconfig):
+    """Six fresh beams with one of the benchmark's changes."""
+    plant = runpy.run_path(pytestconfig.rootpath / "benchmarks" / "latent_cases.py")["AlteredPlant"]
+    return lambda rng, **case: [plant(case).truth(rng) for _ in range(6)]
 
 
 def test_beams_of_the_deck_are_tracked_from_the_last_frame(track, deck_truths):
@@ -59,3 +69,38 @@ def test_intervals_allow_for_a_tilt_that_has_not_been_measured(tilt, rig, deck_t
     assert sum(one.held for one in checks) >= 3
     assert max(one.error for one in checks) < abs(tilt) + 0.015
     assert max(one.half_width for one in checks) < 0.2
+
+
+@pytest.mark.parametrize("cameras", [["TCAV-IP"], ["TCAV-BC11", "TCAV-LI15", "TCAV-IP"]])
+def test_a_ripple_on_the_current_raises_no_alarm(cameras, track, altered, rng):
+    checks = list(track(altered(rng, ripple=0.2), cameras))
+    assert np.median([one["IP:bunch_length"].error for one in checks]) < 0.01
+    assert by_family(checks)["lengths"]["coverage"] > 0.8
+
+
+def test_a_bunchs_length_allows_for_a_halo_that_no_frame_shows(track, altered, rig, rng):
+    checks = list(track(altered(rng, halo=0.02), list(rig.cameras)))
+    assert (
+        np.mean([one[f"{at}:witness_length"].held for one in checks for at in ("LI15", "IP")]) > 0.7
+    )
+
+
+@pytest.mark.parametrize("streak", [0.5, 2.0])
+@pytest.mark.parametrize("blur_px", [(0.8, 0.8), None])
+def test_a_wrong_streak_does_not_pass_for_fine_structure(streak, blur_px, rig, deck_truths, rng):
+    camera = rig.config().cameras["TCAV-IP"]
+    told = camera.model_copy(update={"streak": camera.streak * streak, "blur_px": blur_px})
+    signals = rig.render(deck_truths[0], ["TCAV-IP"], 0, rng)
+    assert Watch(rig.model, rig.config(cameras={"TCAV-IP": told})).pulse(signals).estimate.alarm
+
+
+def test_the_model_allows_for_an_unknown_resolution(rig, deck_truths, rng):
+    place, screen = rig.cameras["TCAV-IP"]
+    blurred = replace(screen, calibration=replace(screen.calibration, blur_px=(6.0, 0.8)))
+    told = rig.config().cameras["TCAV-IP"].model_copy(update={"blur_px": None})
+    for truth in deck_truths:
+        z, energy = truth.clouds[place].coordinates[4:]
+        frame = blurred.shoot_particles(z, energy + truth.clouds[place].energy_ev, rng)
+        watch = Watch(rig.model, rig.config(cameras={"TCAV-IP": told}))
+        estimate = watch.pulse({"TCAV-IP": frame.ravel()}).estimate
+        assert check_quantities(rig.model, truth.beam, estimate)["IP:bunch_length"].held

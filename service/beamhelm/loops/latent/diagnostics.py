@@ -160,8 +160,9 @@ class Camera(Imager):
     """Where the reference energy lands on the sensor, along the dispersed axis."""
     streak_axis: Literal["x", "y"] = "x"
     """The camera's axis along which the TCAV streaks."""
-    blur_px: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)
-    """The rms resolution in unbinned pixels: optics and the unstreaked spot."""
+    blur_px: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+    """The rms resolution in unbinned pixels: optics and the unstreaked spot. Unset, intervals allow
+    for the worst that each frame's sharpness permits."""
     size_error: NonNegativeFloat = 0.005
     """The rms relative error of the z and energy scales."""
     energy_error: NonNegativeFloat = 1e-4
@@ -188,8 +189,8 @@ class CurrentProfile(Diagnostic):
     """Amperes in one of the PV's units."""
     charge_c: NumberOrPv | None = None
     """The pulse's charge, which gives the currents of a profile that has no `scale`."""
-    blur_m: NonNegativeFloat = 0.0
-    """The rms resolution."""
+    blur_m: NonNegativeFloat | None = None
+    """The rms resolution. Unset, intervals allow for the worst that each reading permits."""
     size_error: NonNegativeFloat = 0.02
     """The rms relative error of the z scale."""
 
@@ -202,8 +203,8 @@ class Spectrum(Diagnostic):
     """The centre of the first bin."""
     step_ev: NumberOrPv
     """From one bin to the next, signed."""
-    blur_ev: NonNegativeFloat = 0.0
-    """The rms resolution."""
+    blur_ev: NonNegativeFloat | None = None
+    """The rms resolution. Unset, intervals allow for the worst that each reading permits."""
     size_error: NonNegativeFloat = 0.005
     """The rms relative error of the energy scale."""
     energy_error: NonNegativeFloat = 1e-4

@@ -4,7 +4,7 @@ Sizes have the instrument's resolution taken out in quadrature. z is positive to
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
@@ -12,8 +12,9 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.proposal import Quantity, QuantitySpec
-from beamhelm.loops.latent.frames.valley import deepest_valley
-from beamhelm.loops.latent.observations import View, Width
+from beamhelm.loops.latent.frames.valley import Valley, deepest_valley
+from beamhelm.loops.latent.halo import with_halo
+from beamhelm.loops.latent.observations import View
 
 LIGHT_M_S = 299_792_458.0
 POINTS = 128
@@ -24,6 +25,8 @@ TAIL_ERROR = 0.5
 """The relative error of an rms size, over the reading's noise-to-peak ratio."""
 HIGHEST_VALLEY = 1 / 3
 """Two bunches count as apart if the current between them falls to this share of the lower peak."""
+_EMPTY_VALLEY = _SURELY_LIT = 0.05
+"""As shares of a peak."""
 _BROAD_SLICES = 12
 _LEAST_NOISE = 0.002
 _LEAST_SLICE = 0.03
@@ -95,8 +98,37 @@ def exact(value: float | Floats) -> Quantity:
     return Quantity(value, label="measured")
 
 
-def measure_energy(view: View, energy: Width) -> Quantities:
-    noise = _noise(view)
+def measure_energy(view: View) -> Quantities:
+    found = _energy(view)
+    return _spanning(found, _energy(_at_worst(view))) if view.widths[1].most_blur else found
+
+
+def measure_slices(view: View, slices: Slices, charge_c: float) -> Quantities:
+    """`charge_c` is NaN if unknown; what needs it is then left out, as is a second bunch."""
+    found = _sliced(view, slices, charge_c)
+    if not any(width.most_blur for width in view.widths):
+        return found
+    blurred = replace(slices, blur_m=max(slices.blur_m, view.widths[0].most_blur))
+    return _spanning(found, _sliced(_at_worst(view), blurred, charge_c))
+
+
+def _at_worst(view: View) -> View:
+    return replace(view, z=view.z and view.z.at_worst, energy=view.energy and view.energy.at_worst)
+
+
+def _spanning(found: Quantities, others: Quantities) -> Quantities:
+    """`found`, with intervals that also hold those of `others`."""
+    spanning = dict(found)
+    for key, other in others.items():
+        one = found[key]
+        if isinstance(one.low, float) and isinstance(one.high, float):
+            ends = np.array([one.low, one.high, other.low, other.high])
+            spanning[key] = replace(one, low=float(ends.min()), high=float(ends.max()))
+    return spanning
+
+
+def _energy(view: View) -> Quantities:
+    energy, noise = view.widths[1], _noise(view)
     error_ev = math.hypot(view.energy_error * view.energy_ev, noise * energy.rms)
     return {
         "energy": measured(view.energy_ev, error_ev),
@@ -105,8 +137,8 @@ def measure_energy(view: View, energy: Width) -> Quantities:
     }
 
 
-def measure_slices(view: View, z: Width, slices: Slices, charge_c: float) -> Quantities:
-    """`charge_c` is NaN if unknown; what needs it is then left out, as is a second bunch."""
+def _sliced(view: View, slices: Slices, charge_c: float) -> Quantities:
+    z = view.widths[0]
     scale_error, noise = math.hypot(view.size_error, view.tilt_error), _noise(view)
     step_m = float(slices.z_m[1] - slices.z_m[0])
     edges = slices.z_m[0] + step_m * (np.arange(len(slices.z_m) + 1) - 0.5)
@@ -179,17 +211,44 @@ def _blurred(share: Floats, sigma: float) -> Floats:
     return np.ravel(cv2.GaussianBlur(share[None], (0, 0), sigma))
 
 
+def _is_folded(slices: Slices, valley: Valley) -> bool:
+    """Whether the beam crosses the cut at two energies, as one bunch does between its horns."""
+    if slices.energy_moments is None or valley.height < _EMPTY_VALLEY:
+        return False
+    sums = [np.convolve(one, np.ones(3), "same") for one in (slices.share, *slices.energy_moments)]
+    share, first, second = sums[0].clip(1e-12), sums[1], sums[2]
+    variances, cut = second / share - (first / share) ** 2, np.argmax(valley.beyond > 0)
+    narrowest = variances[share > share.max() / 2].min()
+    return bool(variances[cut] > max(slices.energy_moments[1].sum() / 4, 4 * narrowest))
+
+
+def _without_wings(part: Floats) -> Floats:
+    """One bunch, out to where it ends in the noise, summing to one.
+
+    Noise far from a short bunch would outweigh all of its variance.
+    """
+    first, last = np.flatnonzero(part >= _SURELY_LIT * part.max())[[0, -1]]
+    dark, bins = np.flatnonzero(part <= 0), np.arange(len(part))
+    ends = dark[dark < first].max(initial=-1), dark[dark > last].min(initial=len(part))
+    core: Floats = part * ((bins > ends[0]) & (bins < ends[1]))
+    core /= core.sum()
+    return core
+
+
 def _two_bunches(slices: Slices, noise: float, scale_error: float, charge_c: float) -> Quantities:
     """Cut at the deepest valley in z or in energy, if there is one."""
     split = slices.in_energy
-    if valley := deepest_valley(slices.share, split.height if split else HIGHEST_VALLEY):
+    valley = deepest_valley(slices.share, split.height if split else HIGHEST_VALLEY)
+    if valley and not _is_folded(slices, valley):
         split = Split(slices.share * valley.beyond, valley.height, valley.size_errors)
     if split is None:
         return {}
     parts = np.array([slices.share - split.second, split.second])
     shares = parts.sum(axis=1)
-    centres_m = parts @ slices.z_m / shares
-    variances = (parts @ slices.z_m**2 / shares - centres_m**2).clip(0)
+    cores, smaller = parts / shares[:, None], shares.argmin()
+    cores[smaller] = _without_wings(cores[smaller])
+    centres_m = cores @ slices.z_m
+    variances = (cores @ slices.z_m**2 - centres_m**2).clip(0)
     # Where the bunches overlap, some charge lands on the wrong side of the cut.
     share_error = math.hypot(0.2 * split.height * shares.min(), noise)
     errors = np.hypot(share_error / shares, split.size_errors)
@@ -200,9 +259,8 @@ def _two_bunches(slices: Slices, noise: float, scale_error: float, charge_c: flo
     }
     for name, at in zip(("trailing", "leading"), np.argsort(centres_m), strict=True):
         share = float(shares[at])
-        found[f"{name}_length"] = _size(
-            float(variances[at]), slices.blur_m, float(errors[at]), scale_error
-        )
+        length = _size(float(variances[at]), slices.blur_m, float(errors[at]), scale_error)
+        found[f"{name}_length"] = with_halo(length, math.sqrt(slices.share @ slices.z_m**2))
         found[f"{name}_share"] = measured(share, share_error)
         if charge_c > 0:
             found[f"{name}_charge"] = measured(share * charge_c, share_error * charge_c)

@@ -146,7 +146,7 @@ class SpectrumMonitor(Instrument):
         if not (first_ev > 0 and last_ev > 0 and abs(step_ev) > 1e-9 * first_ev):
             why = f"first_ev is {first_ev:g} and step_ev is {step_ev:g}"
             return Reading(BadFrame("no calibration", why))
-        trace = absurd(values) or clean_trace(counts, first_ev, step_ev, config.blur_ev)
+        trace = absurd(values) or clean_trace(counts, first_ev, step_ev, config.blur_ev or 0.0)
         if isinstance(trace, BadFrame):
             return Reading(trace)
         view = View(
@@ -160,8 +160,8 @@ class SpectrumMonitor(Instrument):
             size_error=config.size_error,
             energy_error=energy_error(config, trace.mean, (first_ev + last_ev) / 2),
             weight=config.weight,
-        )
-        return Reading(view, direct.measure_energy(view, trace.width))
+        ).with_unknown_blur(z=False, energy=config.blur_ev is None)
+        return Reading(view, direct.measure_energy(view))
 
 
 class ProfileMonitor(Instrument):
@@ -176,7 +176,7 @@ class ProfileMonitor(Instrument):
         config, step_m = self._config, values["step_m"]
         if not abs(step_m) > 0:
             return Reading(BadFrame("no calibration", f"step_m is {step_m:g}"))
-        trace = absurd(values) or clean_trace(_counts(waveform), 0.0, step_m, config.blur_m)
+        trace = absurd(values) or clean_trace(_counts(waveform), 0.0, step_m, config.blur_m or 0.0)
         if isinstance(trace, BadFrame):
             return Reading(trace)
         view = View(
@@ -190,12 +190,12 @@ class ProfileMonitor(Instrument):
             size_error=config.size_error,
             energy_error=0.0,
             weight=config.weight,
-        )
+        ).with_unknown_blur(z=config.blur_m is None, energy=False)
         charge_c = values["charge_c"]
         if config.scale is not None:
             charge_c = trace.counts * config.scale * abs(step_m) / direct.LIGHT_M_S
         slices = direct.Slices(trace.centres - trace.mean, trace.share, trace.width.blur)
-        return Reading(view, direct.measure_slices(view, trace.width, slices, charge_c))
+        return Reading(view, direct.measure_slices(view, slices, charge_c))
 
 
 def _counts(waveform: Waveform) -> Floats:

@@ -1,13 +1,13 @@
 """What one diagnostic says of one pulse, once it is clean and calibrated."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import Shapes
+from beamhelm.core.beam import WINDOW_SIGMAS, Shapes
 from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.diagnostics import Camera, Spectrum
@@ -21,6 +21,12 @@ class Width(NamedTuple):
     blur: float
     """The instrument's rms resolution, its pixels included."""
     pixel: float
+    most_blur: float = 0.0
+    """Where the resolution is not known: the worst that the reading's sharpness allows."""
+
+    @property
+    def at_worst(self) -> "Width":
+        return Width(self.rms, max(self.blur, self.most_blur), self.pixel)
 
     @property
     def unblurred(self) -> float:
@@ -61,6 +67,20 @@ class View:
         assert z
         assert energy
         return z, energy
+
+    def with_unknown_blur(self, *, z: bool, energy: bool) -> "View":
+        """Bounds these axes' resolutions: a blur of rms b leaves no peak above 1 / (b √2π)."""
+
+        def bounded(width: Width | None, axis: int) -> Width | None:
+            peaks = self.shape.max(axis=axis).sum() * self.shape.shape[axis] / (2 * WINDOW_SIGMAS)
+            most = 1 / max(math.sqrt(2 * math.pi) * float(peaks), 1.0)
+            return width and width._replace(most_blur=most * width.rms)
+
+        return replace(
+            self,
+            z=bounded(self.z, 1) if z else self.z,
+            energy=bounded(self.energy, 0) if energy else self.energy,
+        )
 
 
 @dataclass(frozen=True, slots=True)

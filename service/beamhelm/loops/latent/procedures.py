@@ -168,7 +168,7 @@ class ResolutionMeasurement(CameraProcedure):
         spot_m, streaked_m = blur_px * self._values["pixel_m"], camera.calibrations.streaked_m
         if "tcav_on" not in camera.switches and streaked_m and streaked_m < LEAST_STREAK * spot_m:
             return self._failure("the spot is as wide as the streak was, so the TCAV seems on")
-        configured_px = camera.config.blur_px[camera.along]
+        configured_px = camera.blur_px[camera.along]
         camera.calibrations.resolution = Resolution(blur_px, configured_px, self._stamp_s)
         message = f"{camera.name}'s unstreaked spot is {blur_px:.3g} pixels rms"
         streak = abs(camera.streak(self._values)[0])

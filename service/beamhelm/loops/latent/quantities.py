@@ -8,6 +8,7 @@ from scipy.constants import speed_of_light
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.beam import window_edges
 from beamhelm.core.proposal import Label, Quantity, QuantitySpec
+from beamhelm.loops.latent.halo import with_halo
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.models.shapes import COARSE
 from beamhelm.loops.latent.observations import Observation, Readback
@@ -36,6 +37,13 @@ class Publisher:
         self._readout = model.readout(self._rows)
         self._telling: Mask = np.char.endswith(list(columns.published), ":bunch_length")
         self._telling |= np.char.endswith(list(columns.published), ":energy")
+        self._bunches = {
+            f"{place}:{name}": f"{place}:bunch_length"
+            for place in self._places
+            for name in columns.quantities
+            if name.endswith("_length") and name != "bunch_length"
+        }
+        """The key of each single bunch's length, with that of the whole beam's."""
         # Training latents stand in for normal draws: where nothing is seen, they are the prior.
         half = model.examples[: _DRAWS // 2]
         self._draws = np.stack([half, -half], axis=1).reshape(-1, model.size)
@@ -98,10 +106,13 @@ class Publisher:
         prior = half >= _PRIOR_SHARE * NINETY * self._spread
         withheld = self._transverse & (prior | (self._logged & (half > np.log(_WIDEST_TRANSVERSE))))
         plain = self._plain(np.array([coded, coded - below, coded + above])).T.tolist()
-        return {
+        found = {
             key: _labelled(*numbers, prior=unseen, withheld=hidden)
             for key, numbers, unseen, hidden in zip(keys, plain, prior, withheld, strict=True)
         }
+        for key, whole in self._bunches.items():
+            found[key] = with_halo(found[key], float(found[whole].value))
+        return found
 
     def _reach(self, posterior: Posterior) -> tuple[Floats, Floats]:
         """How far each interval reaches below its value, and above.

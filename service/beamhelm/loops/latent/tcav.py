@@ -36,6 +36,7 @@ class TcavCamera(FrameSource):
         more["phase_deg"] = config.phase.pv if config.phase else None
         super().__init__(name, config, place, {"streak": config.streak, **bend}, more)
         self.config, self.along, self._dark = config, "xy".index(config.streak_axis), dark
+        self.blur_px = config.blur_px or (0.0, 0.0)
         self.specs = direct.CURRENT_SPECS | _SPECS
         if config.dipole:
             self.specs |= direct.ENERGY_SPECS | direct.SLICE_SPECS
@@ -89,9 +90,9 @@ class TcavCamera(FrameSource):
             # The spot with the TCAV off contains the tilt, and so bounds it.
             tilt_error = min(tilt_error, spot_m / (along_m - spot_m) / math.sqrt(3))
         view, slices = self._calibrated(summary, self._untilted(nominal), size_error, tilt_error)
-        measured = direct.measure_slices(view, view.widths[0], slices, values["charge_c"])
+        measured = direct.measure_slices(view, slices, values["charge_c"])
         if view.energy:
-            measured |= direct.measure_energy(view, view.energy)
+            measured |= direct.measure_energy(view)
         if meter.tilt:
             measured["tilt"] = direct.measured(meter.tilt.slope / abs(streak), tilt_error)
         # A saved frame may have no time of its own.
@@ -114,7 +115,7 @@ class TcavCamera(FrameSource):
 
     def _measured_blur_px(self) -> float | None:
         """A later change of the configured value takes precedence."""
-        taken, configured_px = self.calibrations.resolution, self.config.blur_px[self.along]
+        taken, configured_px = self.calibrations.resolution, self.blur_px[self.along]
         return taken.blur_px if taken and taken.configured_px == configured_px else None
 
     def _calibration(
@@ -134,7 +135,7 @@ class TcavCamera(FrameSource):
         where = geometry(self.config, values, size_px)
         if isinstance(where, BadFrame):
             return where
-        blur_px = list(self.config.blur_px)
+        blur_px = list(self.blur_px)
         if (measured_px := self._measured_blur_px()) is not None:
             blur_px[self.along] = measured_px
         pixel_m, streak, dispersion_m, energy_ev, reference_px = numbers.values()
@@ -179,7 +180,7 @@ class TcavCamera(FrameSource):
         z_m = (summary.first_px + width_px * (np.arange(count) + 0.5) - centre_px)[across] * z_step
         share, first, second, beyond = summary.slices[:, :count][:, across].astype(np.float64)
         slice_blur_m = math.sqrt(blur_m**2 + (width_px**2 - 1) * z_step**2 / 12)
-        moments = first * energy_step, second * energy_step**2
+        moments = (first * energy_step, second * energy_step**2) if config.dipole else None
         height, before_error, beyond_error = summary.valley
         in_energy = None
         if config.dipole and height < 1:
@@ -187,6 +188,8 @@ class TcavCamera(FrameSource):
         if not config.dipole:
             profile = view.shape.sum(axis=0, keepdims=True)
             view = replace(view, shape=profile, energy_ev=0.0, energy=None, energy_error=0.0)
+        if config.blur_px is None:
+            view = view.with_unknown_blur(z=self._measured_blur_px() is None, energy=True)
         return view, direct.Slices(z_m, share, slice_blur_m, moments, in_energy)
 
     def save(self) -> State:

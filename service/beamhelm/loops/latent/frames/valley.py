@@ -8,6 +8,9 @@ from beamhelm.core.arrays import Floats
 
 LEAST_BUNCH = 0.05
 """The least share of the charge that counts as a bunch."""
+_MOST_PLATEAU = 0.3
+"""The most charge that a valley's floor may hold, over the smaller bunch's. Two Gaussians never
+have more. One bunch that is folded in z has, between its two horns."""
 
 
 class Valley(NamedTuple):
@@ -20,7 +23,7 @@ class Valley(NamedTuple):
 
 
 def deepest_valley(share: Floats, highest: float) -> Valley | None:
-    """`share` sums to one. None if no valley is as low as `highest`."""
+    """`share` sums to one. None if no valley is as low as `highest`, or it is a plateau."""
     smooth, before = np.convolve(share, [0.25, 0.5, 0.25], "same"), np.cumsum(share)
     peaks = np.minimum(np.maximum.accumulate(smooth), np.maximum.accumulate(smooth[::-1])[::-1])
     between = np.flatnonzero((before > LEAST_BUNCH) & (before < 1 - LEAST_BUNCH) & (peaks > 0))
@@ -33,6 +36,10 @@ def deepest_valley(share: Floats, highest: float) -> Valley | None:
     # The lowest bin is also the one that noise has lowered most.
     reach = 1 + len(between) // 20
     floor = max(float(smooth[max(cut - reach, 0) : cut + reach + 1].mean()), 0.0)
+    walls = np.flatnonzero(smooth > 2 * smooth[cut])
+    left, right = walls[walls < cut].max(initial=0), walls[walls > cut].min(initial=len(share))
+    if share[left + 1 : right].sum() > _MOST_PLATEAU * min(before[cut], 1 - before[cut]):
+        return None
     errors = []
     for part in (share * (1 - beyond), share * beyond):
         if (total := part.sum()) <= 0:

@@ -69,6 +69,11 @@ class Columns:
     def published_rows(self) -> Ints:
         return self.rows_of(list(self.published))
 
+    @cached_property
+    def extents(self) -> Mask:
+        """Which published rows are an extent in z or in energy, which is what a frame shows."""
+        return np.array([key.endswith(("_length", "spacing", "_spread")) for key in self.published])
+
     def rows_of(self, keys: Sequence[str]) -> Ints:
         for key in keys:
             if key not in self.published:

@@ -1,6 +1,8 @@
 """The `auto` tracker: a Bayesian fit with derivatives, which knows what it cannot see."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import Checkpointed
@@ -20,6 +22,7 @@ from beamhelm.loops.latent.trackers.tracker import Posterior
 
 _MOST_TILT_SIGMAS = 3.5
 _SMOOTH_MISFIT = 0.5
+_SMALL_SCALE_ERROR = 0.007
 
 
 class AutoTracker(Checkpointed):
@@ -62,7 +65,9 @@ class AutoTracker(Checkpointed):
             self.steps.watch(fit, time_s)
             if learner and learner.can_learn_from(seen):
                 learner.learn(pulse, seen, fit, posterior)
-        return posterior
+        if posterior.half_widths is None or not _well_calibrated(seen):
+            return posterior
+        return replace(posterior, half_widths=posterior.half_widths * fit.narrowing)
 
     def _fit(self, seen: Sequence[View | Number], prior: Prior, time_s: float) -> tuple[Fit, str]:
         names = [one.name for one in seen]
@@ -116,3 +121,13 @@ class AutoTracker(Checkpointed):
     def _parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {"readbacks": self._readbacks, "steps": self.steps}
         return parts | {"said": self._memory} | ({"learner": self.learner} if self.learner else {})
+
+
+def _well_calibrated(seen: Sequence[View | Number]) -> bool:
+    """Whether there are frames, and none has a large error of scale. No good fit excludes one."""
+    frames = [one for one in seen if isinstance(one, View) and one.z and one.energy]
+    return bool(frames) and all(
+        math.hypot(one.size_error, one.tilt_error) < _SMALL_SCALE_ERROR
+        and not any(width.most_blur for width in one.widths)
+        for one in frames
+    )

@@ -14,6 +14,7 @@ from beamhelm.loops.latent.models.columns import SIZE, Columns
 from beamhelm.loops.latent.models.model import LatentModel, Readout
 from beamhelm.loops.latent.models.signature import SPECTRAL, WAVES, shift_slopes, signature
 from beamhelm.loops.latent.observations import Number, View
+from beamhelm.loops.latent.trackers.tracker import NINETY
 
 # What cleaning does to a view. Thresholds cut faint tails, which moves the rms (relative) and the
 # centroid (in σ), and noise moves each signature component. Each is a multiple of the view's noise
@@ -59,7 +60,7 @@ class Evidence:
         An unknown x-z tilt counts among the errors only with `fit_tilts`; otherwise it is left in
         `tilts`, for the intervals. `structured` adds `FINE_STRUCTURE` to the errors.
         """
-        self._model = model
+        self._model, self.structured = model, structured
         self._bias = np.zeros(len(model.errors)) if bias is None else bias
         blocks = [_block(model.columns, observation) for observation in observations]
         self.rows, self._values, self._gain, blur = (
@@ -211,8 +212,9 @@ def _error_modes(seen: View, components: Floats, stretch: Floats) -> Floats:
         slope = (signature(seen.shape, *nudged) - components) / _NUDGE
         modes[3:, 5 + axis] = -slope * size_error * stretch[axis] ** 2
         # Sharp features fade with any blur that is not in the configuration.
-        smear = (BLUR_ERROR * width.blur**2 + (SMEAR_ERROR * width.rms) ** 2) / width.unblurred**2
-        modes[1 + axis, 7 + axis] = BLUR_ERROR * (width.blur / width.rms) ** 2 / 2
+        unknown = max(BLUR_ERROR * width.blur**2, (width.most_blur**2 - width.blur**2) / NINETY)
+        smear = (unknown + (SMEAR_ERROR * width.rms) ** 2) / width.unblurred**2
+        modes[1 + axis, 7 + axis] = unknown / width.rms**2 / 2
         modes[3:, 7 + axis] = -(WAVES[:, axis] ** 2 * components + slope) * smear / 2
     return modes
 

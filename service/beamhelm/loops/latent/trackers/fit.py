@@ -20,6 +20,8 @@ _FURTHEST, _JUMP = 12.0, 2.0
 _SETTLED = 0.1
 # The share of a real change that an estimate may miss, and still count as a measurement.
 _MOST_MISSED = 0.3
+# At these misfits, the share of an interval that simulated beams need for 90% coverage.
+_NARROWING = (0.2, 0.4), (0.8, 1.0)
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,17 @@ class Fit:
     def variance_scale(self) -> float:
         """The factor on error variances. A beam that fits badly is taken to be modelled badly."""
         return max(self.misfit, 1.0)
+
+    @property
+    def narrowing(self) -> Floats:
+        """The factor on each published row's interval, for a pulse with a frame.
+
+        Frames that fit far better than the errors allow show that those are too large for this
+        beam. That says nothing of what no frame shows, such as the charge or an emittance.
+        """
+        columns = self.problem.model.columns
+        factor = 1.0 if self.problem.evidence.structured else np.interp(self.misfit, *_NARROWING)
+        return np.where(columns.extents, factor, 1.0)
 
     @cached_property
     def covariance(self) -> Floats:
