@@ -64,11 +64,11 @@ class SeekingConfig(Strict):
 PAPER_SEEKING: dict[str, Any] = {
     "cost": "overlap",
     "start": "encoder",
-    "gain": 30.0,
-    "amplitude": 0.1,
+    "gain": 25.0,
+    "amplitude": 0.3,
     "decay": 0.975,
     "steps": 25,
-    "least_visibility": 0.05,
+    "least_visibility": 0.02,
 }
 """The defaults with a `paper-cnn` model."""
 INCOMING = "incoming"

@@ -59,13 +59,18 @@ def _axes(model: LatentModel, config: SeekingConfig) -> int:
 
 def make_seeker(model: LatentModel, config: SeekingConfig) -> Seeker:
     """Steep axes get a smaller dither (eq. 2.5's alpha), or they alone would set the pace."""
-    if (axes := _axes(model, config)) < model.size:
+    axes = _axes(model, config)
+    slopes = np.sqrt(np.diag(model.visibility))[:axes]
+    if config.least_visibility:
+        # A step grows with the dither's square, so each axis then descends at about the same pace.
+        amplitude = config.amplitude * np.sqrt(slopes.min() / slopes)
+    elif axes < model.size:
         # Those that are left are all steep.
-        return Seeker(axes, config.gain, config.amplitude, config.dither, config.decay)
-    slopes = np.sqrt(np.diag(model.visibility))
-    gentle = slopes.max() / _STEEPEST
-    amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
-    return Seeker(model.size, config.gain, amplitude, config.dither, config.decay)
+        amplitude = np.full(axes, config.amplitude)
+    else:
+        gentle = slopes.max() / _STEEPEST
+        amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
+    return Seeker(axes, config.gain, amplitude, config.dither, config.decay)
 
 
 def seek(cost: Cost, start: Floats, seeker: Seeker) -> Iterator[tuple[float, Floats]]:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import minimize
 
 from beamhelm.core.arrays import Floats
-from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.config import PAPER_SEEKING, SeekingConfig
 from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.es import make_seeker, seek
 from beamhelm.studies.executor import ordered_map
@@ -18,9 +18,10 @@ from beamhelm.studies.latent.paper.workbench import Results, Workbench, step_cou
 
 STEPS = 500
 PAPER_STEPS = {2: 40, 3: 150, 7: 400}
+_SEEKING = PAPER_SEEKING | {"decay": 0.996}
 _COSTS = {
-    "the paper's cost": SeekingConfig(cost="overlap", gain=20.0, amplitude=0.4, decay=0.995),
-    "moments and shapes": SeekingConfig(cost="shape", gain=15.0, amplitude=0.4, decay=0.995),
+    "the paper's cost": SeekingConfig.model_validate(_SEEKING),
+    "moments and shapes": SeekingConfig.model_validate(_SEEKING | {"cost": "shape"}),
 }
 
 

@@ -108,6 +108,7 @@ def _draw_beam(figure: SubFigure, source: BeamSource, cases: dict[str, _Outcome]
     grid = figure.subplots(len(rows), 1 + len(_TRANSVERSE), squeeze=False)
     for (first, *others), (case, shapes) in zip(grid, rows.items(), strict=True):
         first.set(ylabel=case, title="incoming" if case == "true" else "")
+        first.set_frame_on(False)
         if case != "no camera":
             first.imshow(beam.image, origin="lower", cmap="magma")
         for axes, pair in zip(others, _TRANSVERSE, strict=True):
