@@ -19,10 +19,14 @@ from beamhelm.studies.latent.trials import goal_of, render
 from beamhelm.studies.latent.watch import Watch
 
 STORED = {
-    "es": SeekingConfig(gain=25.0, amplitude=0.2, decay=0.999, steps=1200, start="mean"),
-    "es-warm": SeekingConfig(gain=25.0, amplitude=0.12, decay=0.994, steps=800, start="nearest"),
+    "es": SeekingConfig(
+        gain=25.0, amplitude=0.3, balance=0.25, decay=0.9992, steps=3000, start="mean"
+    ),
+    "es-warm": SeekingConfig(
+        gain=25.0, amplitude=0.2, balance=0.25, decay=0.9993, steps=3000, start="nearest"
+    ),
 }
-"""The best of `sweep` for the shipped model. `es` starts from the mean, as in the paper."""
+"""The best found for the shipped model. `es` starts from the mean, as in the paper."""
 TUNING_BEAMS = 6
 _FIRST_FRESH_TUNING_BEAM = 10**6
 

@@ -65,8 +65,7 @@ def make_seeker(model: LatentModel, config: SeekingConfig) -> Seeker:
         # A step grows with the dither's square, so each axis then descends at about the same pace.
         amplitude = config.amplitude * np.sqrt(slopes.min() / slopes)
     elif axes < model.size:
-        # Those that are left are all steep.
-        amplitude = np.full(axes, config.amplitude)
+        amplitude = config.amplitude * (slopes.min() / slopes) ** config.balance
     else:
         gentle = slopes.max() / _STEEPEST
         amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
