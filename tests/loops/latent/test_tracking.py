@@ -8,6 +8,8 @@ import pytest
 
 from beamhelm.core.beam import PAIRS, ZE, E, Y, Z
 from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.diagnostics import Measurement
+from beamhelm.studies.latent.gains import STORED
 from beamhelm.studies.latent.scoring import identifiable_error, score
 from beamhelm.studies.latent.watch import Watch
 
@@ -45,7 +47,14 @@ def test_three_frames_give_all_that_can_be_known(rig, truths, see):
     )
 
 
-def test_labels_say_what_was_seen_and_an_early_tcav_claims_nothing_downstream(watch, see):
+def training_width(model, key):
+    """The 90% range of a quantity over the training beams, as it is held."""
+    return np.ptp(np.quantile(model.example_numbers[:, model.columns.published[key]], [0.05, 0.95]))
+
+
+def test_labels_say_what_was_seen_and_an_early_tcav_claims_nothing_downstream(
+    rig, watch, see, truths
+):
     proposal = watch.pulse(see(["TCAV-BC11"]))
     quantities = proposal.estimate.quantities
     assert quantities["residual"].value < 0.1
@@ -53,6 +62,14 @@ def test_labels_say_what_was_seen_and_an_early_tcav_claims_nothing_downstream(wa
     assert (quantities["IP:y"].label, quantities["IP:y"].low) == ("withheld", None)
     assert quantities["IP:energy"].label == "prior"
     assert width(proposal) > 0.2 * quantities[LENGTH].value
+    # L2's phase sets the length at the IP, and lies after this TCAV.
+    assert quantities["input:L2_phase"].label == "prior"
+    held = []
+    for truth in truths:
+        found = Watch(rig.model, rig.config()).pulse(see(["TCAV-BC11"], truth)).estimate.quantities
+        held.append(found[LENGTH].low < truth.beam.size[-1, Z] < found[LENGTH].high)
+    assert sum(held) >= 6
+    assert width(proposal) > 15 * width(watch.pulse(see(["TCAV-IP"])))
 
 
 def test_a_bpm_pins_what_no_tcav_can(rig, watch, see, truths):
@@ -60,6 +77,7 @@ def test_a_bpm_pins_what_no_tcav_can(rig, watch, see, truths):
     proposal = watch.pulse(see([*rig.cameras, "y"]))
     assert blind.estimate.quantities["IP:y"].label == "withheld"
     assert proposal.estimate.quantities["IP:y"].label == "inferred"
+    assert width(proposal, "IP:y") < 0.3 * training_width(rig.model, "IP:y")
     assert proposal.estimate.quantities["IP:y"].value == pytest.approx(
         truths[0].beam.centroid[-1, Y], abs=width(proposal, "IP:y")
     )
@@ -82,9 +100,11 @@ def test_a_jump_in_the_machine_is_followed_at_once(rig, watch, see, truths):
 def test_a_beam_that_cannot_be_explained_raises_an_alarm_that_only_a_frame_clears(
     rig, watch, see, truths
 ):
-    mixed = see(rig.cameras) | see(["TCAV-IP"], truths[1])
-    estimate = watch.pulse(mixed).estimate
-    assert estimate.alarm
+    assert watch.pulse(see(rig.cameras) | see(["TCAV-IP"], truths[1])).estimate.alarm
+    lengths = np.array([one.beam.size[-1, Z] for one in truths])
+    unlike = truths[np.abs(lengths - lengths[0]).argmax()]
+    estimate = watch.pulse(see(rig.cameras) | see(["TCAV-IP"], unlike)).estimate
+    assert "cannot explain" in estimate.alarm
     modelled = [one for key, one in estimate.quantities.items() if ":measured:" not in key]
     assert all(one.low is None and one.high is None for one in modelled)
     assert watch.pulse(see(rig.spectra)).estimate.alarm
@@ -94,15 +114,34 @@ def test_a_beam_that_cannot_be_explained_raises_an_alarm_that_only_a_frame_clear
 def test_frames_that_fit_do_not_hide_a_toroid_that_does_not(rig, watch, see):
     signals = see([*rig.cameras, "charge"])
     assert not watch.pulse(signals).estimate.alarm
-    wrong = signals | {"charge": signals["charge"] * 1.4}
+    # Frames do not show the charge, so only the end of its training range, 12% off, contradicts it.
+    wrong = signals | {"charge": signals["charge"] * 1.14}
     assert "charge" in watch.pulse(wrong).estimate.alarm
 
 
-def test_a_beam_far_outside_the_training_range_raises_an_alarm(beam_source, rig, watch, see, rng):
+def test_frames_that_fit_do_not_hide_a_number_that_they_contradict(rig, see, truths):
+    energy_ev = truths[0].beam.centroid[-1, E]
+    monitor = Measurement(pv="E", place="IP", quantity="energy", noise=1e-4 * energy_ev)
+    config = rig.config(measurements={"energy": monitor})
+    right, wrong = (
+        Watch(rig.model, config).pulse(see(rig.cameras) | {"energy": energy_ev + k * monitor.noise})
+        for k in (0, 15)
+    )
+    assert not right.estimate.alarm
+    assert "misses energy" in wrong.estimate.alarm
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "toroid"), [("charge", 1.35, True), ("L2_phase", 1.1, False)]
+)
+def test_a_beam_far_outside_the_training_range_raises_an_alarm(
+    name, factor, toroid, beam_source, rig, watch, see, rng
+):
     line = rig.model.card.beamline
     settings = line.nominal.copy()
-    settings[line.input_names.index("L2_phase")] -= 4
-    assert watch.pulse(see(rig.cameras, beam_source.simulate(settings, rng))).estimate.alarm
+    settings[line.input_names.index(name)] *= factor
+    signals = see([*rig.cameras, *["charge"] * toroid], beam_source.simulate(settings, rng))
+    assert name in watch.pulse(signals).estimate.alarm
 
 
 def test_both_zero_crossings_agree_and_a_wrong_sign_raises_the_alarm(rig, truths, rng):
@@ -173,19 +212,30 @@ def test_a_noisier_camera_widens_the_intervals_without_an_alarm(rig, watch, trut
         for one in (screen, replace(screen, noise=0.02, pedestal=0.1))
     )
     assert not noisy.estimate.alarm
+    direct = "TCAV-IP:measured:bunch_length"
+    assert width(noisy, direct) > 2 * width(clean, direct)
+    # The model's own error is in both of its intervals, and adds in quadrature.
     assert width(noisy) > 1.2 * width(clean)
+    for truth in truths:
+        frame = replace(screen, noise=0.02, pedestal=0.1).shoot(truth.beam, place, rng)
+        found = watch.pulse({"TCAV-IP": frame.ravel()}).estimate.quantities[LENGTH]
+        assert found.low < truth.beam.size[-1, Z] < found.high
+
+
+def test_extremum_seeking_finds_the_length_at_the_stored_gains(rig, see, truths):
+    errors = []
+    for truth in truths[:3]:
+        watch = Watch(rig.model, rig.config(tracker="es", es=STORED["es"]))
+        errors.append(score(rig.model, truth.beam, watch.pulse(see(rig.cameras, truth))))
+    assert np.median([one.bunch_length_error for one in errors]) < 0.03
 
 
 def test_extremum_seeking_lowers_the_residual_from_frames_alone(rig, see, truths):
-    watch = Watch(
-        rig.model,
-        rig.config(tracker="es", es=SeekingConfig(start="mean", gain=25, amplitude=0.2, steps=100)),
-    )
-    frames = see(rig.cameras)
+    es = SeekingConfig(start="mean", gain=25, amplitude=0.2, steps=100)
+    watch, frames = Watch(rig.model, rig.config(tracker="es", es=es)), see(rig.cameras)
     proposals = [watch.pulse(frames) for _ in range(6)]
     first, *_, last = (one.estimate.quantities["residual"].value for one in proposals)
-    floor = Watch(rig.model, rig.config()).pulse(frames).estimate.quantities["residual"].value
-    assert last - floor < 0.7 * (first - floor)
+    assert last < 0.7 * first
     assert score(rig.model, truths[0].beam, proposals[-1]).bunch_length_error < 0.05
 
 
@@ -198,7 +248,9 @@ def test_a_saved_policy_proposes_exactly_the_same(tracker, rig, see, truths):
     second.parts.policy.load(json.loads(json.dumps(first.parts.policy.save(), allow_nan=False)))
     for signals in ({}, see([*rig.spectra, "charge"], truths[0])):
         ours, theirs = (one.pulse(signals).estimate.quantities for one in (first, second))
-        assert ours.keys() == theirs.keys() <= first.parts.quantities.keys()
+        assert ours.keys() == theirs.keys()
+        # Only a direct measurement may be absent, where its frame does not show it.
+        assert all(":measured:" in key for key in ours.keys() ^ first.parts.quantities.keys())
         for key, quantity in ours.items():
             assert np.array_equal(quantity.value, theirs[key].value)
             assert np.array_equal(quantity.low, theirs[key].low)
@@ -206,10 +258,11 @@ def test_a_saved_policy_proposes_exactly_the_same(tracker, rig, see, truths):
 
 
 def test_pictures_and_the_current_profile_are_in_physical_units(rig, watch, see, truths):
-    quantities, beam = watch.pulse(see(rig.cameras)).estimate.quantities, truths[0].beam
+    quantities = watch.pulse(see([*rig.cameras, "charge"])).estimate.quantities
+    beam = truths[0].beam
     z_m, current_a = quantities["IP:z"].value, quantities["IP:current_profile"].value
     assert np.trapezoid(current_a, z_m) / 299_792_458 == pytest.approx(
-        quantities["IP:charge"].value, rel=0.01, abs=0
+        beam.scalars[-1, 0], rel=0.02, abs=0
     )
     pictures = watch.parts.pictures("IP")
     left, right, bottom, top = pictures[ZE].extent
