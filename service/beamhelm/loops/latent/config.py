@@ -60,7 +60,7 @@ class SeekingConfig(Strict):
     least_visibility: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Axes that change (z,E) by less than this share of the first are left to the encoder."""
     balance: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """Where only some axes are tuned, each one's dither is divided by its slope, over that of the
+    """On a model with slow inputs, each dither is divided by its axis's slope, over that of the
     gentlest, to this power."""
 
 
