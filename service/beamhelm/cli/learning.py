@@ -26,12 +26,14 @@ def learn(
     overwrite: Overwrite = False,
 ) -> None:
     """Learn a linac's slow offsets from recorded shots."""
+    from beamhelm.core.config.file import load_config
     from beamhelm.store.frames import open_frames
     from beamhelm.studies.latent.learn import learn as run
 
     _check_free(out, overwrite)
+    state = load_config(config).service.state_dir / loop
     with open_frames(frames, name) as shots:
-        typer.echo(run(_latent_loop(config, loop), camera, shots, table, out))
+        typer.echo(run(_latent_loop(config, loop), camera, shots, table, out, state))
 
 
 @app.command()

@@ -146,17 +146,23 @@ def test_recorded_shots_teach_a_loop_before_it_starts(rig, shots, rng, tmp_path)
     signals = [rig.render(truth, [*rig.readbacks, "TCAV-IP"], 1, rng) for truth in shots]
     np.save(tmp_path / "shots.npy", [one["TCAV-IP"].reshape(256, -1) for one in signals[:14]])
     rows = [";".join(repr(float(one[name])) for name in rig.readbacks) for one in signals[:14]]
-    (tmp_path / "shots.csv").write_text("\n".join([";".join(rig.readbacks), *rows]))
+    rows = [f"{row};{int(index != 5)}" for index, row in enumerate(rows)]
+    (tmp_path / "shots.csv").write_text("\n".join([";".join([*rig.readbacks, "TCAV on"]), *rows]))
     tables = {f"measurements.{name}": one for name, one in rig.readbacks.items()}
     tables["cameras.TCAV-IP"] = rig.config().cameras["TCAV-IP"]
     lines = ['[loops.linac]\nkind = "latent"\nlearning.start = "learned.json"']
     for name, table in tables.items():
         keys = table.model_dump(exclude_defaults=True, exclude={"screen_in"})
         lines += [f"[loops.linac.{name}]", *(f"{k} = {json.dumps(v)}" for k, v in keys.items())]
-    (config := tmp_path / "beamhelm.toml").write_text("\n".join(lines))
+    (config := tmp_path / "beamhelm.toml").write_text("\n".join([*lines, 'tcav_on.pv = "ON"']))
+    (kept := tmp_path / "state" / "linac" / "calibration-TCAV-IP.json").parent.mkdir(parents=True)
+    kept.write_text('{"pv": "TCAV-IP:ArrayData"}')
     files = [str(tmp_path / name) for name in ("shots.npy", "shots.csv", "learned.json")]
     words = ["learn", "linac", *files, "--config", str(config)]
-    assert "14 of 14" in CliRunner().invoke(command_tree(), words, catch_exceptions=False).stdout
+    report = CliRunner().invoke(command_tree(), words, catch_exceptions=False).stdout
+    assert "13 of 14" in report
+    assert "shot 5, TCAV-IP: TCAV off: ON read 0" in report
+    assert str(kept) in report
     loop = load_config(config).loops["linac"]
     watch = Watch(rig.model, rig.config(measurements=rig.readbacks, learning=loop.learning))
     found = watch.pulse({name: signals[-1][name] for name in rig.readbacks}).estimate.quantities

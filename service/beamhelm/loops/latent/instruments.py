@@ -9,7 +9,7 @@ from types import MappingProxyType
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.camera import BadFrame
+from beamhelm.core.camera import BadFrame, Fault
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import QuantitySpec
 from beamhelm.core.protocols import State
@@ -83,6 +83,14 @@ class Instrument(ABC):
                 self.sensors[key] = Sensor(f"{name}:{key}", setting.pv, scale=scale, live=False)
             else:
                 self.constants[key] = math.nan if setting is None else float(setting)
+
+    def switched_off(self, recorded: Values) -> BadFrame | None:
+        """For saved shots. A switch that was not recorded is taken to have been on."""
+        for key, switch in self.switches.items():
+            if (value := recorded.get(key, math.nan)) != switch.equals and not math.isnan(value):
+                fault: Fault = "TCAV off" if key == "tcav_on" else "no beam"
+                return BadFrame(fault, f"{switch.pv} read {value:g}")
+        return None
 
     @abstractmethod
     def read(self, waveform: Waveform, values: Values) -> Reading: ...

@@ -7,7 +7,7 @@ from itertools import islice
 
 from threadpoolctl import ThreadpoolController
 
-from beamhelm.core.camera import BadFrame, Fault, Frame
+from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Estimate
 from beamhelm.core.snapshot import Waveform
@@ -37,10 +37,8 @@ class FrameTracker:
         self, frame: Frame, time_s: float = 0.0, pvs: Values | None = None
     ) -> Estimate | BadFrame:
         """`pvs` are the values, by key, that the camera's PVs had when the frame was taken."""
-        for key, switch in self.camera.switches.items():
-            if pvs and pvs.get(key, switch.equals) != switch.equals:
-                fault: Fault = "TCAV off" if key == "tcav_on" else "no beam"
-                return BadFrame(fault, f"{switch.pv} read {pvs[key]:g}")
+        if refusal := self.camera.switched_off(pvs or {}):
+            return refusal
         # As in the service: on matrices this small, BLAS threads make a fit four times slower.
         with self._pools.limit(limits=1):
             reading = self.camera.read(Waveform(frame, time_s), self._with(pvs))

@@ -9,12 +9,14 @@ from beamhelm.core.camera import BadFrame
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Waveform
 from beamhelm.loops.latent.assembly import make_instrument
+from beamhelm.loops.latent.calibrating import restore
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.instruments import Instrument
 from beamhelm.loops.latent.lesson_file import save_lessons
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.observations import IncomingImage, Observation
 from beamhelm.loops.latent.pulses import Pulse
+from beamhelm.loops.latent.tcav import TcavCamera
 from beamhelm.loops.latent.tracking import ModelTracking
 from beamhelm.store.frames import Shots
 from beamhelm.store.table import Row, read_table
@@ -22,11 +24,13 @@ from beamhelm.store.table import Row, read_table
 TIME_COLUMN = "time_s"
 
 
-def learn(loop: LatentLoop, camera: str | None, frames: Shots, table: Path, out: Path) -> str:
+def learn(
+    loop: LatentLoop, camera: str | None, frames: Shots, table: Path, out: Path, state: Path
+) -> str:
     """The table has one row for each frame. Returns a report.
 
     Its columns are the loop's measurements by name, and the camera's keys that name PVs, each in
-    its PV's unit. `time_s`, in seconds since 1970, is optional.
+    its PV's unit. `time_s`, in seconds since 1970, is optional. `state` is the loop's state folder.
     """
     if camera is None and len(loop.cameras) == 1:
         (camera,) = loop.cameras
@@ -41,6 +45,8 @@ def learn(loop: LatentLoop, camera: str | None, frames: Shots, table: Path, out:
     if len(read.rows) != len(frames):
         raise BeamhelmError(f"{table} has {len(read.rows)} rows for {len(frames)} frames")
     instruments = [make_instrument(name, loop, model) for name in (camera, *loop.measurements)]
+    assert isinstance(instruments[0], TcavCamera)
+    kept = restore(instruments[0], state)
     start_s, problems = time.time() - len(frames), []
     for index, (frame, row) in enumerate(zip(frames, read.rows, strict=True)):
         stamp_s = row.number(TIME_COLUMN) or start_s + index
@@ -55,6 +61,7 @@ def learn(loop: LatentLoop, camera: str | None, frames: Shots, table: Path, out:
     error = np.median(np.abs(learner.record[-10:, 0])) if len(learner.record) else np.nan
     return "\n".join(
         [
+            *([f"using the calibrations in {kept}"] if kept else []),
             *problems[:10],
             f"{out}: learned from {learner.lessons.shots} of {len(frames)} shots. The last ones' "
             f"bunch lengths were predicted to {error:.2%} (median) without their frames.",
@@ -71,7 +78,7 @@ def _observe(instrument: Instrument, frame: Waveform, row: Row) -> Observation |
         values[key] = np.nan if number is None else number * sensor.scale
     if np.isnan(values.get("value", 0.0)):
         return None
-    seen = instrument.read(frame, values).observation
+    seen = instrument.switched_off(values) or instrument.read(frame, values).observation
     assert not isinstance(seen, IncomingImage), "only the `auto` tracker learns"
     return seen
 
