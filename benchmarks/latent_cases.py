@@ -1,7 +1,7 @@
 """The shipped latent model on beams that are not its own: the figures of docs/figures.md.
 
     python benchmarks/latent_cases.py drifts|gross|drifting [--beams N] [--model DIR]
-    python benchmarks/latent_cases.py deck|learning FOLDER [--model DIR]
+    python benchmarks/latent_cases.py deck|direct|learning FOLDER [--model DIR]
 
 FOLDER is what facet2_deck.py wrote for `held-out`, or for `one-machine`. Calibration errors are the
 configuration's defaults, and the tilt counts as measured.
@@ -185,6 +185,25 @@ def deck(rig, options, rng):
         summarise(", ".join(names), rig, shots, keys)
 
 
+def direct(rig, options, rng):
+    """Each bunch as the frames alone show it. At the last two TCAVs the drive leads."""
+    truths = list(deck_truths(options.folder, rig.model.beamline))
+    found = [cold(rig, one, rig.cameras, site, rng)[1] for site, one in enumerate(truths)]
+    names = {"leading_length": "drive_length", "trailing_length": "witness_length"}
+    for camera, (place, _) in list(rig.cameras.items())[1:]:
+        for key, name in (names | {"bunch_spacing": "spacing"}).items():
+            column = list(rig.model.beamline.scalars).index(name)
+            given = [
+                (truth.beam.scalars[place, column], one)
+                for truth, estimate in zip(truths, found, strict=True)
+                if (one := estimate.quantities.get(f"{camera}:measured:{key}"))
+            ]
+            error = np.median([abs(one.value / true - 1) for true, one in given])
+            half = np.median([(one.high - one.low) / 2 / true for true, one in given])
+            held = sum(one.low <= true <= one.high for true, one in given)
+            print(f"{camera} {key}: error {error:.1%}, half width {half:.1%}, {held}/{len(given)}")
+
+
 def learning(rig, options, rng):
     """At each of several sites: shots with the TCAV on, and then readbacks alone."""
     truths = list(deck_truths(options.folder, rig.model.beamline))
@@ -228,7 +247,7 @@ def quadratic(taught, readbacks):
 
 
 if __name__ == "__main__":
-    studies = {one.__name__: one for one in (drifts, gross, drifting, deck, learning)}
+    studies = {one.__name__: one for one in (drifts, gross, drifting, deck, direct, learning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("folder", nargs="?", type=Path)
