@@ -170,3 +170,8 @@ def test_recorded_shots_teach_a_loop_before_it_starts(rig, shots, rng, tmp_path)
     fewer = dict(list(loop.measurements.items())[1:])
     with pytest.raises(BeamhelmError, match="other readbacks"):
         assemble(loop.model_copy(update={"measurements": fewer}))
+    for stamp in ("1.7e12", "0"):
+        timed = [";".join([*rig.readbacks, "on", "time_s"]), *(f"{row};{stamp}" for row in rows)]
+        (tmp_path / "shots.csv").write_text("\n".join(timed))
+        with pytest.raises(BeamhelmError, match=r"row 2: time_s .* seconds since 1970"):
+            CliRunner().invoke(command_tree(), [*words, "--overwrite"], catch_exceptions=False)

@@ -22,6 +22,7 @@ from beamhelm.store.frames import Shots
 from beamhelm.store.table import Row, read_table
 
 TIME_COLUMN = "time_s"
+_YEAR_2000_S, _DAY_S = 946_684_800, 86_400
 
 
 def learn(
@@ -49,7 +50,7 @@ def learn(
     kept = restore(instruments[0], state)
     start_s, problems = time.time() - len(frames), []
     for index, (frame, row) in enumerate(zip(frames, read.rows, strict=True)):
-        stamp_s = row.number(TIME_COLUMN) or start_s + index
+        stamp_s = _stamp_s(row) or start_s + index
         shot = {one.name: _observe(one, Waveform(frame, stamp_s), row) for one in instruments}
         problems += [f"shot {index}, {why}" for why in _follow(tracking, shot, camera, stamp_s)]
     learner = tracking.learner
@@ -68,6 +69,14 @@ def learn(
             "Name this file as the loop's `learning.start`.",
         ]
     )
+
+
+def _stamp_s(row: Row) -> float | None:
+    """Milliseconds, or seconds since a run began, would silently give the lessons a wrong age."""
+    stamp_s = row.number(TIME_COLUMN)
+    if stamp_s is not None and not _YEAR_2000_S < stamp_s < time.time() + _DAY_S:
+        raise row.error(f"{TIME_COLUMN} is {stamp_s:g}; give a past time, in seconds since 1970")
+    return stamp_s
 
 
 def _observe(instrument: Instrument, frame: Waveform, row: Row) -> Observation | BadFrame | None:
