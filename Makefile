@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/beamhelm demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -44,7 +44,7 @@ def test_pvs_carry_units_alarms_and_the_measurements_time(port):
         latent = call("read", "BH:latent:latent")
         assert (latent["value"], latent["timestamp"]) == ([0.1, -0.2, 0.3], 1_700_000_001.25)
         assert call("read", "BH:latent:IP:bunch_length:Low")["value"] == 1.9e-5
-        assert call("read", "BH:latent:IP:bunch_length:Label")["value"] == "measured"
+        assert call("read", "BH:latent:IP:bunch_length:Label")["value"] == "inferred"
         assert call("read", "BH:latent:residual:Low")["severity"] == 3
 
         console.update("orbit", mode="tripped", reason="the orbit grew by 80 µm " + "é" * 600)

@@ -31,7 +31,7 @@ def test_every_loop_of_the_default_site_assembles_on_simulated_pvs(tmp_path):
     init(tmp_path / "new" / "site")
     loops = load_config(tmp_path / "new" / "site" / "beamhelm.toml").loops
     parts = {name: assemble(loop) for name, loop in loops.items()}
-    assert [loop.kind for loop in loops.values()] == ["orbit", "latent", "seek"]
+    assert [loop.kind for loop in loops.values()] == ["orbit", "latent", "feedback"]
     np.testing.assert_allclose(parts["orbit"].response[:, :-1], load_ring().response, rtol=1e-10)
     assert all(signal.pv.startswith("SIM:") for signal in parts["orbit"].wiring.signals)
 

@@ -96,7 +96,7 @@ def screens(service: ServiceConfig, loops: Mapping[str, LoopScreens]) -> dict[st
         files[f"loop.{name}.bob"] = _loop(service, name, loop.pvs)
         files[f"plots.{name}.bob"] = _plots(service, name, loop.pvs)
         files[f"settings.{name}.bob"] = _settings(service, name, loop.pvs)
-        files[f"devices.{name}.bob"] = _devices(name, loop.wiring)
+        files[f"devices.{name}.bob"] = _devices(name, loop.wiring.direct)
     return files
 
 

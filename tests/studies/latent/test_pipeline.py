@@ -101,7 +101,7 @@ def test_the_learned_plant_answers_as_the_physics_does(truths):
 
 def test_numpy_runs_a_tower_and_its_jacobian_as_torch_does():
     with seeded(0):
-        trained = network.Tower([3, 8, 8], 5).double()
+        trained = network.TorchTower([3, 8, 8], 5).double()
         torch.nn.init.normal_(trained.out.weight)
     tower = Tower.from_arrays(to_arrays(torch.nn.ModuleDict({"t": trained})), "t")
     point = torch.tensor([0.3, -1.2, 2.0], dtype=torch.float64)

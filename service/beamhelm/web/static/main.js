@@ -7,7 +7,7 @@ import { byId, chooser, el, fillAtOnce, setText } from "./dom.js";
 import { clock, duration, moment } from "./format.js";
 import { historyView, trendsView } from "./history.js";
 import { createPanel } from "./panel.js";
-import { display, resource, watch } from "./service.js";
+import { display, resource, sleep, watch } from "./service.js";
 
 const GRACE_S = 2;
 
@@ -25,11 +25,23 @@ function ageS({ name, wall_s }) {
 const isSilent = (status, live) =>
   ageS(status) > GRACE_S + 3 * status.period_s || !live || !status.alive || !status.wall_s;
 
+// Each kind of loop brings its own. A browser remembers a failed import, so a retry has a new address.
+let failedImports = 0;
+async function liveView(kind) {
+  try {
+    return (await import(`../views/${encodeURIComponent(kind)}.js?${failedImports}`)).default;
+  } catch (error) {
+    if (!(error instanceof TypeError)) throw error;
+    failedImports += 1;
+    await sleep(1000);
+  }
+}
+
 async function openTab(tab, { name, kind }, layout) {
   const opening = (built.opening = Symbol());
   const others = { Trends: trendsView, Commands: commandsView, History: historyView };
-  // Each kind of loop brings its own live view.
-  const create = others[tab] ?? (await import(`../views/${encodeURIComponent(kind)}.js`)).default;
+  let create = others[tab];
+  while (!create && built.opening === opening) create = await liveView(kind);
   if (built.opening !== opening) return;
   display.paused = false;
   built.view = create(name, layout);
