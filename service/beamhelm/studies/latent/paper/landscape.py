@@ -22,7 +22,7 @@ from beamhelm.studies.latent.gains import observed
 from beamhelm.studies.latent.paper.workbench import Results, Workbench, show
 
 _GRID, _WALK = 25, 7
-_SEEKING = SeekingConfig(gain=8.0, amplitude=1.0, decay=0.995, steps=400)
+_SEEKING = SeekingConfig(gain=25.0, amplitude=1.0, decay=0.995, steps=400, least_visibility=0.02)
 
 
 @dataclass(frozen=True)
