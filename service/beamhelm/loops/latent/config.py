@@ -72,6 +72,7 @@ PAPER_SEEKING: dict[str, Any] = {
     "decay": 0.975,
     "steps": 25,
     "least_visibility": 0.02,
+    "balance": 0.5,
 }
 """The defaults with a `paper-cnn` model."""
 INCOMING = "incoming"

@@ -61,10 +61,7 @@ def make_seeker(model: LatentModel, config: SeekingConfig) -> Seeker:
     """Steep axes get a smaller dither (eq. 2.5's alpha), or they alone would set the pace."""
     axes = _axes(model, config)
     slopes = np.sqrt(np.diag(model.visibility))[:axes]
-    if config.least_visibility:
-        # A step grows with the dither's square, so each axis then descends at about the same pace.
-        amplitude = config.amplitude * np.sqrt(slopes.min() / slopes)
-    elif axes < model.size:
+    if config.least_visibility or axes < model.size:
         amplitude = config.amplitude * (slopes.min() / slopes) ** config.balance
     else:
         gentle = slopes.max() / _STEEPEST

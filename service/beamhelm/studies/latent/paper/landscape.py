@@ -11,7 +11,7 @@ from scipy.ndimage import minimum_filter
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import PAIRS, YP, ZE, X, Y
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.loops.latent.config import SeekingConfig
+from beamhelm.loops.latent.config import PAPER_SEEKING, SeekingConfig
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.pictures import projections
 from beamhelm.loops.latent.trackers.costs import Cost
@@ -22,7 +22,9 @@ from beamhelm.studies.latent.gains import observed
 from beamhelm.studies.latent.paper.workbench import Results, Workbench, show
 
 _GRID, _WALK = 25, 7
-_SEEKING = SeekingConfig(gain=25.0, amplitude=1.0, decay=0.995, steps=400, least_visibility=0.02)
+_SEEKING = SeekingConfig(**PAPER_SEEKING).model_copy(
+    update={"amplitude": 1.0, "decay": 0.995, "steps": 400}
+)
 
 
 @dataclass(frozen=True)
