@@ -1,7 +1,7 @@
 // Numbers, times and modes as an operator reads them.
 
 const PREFIXES = { "-12": "p", "-9": "n", "-6": "µ", "-3": "m", 0: "", 3: "k", 6: "M", 9: "G" };
-const PREFIXABLE = /^(m|rad|m[ ·]?rad|eV|A|C|s|Hz)$/;
+const PREFIXABLE = /^(m|rad|m[ ·]?rad|eV|V|A|C|s|Hz)$/;
 
 export const MODES = { off: "■ OFF", shadow: "◐ SHADOW", closed: "● CLOSED", tripped: "▲ TRIPPED" };
 

@@ -68,6 +68,8 @@ function createFigure() {
   }
   const saved = tools(() => element, { title: () => picture.title, picture: () => withAxes(picture.title, canvas, x, y), rows });
   const element = el("figure", caption, yAxis, canvas, xAxis, reading, warning, saved);
+  // On a touch screen, a tap gives it the focus and so shows its tools.
+  element.tabIndex = 0;
   canvas.onpointerleave = () => setText(reading, "");
   canvas.onpointermove = ({ offsetX, offsetY }) => {
     const [across, up] = [offsetX / canvas.clientWidth, 1 - offsetY / canvas.clientHeight];

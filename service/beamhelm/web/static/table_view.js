@@ -4,12 +4,19 @@
 import { actuatorChart, pick } from "../static/actuators.js";
 import { trendChart } from "../static/charts.js";
 import { el, fill, tile } from "../static/dom.js";
-import { number, tick } from "../static/format.js";
+import { number, tick, unitFor } from "../static/format.js";
 import { followTrend, latest } from "../static/service.js";
 
 const TRENDED = 4;
 
-function row([{ name, unit, scale }, value, ...beside]) {
+// The device in the multiple of its unit that suits a value of this size, such as µm for m.
+function prefixed(device, size) {
+  const { unit, scale } = unitFor(size / device.scale, device.unit);
+  return { ...device, unit, scale: scale * device.scale };
+}
+
+function row([device, value, ...beside]) {
+  const { name, unit, scale } = prefixed(device, Math.max(...beside.map((one) => Math.abs(one ?? 0))) || Math.abs(value ?? 0));
   const shown = (one) => number(one == null ? null : one / scale, 6);
   const aim = beside.filter((one) => one != null).map((one) => tick(one / scale));
   return el("tr", el("th", name), el("td.value", shown(value)), el("td", unit), el("td.interval", aim.join(" … ")));
@@ -32,7 +39,8 @@ export default function (name, layout) {
   const knobs = actuatorChart("Range used", "actuator", pick(actuators));
   const scalars = Object.entries(layout.quantities).filter(([key, { length }]) => length === 1 && !key.includes(":"));
   const trends = [
-    ...sensors.slice(0, TRENDED).map((sensor, i) => {
+    ...sensors.slice(0, TRENDED).map((device, i) => {
+      const sensor = prefixed(device, Math.abs(targetOf(latest().statuses[name], sensors, i) ?? 0));
       const scaled = (value) => (value == null ? null : value / sensor.scale);
       const curves = [
         { label: "reading", read: (point) => scaled(point.sensors?.[i]) },
@@ -45,7 +53,7 @@ export default function (name, layout) {
     ),
   ];
   const lower = [readings.element, actuators.length > 0 && [setpoints.element, knobs.element]];
-  const element = el("div.stack", el("div.beside", trends.map((one) => one.element)), el("div.beside", lower));
+  const element = el("div.stack", el("div.beside", trends.map((one) => one.element)), el("div.beside.tables", lower));
   followTrend(element, name, (points) => trends.forEach((trend) => trend.take(points)));
 
   function update(status) {
