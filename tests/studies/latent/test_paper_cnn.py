@@ -7,7 +7,11 @@ from beamhelm.core.beam import total_variation
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.studies.executor import Workers
+from beamhelm.studies.latent import scoring
+from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.generate import generate
+from beamhelm.studies.latent.paper import convergence, incoming, landscape
+from beamhelm.studies.latent.paper.workbench import Workbench
 from beamhelm.studies.latent.train import TrainingOptions, split, train
 from beamhelm.studies.training import epochs
 from beamhelm.studies.training.checkpoint import TrainingRun
@@ -63,3 +67,20 @@ def test_training_resumes_to_the_same_model(trained, tmp_path, monkeypatch):
     assert set(saved) <= {"decoder"}
     assert load_model(tmp_path / "model").digest == load_model(trained[1]).digest
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_the_studies_run_on_it(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(incoming, "STEPS", 50)
+    monkeypatch.setattr(scoring, "_BEAMS_IN_THE_MEAN", 10)
+    monkeypatch.setattr(convergence, "STEPS", 60)
+    monkeypatch.setattr(convergence, "PAPER_STEPS", {2: 40, 3: 150})
+    monkeypatch.setattr(landscape, "_GRID", 5)
+    source = BeamSource(trained[1], particles=8192)
+    monkeypatch.setattr(Workbench, "source", lambda *_: source)
+    _, cases = incoming.study(source, 1, Workers(1))
+    assert cases["camera"]["unseen"] < cases["mean image"]["unseen"]
+    bench = Workbench(tmp_path, "", None, 1, Workers(1), ["paper-cnn"])
+    _, runs = convergence.study(bench, 1, 0)
+    assert runs["paper-cnn, 2 dimensions, the paper's cost"]["lowest_cost"] < 0.3
+    _, costs = landscape.study(bench, 1, 0)
+    assert costs["paper-cnn, all TCAVs, eq. 4.4"]["arrived"] == 1

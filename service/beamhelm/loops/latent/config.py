@@ -60,8 +60,8 @@ class SeekingConfig(Strict):
     least_visibility: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Axes that change (z,E) by less than this share of the first are left to the encoder."""
     balance: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """On a model with slow inputs, each dither is divided by its axis's slope, over that of the
-    gentlest, to this power."""
+    """With `least_visibility`, or on a model with slow inputs, each dither is divided by its axis's
+    slope, over that of the gentlest, to this power."""
 
 
 PAPER_SEEKING: dict[str, Any] = {
