@@ -10,6 +10,7 @@ from beamhelm.store.flight.export import export
 from beamhelm.store.flight.recording import Recording
 from beamhelm.store.history.events import find_events
 from beamhelm.store.history.trends import read_trend
+from beamhelm.store.presets import find_preset, read_preset
 from beamhelm.store.saved_state import read_saved_state
 from beamhelm.studies.replay import replay
 
@@ -86,3 +87,19 @@ def test_a_newer_recording_is_refused_by_its_version(tmp_path):
     (tmp_path / "00000001.sqlite").write_bytes(data)
     with pytest.raises(BeamhelmError, match="format version 9"):
         list(Recording(tmp_path).records())
+
+
+def test_a_version_2_recording_and_memo_and_a_preset_open(tmp_path):
+    folder = VERSION_1.with_name("version-2")
+    recording = Recording(folder / "recording")
+    result = replay(recording)
+    assert (result.ticks, result.differing) == (len(recording), 0)
+    assert result.writes > 6
+    assert export(recording, tmp_path / "out.csv") == len(recording)
+    assert recording.events()[0].by == "operator"
+    state = read_saved_state(folder / "memo.json")
+    assert (state.changes["gain.x"].value, state.changes["gain.x"].configured) == ("auto", 0.5)
+    assert state.restore_points["armed"].setpoints["COR001X"] == 0
+    values, matrix = read_preset(find_preset(folder / "presets", "users"))
+    assert "weight BPM002X" in values.model_dump_json()
+    assert matrix.is_file()
