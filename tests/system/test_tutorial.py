@@ -27,7 +27,8 @@ class Terminal:
         self.folder, self.wheels, self.jobs, self.port = folder, folder / "wheels", [], free_port()
         self.environment = os.environ | loopback_environment(free_port())
         self.environment["PYTHONPATH"] = str(self.wheels)
-        self.environment["PATH"] = f"{self.wheels / 'bin'}:{os.environ['PATH']}"
+        programs = self.wheels / "bin", Path(sys.executable).parent, os.environ["PATH"]
+        self.environment["PATH"] = ":".join(map(str, programs))
         self._starting = False
 
     def enter(self, line):
