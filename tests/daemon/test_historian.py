@@ -1,5 +1,3 @@
-import shutil
-
 from beamhelm.core.config.file import load_config
 from beamhelm.core.status import Event
 from beamhelm.daemon.historian import Historian
@@ -29,6 +27,6 @@ def test_events_wait_until_they_can_be_written(tmp_path, capfd):
     historian.on_event("orbit", Event(wall_s=1e9, level="error", message="tripped: no beam"))
     until(lambda: "cannot be written" in capfd.readouterr().err)
     assert "cannot be written" in historian.warning("orbit")
-    shutil.rmtree(folder)
+    (folder / "events.sqlite").rmdir()
     historian.close()
     assert [entry.message for entry in find_events(folder, kind="trip")] == ["tripped: no beam"]
