@@ -1,5 +1,7 @@
 """The planner. For one bunch, a formula stands in for the model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -101,3 +103,17 @@ def test_targets_and_bounds_that_some_settings_meet_are_met():
         assert (planner.solve(latent, now, aim).missed < TOLERANCE * planner.scales).all()
     absurd = Aim(goal, np.zeros(3), np.full(3, 1e30), free, *limits, np.zeros(4), 0.01)
     assert np.isfinite(planner.solve(latent, now, absurd).expected).all()
+
+
+@pytest.mark.parametrize("factor", [0.25, 1.0, 2.0])
+def test_neither_learned_slopes_nor_a_high_gain_cross_full_compression(factor):
+    model = load_model(None)
+    planner = Planner(model, ["L1_phase", "L2_phase"], ["IP:bunch_spacing"])
+    latent, far, free = np.zeros(model.size), np.full(2, 3.0), np.full(1, np.inf)
+    now = np.array([125e-6])
+    aim = Aim(np.array([-50e-6]), np.ones(1), -free, free, -far, far, 0 * far, 0.01)
+    solution = planner.solve(latent, now, aim, np.full((1, 2), factor))
+    assert 0 < solution.expected[0] < now[0]
+    assert now + planner.change(latent, factor * solution.most_gain * solution.move) > 0
+    assert planner.beyond_reach(latent, aim) == []
+    assert planner.beyond_reach(latent, replace(aim, least=far)) == ["L1_phase", "L2_phase"]

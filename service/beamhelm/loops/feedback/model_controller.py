@@ -36,7 +36,7 @@ class ModelController(Checkpointed):
             return Proposal(actor=self.actor, why="no target is being measured")
         solution = self._solve(readings)
         correction = np.nan_to_num(solution.expected - readings.sensors) * (readings.weights > 0)
-        gain = self._gain(readings, correction)
+        gain = min(self._gain(readings, correction), solution.most_gain)
         allowed = np.maximum(TOLERANCE, 2 * self.slopes.jitter) * self.planner.scales
         missed = [self.planner.keys[at] for at in np.flatnonzero(solution.missed > allowed)]
         why = f"{', '.join(missed)} cannot be reached, since {solution.obstacle}" * bool(missed)

@@ -5,7 +5,7 @@ model's own error drops out.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -54,6 +54,8 @@ class Solution:
     """How far each quantity stays from its target, or outside its bounds."""
     obstacle: str
     """What keeps it from going further."""
+    most_gain: float
+    """The largest multiple of the move, up to 2, that stays clear of full compression."""
 
 
 class Planner:
@@ -65,6 +67,7 @@ class Planner:
         compression = "bunch_spacing" if line.bunches else "bunch_length"
         # The quantities that show full compression follow those that were asked for.
         rows = columns.rows_of([*keys, *(f"{place}:{compression}" for place in places)])
+        self._same_row = rows[len(keys) :, None] == rows[: len(keys)]
         self._asked, self._readout = slice(len(keys)), model.readout(rows)
         self._logged: Mask = columns.logged[rows % columns.width]
         self._directions = model.inputs.directions(knobs)
@@ -96,21 +99,28 @@ class Planner:
     ) -> Solution:
         """`now` is each quantity's estimate, or NaN. `factors` multiply the model's slopes."""
         modelled, slopes = self._linearise(latent, np.zeros(len(self.knobs)))
-        start, extra = modelled.copy(), np.zeros_like(slopes)
+        start, by_row = modelled.copy(), self._factors_by_row(factors)
         start[self._asked] = np.where(np.isnan(now), modelled[self._asked], now)
-        extra[self._asked] = (factors - 1) * slopes[self._asked]
+        distinct, which = np.unique(by_row, axis=0, return_inverse=True)
+        own = which.ravel(), np.arange(len(by_row))
         gains = np.divide(start, modelled, out=np.ones(len(start)), where=self._logged)
 
         def predict(move: Floats) -> tuple[Floats, Floats]:
-            values, slopes = self._linearise(latent, move)
-            moved = start + gains * (values - modelled) + extra @ move
-            return moved, gains[:, None] * slopes + extra
+            # A factor stretches the move that the model sees, so it cannot reverse a slope.
+            stretched = [self._linearise(latent, one * move) for one in distinct]
+            values, slopes = (np.array(part)[own] for part in zip(*stretched, strict=True))
+            return start + gains * (values - modelled), gains[:, None] * slopes * by_row
+
+        def clear_share(move: Floats) -> tuple[float, bool]:
+            watched = np.unique(by_row[self._asked.stop :], axis=0)
+            found = [self._clear_share(latent, one * move, low, high) for one in watched]
+            return min(share for share, _ in found), any(ends for _, ends in found)
 
         low, high = self._clear_of_full_compression(latent, modelled, slopes)
         least, most = self._within_reach(latent, aim)
         bounds = np.concatenate([aim.low, low]), np.concatenate([aim.high, high])
         move = self._optimise(predict, aim, bounds, (least, most))
-        share, compressed = self._clear_share(latent, move, low, high)
+        share, compressed = clear_share(move)
         move *= share
         expected = predict(move)[0][self._asked]
         missed = np.maximum(
@@ -118,7 +128,20 @@ class Planner:
             np.abs(expected - expected.clip(aim.low, aim.high)),
         )
         obstacle = self._obstacle(move, aim, least, most, compressed)
-        return Solution(move, expected, missed, obstacle)
+        return Solution(move, expected, missed, obstacle, max(1.0, 2 * clear_share(2 * move)[0]))
+
+    def _factors_by_row(self, factors: Floats | float) -> Floats:
+        """What shows full compression has its own factors if it was asked for, else their mean."""
+        asked = factors * np.ones((len(self.keys), len(self.knobs)))
+        watched = [asked[same if same.any() else ~same].mean(axis=0) for same in self._same_row]
+        return np.vstack([asked, *watched])
+
+    def beyond_reach(self, latent: Floats, aim: Aim) -> list[str]:
+        """The knobs that the aim forces further out than the model is of use."""
+        free = np.full(len(self.knobs), np.inf)
+        least, most = self._within_reach(latent, replace(aim, least=-free, most=free))
+        beyond = np.maximum(aim.least - most, least - aim.most) > TOLERANCE * self._half_range
+        return [self.knobs[at] for at in np.flatnonzero(beyond)]
 
     def _optimise(self, predict: Prediction, aim: Aim, bounds: Ends, limits: Ends) -> Floats:
         """A bound that is broken becomes a heavy target, while the others push against it."""

@@ -11,7 +11,7 @@ from beamhelm.core.commands import Reply
 from beamhelm.core.errors import BeamhelmError, NotYetError, RefusedError
 from beamhelm.core.wiring import Actuator
 from beamhelm.loops.latent.bulletins import Bulletins
-from beamhelm.loops.latent.commands import Plan
+from beamhelm.loops.latent.commands import ApplyPlan, Plan
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.planner import TOLERANCE, Aim, Planner, Solution
 from beamhelm.loops.latent.trackers.tracker import NINETY
@@ -64,12 +64,20 @@ def make_plan(model: LatentModel, bulletin: Bulletin, knobs: Knobs, command: Pla
     )
     if (crossed := np.flatnonzero(aim.low > aim.high)).size:
         raise RefusedError(f"{planner.keys[crossed[0]]}: its lower bound is above its upper one")
+    if beyond := planner.beyond_reach(bulletin.latent, aim):
+        raise RefusedError(f"{', '.join(beyond)} would be outside the model's range")
     now = np.array([bulletin.quantities[key].value for key in planner.keys])
     solution = planner.solve(bulletin.latent, now, aim)
     missed = [
         planner.keys[at] for at in np.flatnonzero(solution.missed > TOLERANCE * planner.scales)
     ]
+    # Full compression may also stop a knob short of a value or bound that was asked for.
+    short = np.abs(solution.move - solution.move.clip(aim.least, aim.most))
+    stopped = [names[at] for at in np.flatnonzero(short > 1e-6 * (knobs.high - knobs.low))]
+    missed += stopped
     shortfall = f"{', '.join(missed)} cannot be reached, since {solution.obstacle}" * bool(missed)
+    if stopped and isinstance(command, ApplyPlan):
+        raise RefusedError(shortfall)
     data = {
         "reachable": not missed,
         "shortfall": shortfall,
