@@ -1,5 +1,6 @@
 """A worker's loop with all that surrounds it, on a ring in memory."""
 
+import os
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -41,7 +42,8 @@ def service(tmp_path, monkeypatch):
         return service.runtime
 
     monkeypatch.setattr("beamhelm.daemon.runtime.EpicsMachine", machine)
-    ring.write_tables(tmp_path)
+    # The one-writer claim goes by PV name, and other tests run beside these.
+    ring.write_tables(tmp_path, f"{os.getpid()}:")
     (tmp_path / "beamhelm.toml").write_text(ORBIT)
     service = SimpleNamespace(start=start, runtime=None, fault_m=np.zeros(80))
     yield service

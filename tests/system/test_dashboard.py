@@ -180,10 +180,11 @@ def test_a_trend_has_a_gap_where_nothing_is_known_and_outlives_a_clock_set_back(
         console.update("orbit", wall_s=wall_s, rms_m={"x": 1e-6 * x_um, "y": 1e-6})
 
         def column():
-            saved.unlink(missing_ok=True)
+            # A browser drops downloads that come too quickly, so this asks again at a slow pace.
             page.find(".beside > :last-child .tools > :last-child").click()
-            until(lambda: saved.exists() and saved.stat().st_size)
-            cells = [line.split(",")[1] for line in saved.read_text().splitlines()[1:]]
+            time.sleep(0.6)
+            lines = saved.read_text().splitlines()[1:] if saved.exists() else []
+            cells = [line.split(",")[1] for line in lines]
             values = [round(float(cell)) if cell else None for cell in cells]
             return values[-1:] == [x_um] and values
 
