@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from functools import wraps
+from tempfile import TemporaryDirectory
 
 import caproto
 import pytest
@@ -38,9 +39,12 @@ def sealed(test):
             os.environ.update(loopback_environment(PORT))
             return test(**fixtures)
         inside = ["unshare", "--net", "--map-root-user", "sh", "-ec"]
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), TemporaryDirectory() as folder:
             if not subprocess.run([*inside, NETWORK], check=False).returncode:
-                pytest_run = [sys.executable, "-m", "pytest", "-q", f"{__file__}::{test.__name__}"]
+                # In its usual folder pytest clears out old runs, some of whose files it may not
+                # touch from inside.
+                pytest_run = [sys.executable, "-m", "pytest", "-q", f"--basetemp={folder}"]
+                pytest_run += ["-p", "no:cacheprovider", f"{__file__}::{test.__name__}"]
                 command = [*inside, f'{NETWORK} exec "$@"', "sh", *pytest_run]
                 subprocess.run(command, env=os.environ | {"SEALED_NETWORK": "1"}, check=True)
                 return None

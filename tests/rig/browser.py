@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 
 from rig.waiting import until
@@ -39,17 +38,21 @@ class Page:
         return until(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector))[0]
 
     def press(self, label, within="body"):
-        def pressed():
-            with contextlib.suppress(StaleElementReferenceException):
-                for button in self.driver.find_elements(
-                    By.CSS_SELECTOR, f"{within} button:enabled"
-                ):
-                    if button.text == label:
-                        button.click()
-                        return True
-            return False
-
-        until(pressed, 30, lambda: f"no button {label!r} in: {self.text('body')}")
+        """Aims and clicks in one go, as an update in between could move or disable the button."""
+        script = """const button = [...document.querySelectorAll(`${arguments[1]} button:enabled`)]
+                .find((one) => one.checkVisibility() && one.innerText === arguments[0]);
+            if (!button) return false;
+            button.scrollIntoView({block: "nearest"});
+            const {x, y, width, height} = button.getBoundingClientRect();
+            if (document.elementFromPoint(x + width / 2, y + height / 2) !== button) return false;
+            button.focus();
+            button.click();
+            return true"""
+        until(
+            lambda: self.driver.execute_script(script, label, within),
+            30,
+            lambda: f"no uncovered button {label!r} in: {self.text('body')}",
+        )
 
     def enter_token(self, token):
         self.find("dialog input[type=password]").send_keys(token)

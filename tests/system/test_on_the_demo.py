@@ -129,7 +129,7 @@ def test_the_manuals_python_runs_as_written(demo, tmp_path, monkeypatch, pytestc
         "frame.npy", screen.shoot_density(density, edges[Z], edges[E], np.random.default_rng(0))
     )
 
-    results = SimpleNamespace(**runpy.run_path(tmp_path / "examples.py"))
+    results = SimpleNamespace(**runpy.run_path(str(tmp_path / "examples.py")))
 
     stray = results.ring.correctors.index("COR005X")
     assert results.step.kicks_rad[stray] == pytest.approx(-10e-6, rel=0.05)

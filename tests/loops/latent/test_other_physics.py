@@ -28,7 +28,8 @@ def track(latent_model):
 @pytest.fixture(scope="module")
 def altered(pytestconfig):
     """Six fresh beams with one of the benchmark's changes."""
-    plant = runpy.run_path(pytestconfig.rootpath / "benchmarks" / "latent_cases.py")["AlteredPlant"]
+    cases = runpy.run_path(str(pytestconfig.rootpath / "benchmarks" / "latent_cases.py"))
+    plant = cases["AlteredPlant"]
     return lambda rng, **case: [plant(case).truth(rng) for _ in range(6)]
 
 
