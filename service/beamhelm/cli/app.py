@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(
+from beamhelm.cli.option_groups import CommandGroup
+from beamhelm.core.errors import BeamhelmError
+
+app = CommandGroup(
     help="Orbit correction and phase-space tracking for particle accelerators, over EPICS.",
     no_args_is_help=True,
     add_completion=False,
@@ -16,7 +19,7 @@ app = typer.Typer(
 
 
 def group(name: str, summary: str) -> typer.Typer:
-    commands = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+    commands = CommandGroup(help=summary, no_args_is_help=True, rich_markup_mode=None)
     app.add_typer(commands, name=name)
     return commands
 
@@ -43,3 +46,11 @@ Scheduler = Annotated[
     typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster instead."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    """Refuses, before the work starts, a file that should not or could not be written."""
+    if path.exists() and not overwrite:
+        raise BeamhelmError(f"{path} exists already; name another, or pass --overwrite")
+    if not path.parent.is_dir():
+        raise BeamhelmError(f"{path.parent}: no such folder")

@@ -11,6 +11,7 @@ from beamhelm.cli.app import AsJson, app
 FrameFile = Annotated[
     Path, typer.Argument(help="A NumPy, HDF5, MATLAB, TIFF, PNG or text file, or an export.")
 ]
+CameraChoice = Annotated[str | None, typer.Option(help="Which camera, if the loop has several.")]
 ImageName = Annotated[str | None, typer.Option(help="Which image, if there are several.")]
 
 
@@ -21,8 +22,10 @@ def frame(
     shot: Annotated[int, typer.Option(min=0, help="Which shot of a stack, counted from 0.")] = 0,
     name: ImageName = None,
     dark: Annotated[Path | None, typer.Option(help="Frames with no beam, to subtract.")] = None,
-    dark_name: Annotated[str | None, typer.Option(help="Which image of the dark's file.")] = None,
-    bit_depth: Annotated[int | None, typer.Option(min=1, max=32, help="The camera's.")] = None,
+    dark_name: Annotated[str | None, typer.Option(help="Which image of the --dark file.")] = None,
+    bit_depth: Annotated[
+        int | None, typer.Option(min=1, max=32, help="The camera's bits per pixel.")
+    ] = None,
 ) -> None:
     """Find the beam in one camera frame, or say why the frame is of no use."""
     from beamhelm.loops.latent.frames.spot import Spot, find_spot
@@ -46,7 +49,7 @@ def track(
     config: Annotated[
         Path | None, typer.Option(help="Take the model and the camera from this configuration.")
     ] = None,
-    camera: Annotated[str | None, typer.Option(help="Which camera, if it has several.")] = None,
+    camera: CameraChoice = None,
     keys: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A camera's key, such as streak=-1.9."),

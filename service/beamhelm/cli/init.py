@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from beamhelm.cli import ring_options
 from beamhelm.cli.app import DEFAULT_CONFIG, app, example_loops
+from beamhelm.cli.ring_options import RingOptions
 from beamhelm.core.errors import BeamhelmError
 
 if TYPE_CHECKING:
@@ -24,31 +24,33 @@ Text = str | None
 
 @app.command()
 def init(
+    ring_options: RingOptions,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the files.")],
-    lattice: ring_options.Lattice = None,
-    use: ring_options.Use = None,
-    strengths: ring_options.Strengths = None,
-    bpms: ring_options.Bpms = None,
-    correctors: ring_options.Correctors = None,
-    correctors_x: ring_options.CorrectorsX = None,
-    correctors_y: ring_options.CorrectorsY = None,
     fast_correctors: Annotated[
         Text, typer.Option(metavar="GLOB", help="The magnets of a fast feedback to run beside.")
     ] = None,
     pytac: Annotated[Path | None, typer.Option(metavar="DIR", help=_PYTAC)] = None,
     bpm_pv: Annotated[Text, typer.Option(metavar="PATTERN", help=_BPM_PV)] = None,
-    corrector_pv: Annotated[Text, typer.Option(metavar="PATTERN", help="The setpoints'.")] = None,
-    readback_pv: Annotated[Text, typer.Option(metavar="PATTERN", help="The readbacks'.")] = None,
+    corrector_pv: Annotated[
+        Text,
+        typer.Option(metavar="PATTERN", help="The correctors' setpoint PVs, with the same fields."),
+    ] = None,
+    readback_pv: Annotated[
+        Text, typer.Option(metavar="PATTERN", help="The correctors' readback PVs.")
+    ] = None,
     rf_pv: Annotated[Text, typer.Option(metavar="PV", help="The RF frequency, in Hz.")] = None,
     current_pv: Annotated[Text, typer.Option(metavar="PV", help="The beam current.")] = None,
     hold_pv: Annotated[
         Text, typer.Option(metavar="PV", help="A flag that is not zero during an injection.")
     ] = None,
     hand_over_pv: Annotated[
-        Text, typer.Option(metavar="PV", help="One that is not zero while others may steer.")
+        Text,
+        typer.Option(
+            metavar="PV", help="A flag that is not zero while others may move the correctors."
+        ),
     ] = None,
-    bpm_unit: Annotated[str, typer.Option(help="That of --bpm-pv.")] = "mm",
-    corrector_unit: Annotated[str, typer.Option(help="That of --corrector-pv.")] = "mrad",
+    bpm_unit: Annotated[str, typer.Option(help="The unit of --bpm-pv.")] = "mm",
+    corrector_unit: Annotated[str, typer.Option(help="The unit of --corrector-pv.")] = "mrad",
     calibration: Annotated[
         float | None, typer.Option(help="Radians for one --corrector-unit, if that is no angle.")
     ] = None,
@@ -60,20 +62,20 @@ def init(
     ] = None,
 ) -> None:
     """Write a ring's configuration, device table, response matrix and optics, or a linac's."""
+    pvs = (bpm_pv, corrector_pv, readback_pv, rf_pv, current_pv)
+    patterned = any((*pvs, calibration, cells)) or (bpm_unit, corrector_unit) != ("mm", "mrad")
     if linac:
-        if lattice:
-            raise typer.BadParameter("--lattice is for a ring; give it or --linac")
+        others = (patterned, pytac, fast_correctors, hold_pv, hand_over_pv)
+        if ring_options != RingOptions() or any(others):
+            raise typer.BadParameter("--lattice and the other options are for a ring, not --linac")
         typer.echo(_init_linac(folder, linac))
         return
     from beamhelm.studies.pv_patterns import PvPatterns
     from beamhelm.studies.pytac import pytac_site
     from beamhelm.studies.site import simulated_site, write_site
 
-    source = ring_options.ring_config(
-        lattice, use, strengths, bpms, correctors, correctors_x, correctors_y
-    )
-    pvs = (bpm_pv, corrector_pv, readback_pv, rf_pv, current_pv)
-    if any((*pvs, calibration, cells)) or (bpm_unit, corrector_unit) != ("mm", "mrad"):
+    source = ring_options.as_config()
+    if patterned:
         if pytac:
             raise BeamhelmError(
                 "give --pytac, or the options that name PVs and units, but not both"
@@ -84,7 +86,7 @@ def init(
     site = replace(
         site, fast_correctors=fast_correctors, hold_pv=hold_pv, hand_over_pv=hand_over_pv
     )
-    write_site(folder, site, further_loops=() if lattice or site.real else example_loops)
+    write_site(folder, site, further_loops=() if source.lattice or site.real else example_loops)
     typer.echo(_summary(site, shlex.quote(str(folder / DEFAULT_CONFIG))))
 
 

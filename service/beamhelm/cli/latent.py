@@ -1,4 +1,4 @@
-"""`train latent`, `evaluate latent` and `track`."""
+"""`train latent` and `evaluate latent`."""
 
 import json
 from pathlib import Path

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from beamhelm.cli.app import Scheduler, Seed, WorkerCount, generate, import_
+from beamhelm.cli.text import comma_list
 
 Folder = Annotated[Path, typer.Argument(help="The data set's folder; an unfinished one resumes.")]
-Pixels = Annotated[int, typer.Option(min=16, max=256, help="Along each side of an image.")]
+Pixels = Annotated[int, typer.Option(min=16, max=256, help="Pixels along each side of an image.")]
 
 
 @generate.command("latent")
@@ -19,14 +20,18 @@ def generate_latent(
     ] = "facet2",
     samples: Annotated[int, typer.Option(min=1, max=10**7, help="Beams in all.")] = 20_000,
     seed: Seed = 0,
-    particles: Annotated[int, typer.Option(min=1024, max=2**22, help="In each beam.")] = 32_768,
+    particles: Annotated[
+        int, typer.Option(min=1024, max=2**22, help="Particles in each beam.")
+    ] = 32_768,
     pixels: Pixels = 128,
     vary: Annotated[
         str | None, typer.Option(help="Vary only these inputs, separated by commas.")
     ] = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
-    force: Annotated[bool, typer.Option("--force", help="Accept an absurd nominal beam.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Accept an implausible nominal beam.")
+    ] = False,
 ) -> None:
     """Track beams through a linac, and keep their 15 projections at each place."""
     from beamhelm.studies.executor import Workers
@@ -39,7 +44,7 @@ def generate_latent(
         seed=seed,
         particles=particles,
         pixels=pixels,
-        vary=None if vary is None else _names(vary),
+        vary=None if vary is None else comma_list(vary),
         workers=Workers(workers, scheduler),
         show=typer.echo,
         force=force,
@@ -77,16 +82,12 @@ def import_latent(
     from beamhelm.studies.latent.importing import TableColumns, import_beams
 
     columns = TableColumns(
-        inputs=_names(inputs),
-        places=_names(places),
+        inputs=comma_list(inputs),
+        places=comma_list(places),
         incoming=incoming,
-        tcavs=None if tcavs is None else _names(tcavs),
-        spectrometers=_names(spectrometers),
-        bunches=None if bunches is None else _names(bunches),
+        tcavs=None if tcavs is None else comma_list(tcavs),
+        spectrometers=comma_list(spectrometers),
+        bunches=None if bunches is None else comma_list(bunches),
         first_bunch=first_bunch,
     )
     typer.echo(f"{folder}: {import_beams(table, folder, columns, pixels, Workers(workers))} beams")
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]

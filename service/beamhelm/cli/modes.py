@@ -4,7 +4,7 @@ import math
 
 import typer
 
-from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, LoopName, app
+from beamhelm.cli.app import AsJson, app
 from beamhelm.cli.remote import Remote
 from beamhelm.core.errors import BeamhelmError
 
@@ -12,11 +12,13 @@ BAR_PER_DECADE, DECADES = 6, 6
 
 
 @app.command()
-def modes(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+def modes(remote: Remote, as_json: AsJson = False) -> None:
     """Show the singular values, as fractions of the largest, with the cut and each mode's gain."""
-    status = Remote(config, loop).client.status(loop)
+    status = remote.client.status(remote.loop)
     if not status.spectrum:
-        raise BeamhelmError(f"{loop} has proposed no step from a matrix; it is {status.mode}")
+        raise BeamhelmError(
+            f"{remote.loop} has proposed no step from a matrix; it is {status.mode}"
+        )
     if as_json:
         typer.echo(status.model_dump_json(include={"spectrum"}, indent=2))
         return

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from beamhelm.cli import ring_options
 from beamhelm.cli.app import (
     AsJson,
     Overwrite,
@@ -19,19 +18,21 @@ from beamhelm.cli.app import (
     import_,
     train,
 )
+from beamhelm.cli.ring_options import RingOptions
 from beamhelm.core.errors import BeamhelmError
 
 if TYPE_CHECKING:
-    from beamhelm.loops.orbit.config import OrbitLoop, RingConfig
+    from beamhelm.loops.orbit.config import OrbitLoop
     from beamhelm.physics.ring.lattice import Ring
 
-Site = Annotated[
+RingFromConfig = Annotated[
     Path | None, typer.Option("--config", help="Take the ring from this file's orbit loop.")
 ]
 
 
 @generate.command("orbit")
 def generate_orbit(
+    ring_options: RingOptions,
     folder: Annotated[
         Path, typer.Argument(help="The data set's folder; an unfinished one resumes.")
     ],
@@ -40,14 +41,7 @@ def generate_orbit(
     error_scale: Annotated[
         float, typer.Option(min=0.01, max=100, help="Multiplies the magnet errors.")
     ] = 1.0,
-    config: Site = None,
-    lattice: ring_options.Lattice = None,
-    use: ring_options.Use = None,
-    strengths: ring_options.Strengths = None,
-    bpms: ring_options.Bpms = None,
-    correctors: ring_options.Correctors = None,
-    correctors_x: ring_options.CorrectorsX = None,
-    correctors_y: ring_options.CorrectorsY = None,
+    config: RingFromConfig = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -57,10 +51,7 @@ def generate_orbit(
 
     if not error_scale > 0:
         raise BeamhelmError("--error-scale must be a number")
-    source = ring_options.ring_config(
-        lattice, use, strengths, bpms, correctors, correctors_x, correctors_y
-    )
-    ring = _ring(_loop(config), source)
+    ring = _ring(_loop(config), ring_options)
     dataset = generate(folder, ring, samples, seed, error_scale, Workers(workers, scheduler))
     usual = dataset.next_index
     typer.echo(f"{folder}: {usual} machines, and {len(dataset) - usual} hard ones")
@@ -87,10 +78,12 @@ def import_orbit(
 def train_orbit(
     data: Annotated[Path, typer.Argument(help="A data set's folder.")],
     model: Annotated[Path, typer.Argument(help="The folder for the trained bundle.")],
-    epochs: Annotated[int, typer.Option(min=1, help="For each of the paper's networks.")] = 50,
+    epochs: Annotated[
+        int, typer.Option(min=1, help="Epochs for each of the paper's networks.")
+    ] = 50,
     seed: Seed = 0,
     neural_only: Annotated[
-        bool, typer.Option("--neural-only", help="Only what `neural` and `auto` need: seconds.")
+        bool, typer.Option("--neural-only", help="Train only what `neural` and `auto` need.")
     ] = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -104,6 +97,7 @@ def train_orbit(
 
 @evaluate.command("orbit")
 def evaluate_orbit(
+    ring_options: RingOptions,
     model: Annotated[
         Path | None, typer.Option(help="A bundle. Unset, the configured or the shipped one.")
     ] = None,
@@ -118,14 +112,7 @@ def evaluate_orbit(
         Path | None,
         typer.Option(help="A new folder for the report. Unset, a dated one, or none with --json."),
     ] = None,
-    config: Site = None,
-    lattice: ring_options.Lattice = None,
-    use: ring_options.Use = None,
-    strengths: ring_options.Strengths = None,
-    bpms: ring_options.Bpms = None,
-    correctors: ring_options.Correctors = None,
-    correctors_x: ring_options.CorrectorsX = None,
-    correctors_y: ring_options.CorrectorsY = None,
+    config: RingFromConfig = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -141,10 +128,7 @@ def evaluate_orbit(
     if out and not is_vacant(out):
         raise BeamhelmError(f"{out} is not empty; name a new folder")
     loop = _loop(config)
-    source = ring_options.ring_config(
-        lattice, use, strengths, bpms, correctors, correctors_x, correctors_y
-    )
-    ring = _ring(loop, source)
+    ring = _ring(loop, ring_options)
     trained = load_model(model or (loop.model if loop else None))
     chosen = cases.named(case) if case else cases.FULL if full else [cases.USUAL]
     results = evaluate(ring, trained, chosen, samples, seed, Workers(workers, scheduler))
@@ -166,13 +150,13 @@ def _loop(config: Path | None) -> "OrbitLoop | None":
     return loops[0]
 
 
-def _ring(loop: "OrbitLoop | None", source: "RingConfig") -> "Ring":
+def _ring(loop: "OrbitLoop | None", options: RingOptions) -> "Ring":
     from beamhelm.physics.ring.lattice import load_ring
     from beamhelm.studies.site import loop_ring
 
-    if loop and any(dict(source).values()):
+    if loop and options != RingOptions():
         raise BeamhelmError("give --config, or --lattice, --bpms and --correctors, but not both")
-    ring = loop_ring(loop) if loop else load_ring(**dict(source))
+    ring = loop_ring(loop) if loop else load_ring(**dict(options.as_config()))
     for note in ring.source.notes:
         typer.echo(note, err=True)
     return ring

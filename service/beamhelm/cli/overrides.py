@@ -5,80 +5,57 @@ from typing import Annotated
 
 import typer
 
-from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, LoopName, app
-from beamhelm.cli.remote import By, Remote, Why, Yes, numbers, pairs
+from beamhelm.cli.app import app
+from beamhelm.cli.remote import ConfirmingRemote
+from beamhelm.cli.text import numbers, pairs
 from beamhelm.loops.latent.model_names import locate
 
-Devices = Annotated[
+DeviceNames = Annotated[
     list[str], typer.Argument(metavar="NAME...", help="Names in the device table, or patterns.")
 ]
 Plane = Annotated[str, typer.Option(help="Only the devices of this plane.")]
 
 
 @app.command()
-def mask(
-    loop: LoopName,
-    names: Devices,
-    plane: Plane = "",
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
-) -> None:
+def mask(remote: ConfirmingRemote, names: DeviceNames, plane: Plane = "") -> None:
     """Leave sensors or actuators out."""
     enabled = dict.fromkeys(names, False)
-    Remote(config, loop, by).send("adjust", enabled=enabled, plane=plane, confirm=yes, why=why)
+    remote.send("adjust", enabled=enabled, plane=plane)
 
 
 @app.command()
-def unmask(
-    loop: LoopName,
-    names: Devices,
-    plane: Plane = "",
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
-) -> None:
+def unmask(remote: ConfirmingRemote, names: DeviceNames, plane: Plane = "") -> None:
     """Use masked sensors or actuators again."""
     enabled = dict.fromkeys(names, True)
-    Remote(config, loop, by).send("adjust", enabled=enabled, plane=plane, confirm=yes, why=why)
+    remote.send("adjust", enabled=enabled, plane=plane)
 
 
 @app.command()
 def weight(
-    loop: LoopName,
+    remote: ConfirmingRemote,
     weights: Annotated[list[str], typer.Argument(metavar="NAME=WEIGHT...")],
     plane: Plane = "",
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
 ) -> None:
     """Change how much sensors count."""
-    remote = Remote(config, loop, by)
-    remote.send("adjust", weights=numbers(weights), plane=plane, confirm=yes, why=why)
+    remote.send("adjust", weights=numbers(weights), plane=plane)
 
 
 @app.command("set")
 def set_values(
-    loop: LoopName,
+    remote: ConfirmingRemote,
     values: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as gain.x=0.2. None lists them."),
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="Such as gain.x=0.2. Give none to list them."
+        ),
     ] = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
 ) -> None:
     """Change settings of a running loop. They outlive a restart, and `revert KEY` undoes one."""
-    remote = Remote(config, loop, by)
     if values:
-        remote.send("set", values=pairs(values), confirm=yes, why=why)
+        remote.send("set", values=pairs(values))
         return
-    now = remote.client.status(loop).settings
-    for key, spec in remote.client.layout(loop).settings.items():
+    now = remote.client.status(remote.loop).settings
+    for key, spec in remote.client.layout(remote.loop).settings.items():
         value = now.get(key, spec.configured)
         changed = "" if value == spec.configured else f" (configured {spec.configured})"
         typer.echo(f"{key} = {f'{value} {spec.unit}'.strip()}{changed}  # {spec.description}")
@@ -86,38 +63,32 @@ def set_values(
 
 @app.command()
 def revert(
-    loop: LoopName,
+    remote: ConfirmingRemote,
     keys: Annotated[
         list[str] | None,
         typer.Argument(metavar="[CHANGE]...", help="As `status` names them. Unset, all."),
     ] = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
 ) -> None:
     """Undo masks, weights, settings, bumps, a golden orbit and whatever was loaded."""
-    Remote(config, loop, by).send("revert", keys=keys or (), confirm=yes, why=why)
+    remote.send("revert", keys=keys or ())
 
 
 @app.command()
 def load(
-    loop: LoopName,
+    remote: ConfirmingRemote,
     controller: Annotated[
-        str | None, typer.Option(help="Or, for a latent loop, the tracker.")
+        str | None, typer.Option(help="A controller, or a latent loop's tracker.")
     ] = None,
     response: Annotated[Path | None, typer.Option(help="A response matrix.")] = None,
     model: Annotated[Path | None, typer.Option(help="A trained bundle.")] = None,
     candidate: Annotated[
-        bool, typer.Option("--candidate", help="Only compare it; alone, end the comparison.")
+        bool,
+        typer.Option(
+            "--candidate",
+            help="Only compare it with the active one. Given alone, stop comparing.",
+        ),
     ] = False,
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
 ) -> None:
     """Swap the controller, matrix or model between two ticks."""
     files = {"response": response and response.resolve(), "model": model and locate(model)}
-    Remote(config, loop, by).send(
-        "load", controller=controller, candidate=candidate, confirm=yes, why=why, **files
-    )
+    remote.send("load", controller=controller, candidate=candidate, **files)

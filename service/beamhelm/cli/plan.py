@@ -2,13 +2,14 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
 
-from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, LoopName, app
-from beamhelm.cli.remote import By, Remote, Why, numbers
+from beamhelm.cli.app import AsJson, app
+from beamhelm.cli.remote import SignedRemote
+from beamhelm.cli.text import aligned, numbers
 from beamhelm.core.errors import BeamhelmError
 
 _WANTED = (
@@ -19,29 +20,28 @@ _WANTED = (
 
 @app.command()
 def plan(
-    loop: LoopName,
+    remote: SignedRemote,
     wanted: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help=_WANTED)],
     apply: Annotated[bool, typer.Option("--apply", help="Then ramp to these settings.")] = False,
     as_json: AsJson = False,
-    config: ConfigFile = DEFAULT_CONFIG,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Apply it without a prompt.")] = False,
-    why: Why = "",
-    by: By = "",
 ) -> None:
     """Give the settings for a wanted beam, and the beam to expect. `restore` undoes --apply."""
-    remote, fields = Remote(config, loop, by), _fields(wanted)
-    if apply and "apply" not in remote.client.layout(loop).commands:
-        raise BeamhelmError(f"{loop} has no knobs to move; apply a plan on a `feedback` loop")
+    fields = _fields(wanted)
+    if apply and "apply" not in remote.client.layout(remote.loop).commands:
+        raise BeamhelmError(
+            f"{remote.loop} has no knobs to move; apply a plan on a `feedback` loop"
+        )
     remote.quiet = True
     planned = remote.send("plan", **fields).data
     typer.echo(json.dumps(planned, indent=2) if as_json else _tables(planned))
     if not apply:
         return
     if not (yes or (sys.stdin.isatty() and typer.confirm("Go ahead?", abort=True, err=True))):
-        raise BeamhelmError(f"{loop}: nothing was moved; confirm with --yes")
+        raise BeamhelmError(f"{remote.loop}: nothing was moved; confirm with --yes")
     # The settings that were shown, and not those of a new plan from a later pulse.
     settings = {name: one["value"] for name, one in planned["settings"].items()}
-    remote.send("apply", targets=settings, confirm=True, why=why)
+    remote.send("apply", targets=settings, confirm=True)
     remote.quiet = as_json
     remote.follow()
 
@@ -74,12 +74,7 @@ def _tables(planned: Mapping[str, Any]) -> str:
     ]
     parts = [
         planned["shortfall"] and f"{planned['shortfall']}. This is the nearest beam.",
-        _table([("knob", "unit", "now", "planned", "change"), *knobs]),
-        _table([("quantity", "unit", "now", "expected", "90% interval", "target"), *beam]),
+        aligned([("knob", "unit", "now", "planned", "change"), *knobs]),
+        aligned([("quantity", "unit", "now", "expected", "90% interval", "target"), *beam]),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, LoopName, group
-from beamhelm.cli.remote import By, Remote, Why, Yes
+from beamhelm.cli.app import group
+from beamhelm.cli.remote import ConfirmingRemote, Remote, SignedRemote
 
 preset = group("preset", "Save, list, compare and load whole machine states.")
 
@@ -16,43 +16,32 @@ Saved = Annotated[
 
 @preset.command()
 def save(
-    loop: LoopName,
+    remote: SignedRemote,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A name in use gets a new revision.")],
-    config: ConfigFile = DEFAULT_CONFIG,
-    why: Why = "",
-    by: By = "",
 ) -> None:
     """Keep the matrix, golden orbit, offsets, bumps, masks, weights and settings under a name."""
-    Remote(config, loop, by).send("preset", do="save", name=name, why=why)
+    remote.send("preset", do="save", name=name)
 
 
 @preset.command()
-def load(
-    loop: LoopName,
-    name: Saved,
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
-) -> None:
+def load(remote: ConfirmingRemote, name: Saved) -> None:
     """Switch to a preset as a whole. It outlives a restart, and `revert preset` undoes it."""
-    Remote(config, loop, by).send("preset", do="load", name=name, confirm=yes, why=why)
+    remote.send("preset", do="load", name=name)
 
 
 @preset.command("list")
-def list_presets(loop: LoopName, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def list_presets(remote: Remote) -> None:
     """Show each preset's date, author and note."""
-    Remote(config, loop).send("preset", do="list")
+    remote.send("preset", do="list")
 
 
 @preset.command()
 def diff(
-    loop: LoopName,
+    remote: Remote,
     name: Annotated[str, typer.Argument(metavar="[NAME]", help="Unset, the loaded one.")] = "",
     against: Annotated[
         str, typer.Argument(metavar="[OTHER]", help="Another preset. Unset, the loop as it is.")
     ] = "",
-    config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Show how a preset differs from the running loop, or from another preset."""
-    Remote(config, loop).send("preset", do="diff", name=name, against=against)
+    remote.send("preset", do="diff", name=name, against=against)

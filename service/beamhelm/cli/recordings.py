@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, LoopName, Overwrite, app
+from beamhelm.cli.app import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigFile,
+    LoopName,
+    Overwrite,
+    app,
+    check_output,
+)
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.times import TIME_FORMS, parse_time, show_time
 
@@ -91,8 +99,7 @@ def export(
     from beamhelm.store.flight.export import export, outputs
 
     for path in outputs(out):
-        if path.exists() and not overwrite:
-            raise BeamhelmError(f"{path} exists already; name another, or pass --overwrite")
+        check_output(path, overwrite)
     (path,) = _recordings(source, config).values()
     recording = _open(path, since, until)
     with progress("Exporting", len(recording)) as advance:
@@ -122,8 +129,8 @@ def report(
     from beamhelm.studies.postmortem.incident import find_incident
     from beamhelm.studies.postmortem.page import render
 
-    if out and out != Path("-") and out.exists() and not overwrite:
-        raise BeamhelmError(f"{out} exists already; name another, or pass --overwrite")
+    if out and out != Path("-"):
+        check_output(out, overwrite)
     (path,) = _recordings(source, config).values()
     losses: list[str] = []
     try:
@@ -138,8 +145,6 @@ def report(
         return
     name = re.sub(r"[^\w-]", "_", incident.stretch.state["name"])
     out = out or Path(f"{name}-trip-{datetime.fromtimestamp(trip.wall_s):%Y%m%d-%H%M%S}.html")
-    if not out.parent.is_dir():
-        raise BeamhelmError(f"{out.parent}: no such folder")
     write_atomically(out, page)
     typer.echo(f"{show_time(trip.wall_s)}  {trip.message}\n{diagnosis}\nThe report is in {out}")
 

@@ -1,48 +1,23 @@
-"""Sends a command to the running service, as the steering commands all do."""
+"""Sends a command to the running service, and shows its reply."""
 
 import getpass
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, LoopName
+from beamhelm.cli.option_groups import OptionGroup
 from beamhelm.core.errors import BeamhelmError
 
 if TYPE_CHECKING:
     from beamhelm.core.commands import Reply
     from beamhelm.core.status import Outcome
-
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Confirm a large move without a prompt.")]
-Why = Annotated[str, typer.Option(help="A note for the record and the next shift.")]
-By = Annotated[
-    str, typer.Option(metavar="NAME", help="Your name, for the record. Unset, your login name.")
-]
-
-
-def pairs(assignments: list[str]) -> dict[str, float | str]:
-    """`KEY=VALUE` arguments. A value is a number where it reads as one."""
-    found: dict[str, float | str] = {}
-    for assignment in assignments:
-        key, _, value = assignment.rpartition("=")
-        if not key or not value:
-            raise BeamhelmError(f"{assignment!r} is not of the form KEY=VALUE")
-        try:
-            found[key] = float(value)
-        except ValueError:
-            found[key] = value
-    return found
-
-
-def numbers(assignments: list[str], scale: float = 1.0) -> dict[str, float]:
-    found = {}
-    for name, value in pairs(assignments).items():
-        if isinstance(value, str):
-            raise BeamhelmError(f"'{name}={value}' is not of the form NAME=NUMBER")
-        found[name] = scale * value
-    return found
+    from beamhelm.web.client import Client
 
 
 def _login_name() -> str:
@@ -52,14 +27,25 @@ def _login_name() -> str:
     return ""
 
 
-class Remote:
-    def __init__(self, config: Path, loop: str, by: str = "") -> None:
-        from beamhelm.web.client import Client
+@dataclass
+class Remote(OptionGroup):
+    """A loop of the running service, for a command that changes nothing."""
 
-        self.loop, self.client = loop, Client.from_config(config)
-        self._by = by or _login_name()
+    loop: LoopName
+    config: ConfigFile = DEFAULT_CONFIG
+
+    def __post_init__(self) -> None:
         self.quiet = False
         """Print no replies."""
+
+    @cached_property
+    def client(self) -> "Client":
+        from beamhelm.web.client import Client
+
+        return Client.from_config(self.config)
+
+    def _shared_fields(self) -> dict[str, object]:
+        return {"by": _login_name()}
 
     def send(self, action: str, **fields: object) -> "Reply":
         """Prints the reply. At a terminal, a large move is put to the operator."""
@@ -76,7 +62,9 @@ class Remote:
         if action not in table:
             raise BeamhelmError(f"{self.loop} has no {action!r}; it takes {', '.join(table)}")
         try:
-            command = table[action].model_validate({"by": self._by} | fields)
+            kind = table[action]
+            shared = {k: v for k, v in self._shared_fields().items() if k in kind.model_fields}
+            command = kind.model_validate(shared | fields)
         except ValidationError as error:
             raise BeamhelmError(explain(error)) from error
         reply = self.client.submit(self.loop, command)
@@ -119,3 +107,28 @@ class Remote:
                 raise BeamhelmError(f"{self.loop}: {status.reason}")
             advance(100 - shown if status.outcome.ok else 0, "")
         return status.outcome
+
+
+@dataclass
+class SignedRemote(Remote):
+    """For a command that goes on record, with who gave it and why."""
+
+    why: Annotated[str, typer.Option(help="A note for the record and the next shift.")] = ""
+    by: Annotated[
+        str, typer.Option(metavar="NAME", help="Your name, for the record. Unset, your login name.")
+    ] = ""
+
+    def _shared_fields(self) -> dict[str, object]:
+        return {"by": self.by or _login_name(), "why": self.why}
+
+
+@dataclass
+class ConfirmingRemote(SignedRemote):
+    """For a command that may lead to a large move."""
+
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Confirm a large move without a prompt.")
+    ] = False
+
+    def _shared_fields(self) -> dict[str, object]:
+        return super()._shared_fields() | {"confirm": self.yes}

@@ -1,4 +1,4 @@
-"""Running the service, and looking before it is armed."""
+"""`run`, `check` and `status`."""
 
 import json
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from beamhelm.cli.app import DEFAULT_CONFIG, AsJson, ConfigFile, app
+from beamhelm.cli.text import aligned
 from beamhelm.core.text import first_few
+from beamhelm.core.times import show_time
 
 if TYPE_CHECKING:
     from beamhelm.core.status import LoopStatus
@@ -36,10 +38,8 @@ def check(
     rows = [(name, row) for name, one in loops.items() for row in check_loop(one)]
     # What needs attention comes last, where a terminal leaves it in view.
     rows.sort(key=lambda pair: max((_LEVELS.index(f.level) for f in pair[1].findings), default=-1))
-    _print_table(
-        [("loop", "name", "PV", "server", "Hz", "length", "EGU", "result")]
-        + [(name, *_cells(row)) for name, row in rows]
-    )
+    heading = ("loop", "name", "PV", "server", "Hz", "length", "EGU", "result")
+    typer.echo(aligned([heading, *((name, *_cells(row)) for name, row in rows)]))
     levels = [finding.level for _, row in rows for finding in row.findings]
     failures, warnings = levels.count("failure"), levels.count("warning")
     pvs = sum(bool(row.pv) for _, row in rows)
@@ -58,12 +58,6 @@ def _cells(row: "CheckedPv") -> tuple[str, ...]:
     return row.name, row.pv, info.server, rate, str(info.count or "-"), info.unit or "-", result
 
 
-def _print_table(rows: list[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    typer.echo("\n".join(lines))
-
-
 @app.command()
 def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show each loop's mode, and why."""
@@ -79,11 +73,6 @@ def status(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None
 
 
 def _summary(status: "LoopStatus") -> list[str]:
-    from datetime import datetime
-
-    def when(wall_s: float) -> str:
-        return f"{datetime.fromtimestamp(wall_s):%Y-%m-%d %H:%M:%S}"
-
     lines = [
         f"{status.ticks} ticks, {status.writes} writes, {status.missed_deadlines} missed deadlines"
     ]
@@ -116,9 +105,9 @@ def _summary(status: "LoopStatus") -> list[str]:
     lines += [f"warning: {warning}" for warning in status.warnings]
     lines += [
         f"changed: {c.what} is {c.value}, configured {c.configured} "
-        f"({when(c.wall_s)}, {f'{c.by}, ' if c.by else ''}{c.origin}) {c.why}".rstrip()
+        f"({show_time(c.wall_s)}, {f'{c.by}, ' if c.by else ''}{c.origin}) {c.why}".rstrip()
         for c in status.changes
     ]
     if status.last_trip and status.mode != "tripped":
-        lines.append(f"last {status.last_trip.message} ({when(status.last_trip.wall_s)})")
+        lines.append(f"last {status.last_trip.message} ({show_time(status.last_trip.wall_s)})")
     return [f"{status.name}: {status.mode} ({status.reason})", *(f"  {line}" for line in lines)]

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from beamhelm.cli.app import DEFAULT_CONFIG, ConfigFile, LoopName, app
-from beamhelm.cli.remote import By, Remote, Why, Yes, numbers
+from beamhelm.cli.app import app
+from beamhelm.cli.remote import ConfirmingRemote, Remote
+from beamhelm.cli.text import comma_list, numbers
 from beamhelm.core.errors import BeamhelmError
 
 _TABLE = (
@@ -14,66 +15,51 @@ _TABLE = (
     "as in `x (um)`."
 )
 _BEAM_KEYS = ("x", "y", "xp", "yp")
-Correctors = Annotated[
+OnlyCorrectors = Annotated[
     str, typer.Option(metavar="NAMES", help="Use only these: comma-separated names or patterns.")
 ]
 
 
-def names(listed: str) -> list[str]:
-    return [name.strip() for name in listed.split(",") if name.strip()]
-
-
-def _positions(table: Path, column: str, config: Path, loop: str) -> dict[str, float]:
+def _positions(table: Path, column: str, remote: Remote) -> dict[str, float]:
     from beamhelm.core.config.file import load_config
     from beamhelm.loops.orbit.config import OrbitLoop
     from beamhelm.store.devices import read_devices
     from beamhelm.store.positions import read_positions
 
-    settings = load_config(config).loop(loop)
+    settings = load_config(remote.config).loop(remote.loop)
     if not isinstance(settings, OrbitLoop):
-        raise BeamhelmError(f"{loop} is a {settings.kind} loop, not an orbit loop")
+        raise BeamhelmError(f"{remote.loop} is a {settings.kind} loop, not an orbit loop")
     return read_positions(table, read_devices(settings.devices).sensors, column)
 
 
 @app.command()
 def golden(
-    loop: LoopName,
+    remote: ConfirmingRemote,
     table: Annotated[
         Path | None, typer.Option(help=f"{_TABLE} A device table's `golden` column will do.")
     ] = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
 ) -> None:
     """Capture the present orbit as the golden one, or load one from a table."""
-    orbit_m = _positions(table, "golden", config, loop) if table else None
-    Remote(config, loop, by).send("golden", orbit_m=orbit_m, confirm=yes, why=why)
+    orbit_m = _positions(table, "golden", remote) if table else None
+    remote.send("golden", orbit_m=orbit_m)
 
 
 @app.command()
-def offsets(
-    loop: LoopName,
-    table: Annotated[Path, typer.Argument(help=_TABLE)],
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
-) -> None:
+def offsets(remote: ConfirmingRemote, table: Annotated[Path, typer.Argument(help=_TABLE)]) -> None:
     """Load what the BPMs read when the beam is on the design axis. The golden orbit adds to it."""
-    offsets_m = _positions(table, "offset", config, loop)
-    Remote(config, loop, by).send("offsets", offsets_m=offsets_m, confirm=yes, why=why)
+    offsets_m = _positions(table, "offset", remote)
+    remote.send("offsets", offsets_m=offsets_m)
 
 
 @app.command()
 def bump(
-    loop: LoopName,
+    remote: ConfirmingRemote,
     name: Annotated[str, typer.Argument(help="What to call the bump.")],
     values: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[BPM=MM]...",
-            help="With --at, x and y in mm, and xp and yp in mrad. None removes the bump.",
+            help="With --at: x and y in mm, xp and yp in mrad. Give none to remove the bump.",
         ),
     ] = None,
     at: Annotated[
@@ -82,11 +68,7 @@ def bump(
             metavar="PLACE", help="A source point: an element of optics.csv, or s in metres."
         ),
     ] = "",
-    correctors: Correctors = "",
-    config: ConfigFile = DEFAULT_CONFIG,
-    yes: Yes = False,
-    why: Why = "",
-    by: By = "",
+    correctors: OnlyCorrectors = "",
 ) -> None:
     """Add a closed local bump to the target, by offsets at BPMs or by position and angle."""
     given = numbers(values or [], scale=1e-3)
@@ -99,6 +81,4 @@ def bump(
             "position_m": {plane: beam[plane] for plane in "xy" if plane in beam},
             "angle_rad": {plane: beam[f"{plane}p"] for plane in "xy" if f"{plane}p" in beam},
         }
-    Remote(config, loop, by).send(
-        "bump", name=name, at=at, correctors=names(correctors), confirm=yes, why=why, **fields
-    )
+    remote.send("bump", name=name, at=at, correctors=comma_list(correctors), **fields)
