@@ -125,6 +125,20 @@ def test_any_command_has_a_form_in_the_operators_units(page, console):
     assert (bump.name, bump.offsets_m) == ("ID 1", {"BPM1X": 0.25e-3, "bpm1y": -0.1e-3})
 
 
+def test_a_preset_dialog_has_only_the_fields_that_apply(page, console):
+    unlock(page)
+    page.press("Commands", "#tabs")
+    fields = "return [...document.querySelectorAll('dialog input')].map((one) => one.name)"
+    for title in ("Save preset", "Load preset", "Compare preset"):
+        page.press(title, "#view")
+        page.sees("dialog", title)
+        assert page.driver.execute_script(fields) == ["name"] + ["against"] * ("Compare" in title)
+        page.press("Cancel", "dialog")
+        until(lambda: not page.text("dialog"))
+    page.press("List presets", "#view")
+    until(lambda: any(command.request == "list" for _, command, _ in console.submitted))
+
+
 def test_a_card_shows_a_procedure_as_writing_and_all_of_a_pauses_reason(page, console):
     console.update("orbit", procedure="restore")
     page.sees("[data-loop=orbit] .mode", "WRITING: RESTORE")

@@ -216,9 +216,13 @@ class Preset(Move):
 
     action = "preset"
     rules = {
-        "save": Rule(title="Save preset", effect="changes", during_procedure=True),
-        "load": Rule(title="Load preset", effect="changes"),
-        "list": Rule(title="List presets", effect="reads", during_procedure=True),
+        "save": Rule(
+            title="Save preset", effect="changes", during_procedure=True, ignores=("against",)
+        ),
+        "load": Rule(title="Load preset", effect="changes", ignores=("against",)),
+        "list": Rule(
+            title="List presets", effect="reads", during_procedure=True, ignores=("name", "against")
+        ),
         "diff": Rule(title="Compare preset", effect="reads", during_procedure=True),
     }
     do: Literal["save", "load", "list", "diff"]

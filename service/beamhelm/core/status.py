@@ -38,6 +38,8 @@ class Rule(BaseModel):
     during_procedure: bool = False
     button_in: tuple[Mode, ...] = ()
     """The modes in which it is one of the dashboard's main buttons."""
+    ignores: tuple[str, ...] = ()
+    """The command's fields that this request does not use. The dashboard's form leaves them out."""
 
     @property
     def expires_s(self) -> float:

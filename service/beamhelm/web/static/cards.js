@@ -33,7 +33,7 @@ export function createCard(name) {
   element.dataset.loop = name;
 
   function update(status, { selected, silent }) {
-    // A trip is latched, so it stays true however old the news is.
+    // A trip is latched, so it stays true however old the status is.
     const known = !silent || status.mode === "tripped";
     const [state, text] = known ? badge(status) : ["unknown", "? UNKNOWN"];
     element.dataset.mode = state;

@@ -1,4 +1,4 @@
-// uPlot in the dashboard's dress. Series differ by dash or marker as well as by colour.
+// uPlot charts in the dashboard's style. Series differ by dash or marker as well as by colour.
 
 import { el, setText, tile } from "./dom.js";
 import { clock, moment, number, tick } from "./format.js";

@@ -67,7 +67,7 @@ export async function request(loop, { action, rule, schema, given }, { title = r
   let body = given;
   let reply;
   if (rule.effect !== "stops") {
-    const fields = form(schema, given);
+    const fields = form({ schema, rule, given });
     // A change that has no figures to confirm, such as forgetting, must not take one stray click.
     const unasked = rule.effect !== "reads" && !("ask" in schema.properties);
     if (!complete && (fields.elements.length || unasked)) {

@@ -30,8 +30,8 @@ function settingRow(loop, key, { configured, description, unit, bounds, words })
 
 export function commandsView(loop, layout) {
   const answer = el("div.answer");
-  // The panel has the rest.
-  const offered = ({ rule, schema, given }) => !rule.button_in.length || form(schema, given).elements.length;
+  // A request with a main button in the side panel is listed only if it has fields to fill in.
+  const offered = (entry) => !entry.rule.button_in.length || form(entry).elements.length;
   const entries = requests(layout).filter(offered).map((entry) => {
     const press = button(entry.rule.title, async () => {
       const reply = await request(loop, entry);

@@ -48,9 +48,10 @@ function field(key, schema, required) {
   return { key, element: el("label", el("b", title), help, control), read };
 }
 
-// The fields that `given` leaves open.
-export function form({ properties, required = [] }, given) {
-  const keys = Object.keys(properties).filter((key) => !SHARED.includes(key) && !(key in given));
+// The fields of a request that its `rule` uses and `given` leaves open.
+export function form({ schema: { properties, required = [] }, rule, given }) {
+  const hidden = [...SHARED, ...rule.ignores, ...Object.keys(given)];
+  const keys = Object.keys(properties).filter((key) => !hidden.includes(key));
   const fields = keys.map((key) => field(key, properties[key], required.includes(key)));
   return {
     elements: fields.map((one) => one.element),

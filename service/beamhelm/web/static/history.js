@@ -15,14 +15,14 @@ const query = (loop, path, fields) =>
 
 function trendChart(name, unit, range) {
   const edge = (label) => line("transparent", { label: `${label} ${unit}`.trim() });
-  const keys = [key("━", "mean", INK.blue), key("▒", "least to most", INK.grey), key("▒", "90% interval", INK.blue)];
+  const keys = [key("━", "mean", INK.blue), key("▒", "min to max", INK.grey), key("▒", "90% interval", INK.blue)];
   return chart(name, keys, {
     scales: { x: { range } },
     axes: [timeAxis(moment), axis(unit)],
     series: [
       { label: TIME },
       line(INK.blue, { label: `mean ${unit}`.trim(), points: { fill: INK.blue } }),
-      ...["most", "least", "high", "low"].map(edge),
+      ...["max", "min", "high", "low"].map(edge),
     ],
     bands: [
       { series: [2, 3], fill: "rgba(159, 176, 195, 0.2)" },
@@ -75,7 +75,7 @@ export function trendsView(loop) {
     plot.draw([trend.wall_s, ...["mean", "max", "min", "high", "low"].map((column) => scaled(trend[column]))]);
   }
   repeat(element, refresh, 5000);
-  return { element, ofThePast: true };
+  return { element, neverStale: true };
 }
 
 export function historyView(loop) {
@@ -108,5 +108,5 @@ export function historyView(loop) {
     if (events) fill(list, events, (all) => all.map(row));
   }
   repeat(element, refresh, 2000);
-  return { element, ofThePast: true };
+  return { element, neverStale: true };
 }

@@ -25,7 +25,7 @@ function ageS({ name, wall_s }) {
 const isSilent = (status, live) =>
   ageS(status) > GRACE_S + 3 * status.period_s || !live || !status.alive || !status.wall_s;
 
-// Each kind of loop brings its own. A browser remembers a failed import, so a retry has a new address.
+// Each kind of loop has its own view. A browser caches a failed import, so a retry has a new address.
 let failedImports = 0;
 async function liveView(kind) {
   try {
@@ -96,7 +96,7 @@ function showLink(live) {
 
 function showSelected(status, silent) {
   const last = status.wall_s ? `STALE: the last tick was at ${clock(status.wall_s)}` : "No tick yet";
-  const stale = silent && !built.view?.ofThePast;
+  const stale = silent && !built.view?.neverStale;
   setText(byId("stale"), last);
   byId("stale").hidden = !stale;
   byId("view").classList.toggle("faded", stale);

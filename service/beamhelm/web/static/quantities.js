@@ -34,7 +34,7 @@ export function quantityTable(layout, prefix, { beside = [], reference = () => n
         others: beside.map(({ read }) => read(name, estimate) ?? null),
         reference: kept ? (kept[key] ?? null) : undefined,
       }));
-    const titles = [...beside.map(({ title }) => title), ...(kept ? ["less reference"] : [])];
+    const titles = [...beside.map(({ title }) => title), ...(kept ? ["minus reference"] : [])];
     const headings = [el("th"), el("th.value", "value"), el("th"), el("th.interval", "90% interval"), el("th")];
     fill(head, titles, () => el("tr", headings, titles.map((title) => el("th.other", title))));
     fill(body, rows, (all) => all.map(row));
