@@ -61,7 +61,8 @@ class SimulatedDiagnostic:
             return self._database.cell(setting.pv, scale=setting.scale)
         return self._database.cell(setting) if isinstance(setting, str) else None
 
-    def _settle(self, setting: NumberOrPv | None, choice: float) -> float:
+    def _number(self, setting: NumberOrPv | None, choice: float) -> float:
+        """The configured number, or else `choice`, which is then served on the configured PV."""
         if isinstance(setting, float | int):
             return setting
         if cell := self._cell(setting):
@@ -70,10 +71,10 @@ class SimulatedDiagnostic:
             cell.post(choice, cell.record.stamp_s)
         return choice
 
-    def _count(self, setting: NumberOrPv, choice: int) -> int:
+    def _integer(self, setting: NumberOrPv, choice: int) -> int:
         if isinstance(setting, str) and not setting.endswith("]"):
             self._database.add(setting, Integer(np.zeros(1, np.int32)))
-        return int(self._settle(setting, choice))
+        return int(self._number(setting, choice))
 
 
 def _is_on(switch: tuple[Cell, float] | None) -> bool:
@@ -120,7 +121,7 @@ class SimulatedCamera(SimulatedDiagnostic):
         self._tcav_on = self._switch(config.tcav_on)
         self._screen = self._build(config, span.screen)
         self._streak = self._cell(config.streak or config.um_per_deg)
-        self._settle(config.charge_c, CHARGE_C)
+        self._number(config.charge_c, CHARGE_C)
         self._phase = SimulatedPhase(database, config) if config.phase else None
         pixels = np.zeros(self._screen.shape, np.int16).ravel()
         self._image: SimulatedPv = database.add(
@@ -134,24 +135,29 @@ class SimulatedCamera(SimulatedDiagnostic):
             config.columns or f"{config.prefix}ArraySize0_RBV",
             config.rows or f"{config.prefix}ArraySize1_RBV",
         )
-        binning = [max(1, self._count(setting, 1)) for setting in config.binning]
-        size = [self._count(sizes[axis], full[axis] // binning[axis]) for axis in (0, 1)]
-        origin = [self._count(config.origin_px[axis], geometry.origin_px[axis]) for axis in (0, 1)]
-        pixel_m = self._settle(config.pixel_m, geometry.pixel_m)
+        binning = [max(1, self._integer(setting, 1)) for setting in config.binning]
+        size = [self._integer(sizes[axis], full[axis] // binning[axis]) for axis in (0, 1)]
+        origin = [
+            self._integer(config.origin_px[axis], geometry.origin_px[axis]) for axis in (0, 1)
+        ]
+        pixel_m = self._number(config.pixel_m, geometry.pixel_m)
         # The usual calibration fills the usual frame; these scale it to fill this one.
         zoom = [size[i] * binning[i] * pixel_m / (full[i] * geometry.pixel_m) for i in (0, 1)]
         middle_px = origin[1 - along] + size[1 - along] * binning[1 - along] / 2
         streak = geometry.streak * zoom[along] * self._per_streak
         calibration = Calibration(
             pixel_m=pixel_m,
-            streak=self._settle(config.streak or config.um_per_deg, streak) / self._per_streak,
-            dispersion_m=self._settle(config.dispersion_m, geometry.dispersion_m * zoom[1 - along]),
-            energy_ev=self._settle(config.energy_ev, geometry.energy_ev),
-            reference_px=self._settle(config.reference_px, middle_px),
+            streak=self._number(config.streak or config.um_per_deg, streak) / self._per_streak,
+            dispersion_m=self._number(config.dispersion_m, geometry.dispersion_m * zoom[1 - along]),
+            energy_ev=self._number(config.energy_ev, geometry.energy_ev),
+            reference_px=self._number(config.reference_px, middle_px),
             streak_axis=config.streak_axis,
             origin_px=(origin[0], origin[1]),
             binning=(binning[0], binning[1]),
-            flip=(bool(self._count(config.flip[0], 0)), bool(self._count(config.flip[1], 1))),
+            flip=(
+                bool(self._integer(config.flip[0], 0)),
+                bool(self._integer(config.flip[1], 1)),
+            ),
             bit_depth=min(config.bit_depth, 16),
             blur_px=config.blur_px or (0.0, 0.0),
         )
@@ -181,16 +187,16 @@ class SpotCamera(SimulatedDiagnostic):
 
     def __init__(self, database: Database, config: IncomingCamera, half_width_m: float) -> None:
         super().__init__(database, config)
-        columns = self._count(config.columns or f"{config.prefix}ArraySize0_RBV", SPOT_PIXELS)
-        rows = self._count(config.rows or f"{config.prefix}ArraySize1_RBV", SPOT_PIXELS)
-        x_px, y_px = (self._settle(setting, SPOT_PIXELS / 2) for setting in config.axis_px)
+        columns = self._integer(config.columns or f"{config.prefix}ArraySize0_RBV", SPOT_PIXELS)
+        rows = self._integer(config.rows or f"{config.prefix}ArraySize1_RBV", SPOT_PIXELS)
+        x_px, y_px = (self._number(setting, SPOT_PIXELS / 2) for setting in config.axis_px)
         self._screen = spot_screen(
-            self._settle(config.pixel_m, 2 * half_width_m / SPOT_PIXELS),
+            self._number(config.pixel_m, 2 * half_width_m / SPOT_PIXELS),
             (x_px, y_px),
             (rows, columns),
-            origin_px=tuple(self._count(setting, 0) for setting in config.origin_px),
-            binning=tuple(max(1, self._count(setting, 1)) for setting in config.binning),
-            flip=tuple(bool(self._count(setting, 0)) for setting in config.flip),
+            origin_px=tuple(self._integer(setting, 0) for setting in config.origin_px),
+            binning=tuple(max(1, self._integer(setting, 1)) for setting in config.binning),
+            flip=tuple(bool(self._integer(setting, 0)) for setting in config.flip),
             bit_depth=min(config.bit_depth, 16),
         )
         pixels = Image(np.zeros(rows * columns, np.int16))
@@ -207,8 +213,8 @@ class EnergySpectrum(SimulatedDiagnostic):
     def __init__(self, database: Database, config: Spectrum, place: int, span: Span) -> None:
         super().__init__(database, config)
         usual = span.spectrometer
-        first_ev = self._settle(config.first_ev, usual.first_ev)
-        step_ev = self._settle(config.step_ev, usual.step_ev)
+        first_ev = self._number(config.first_ev, usual.first_ev)
+        step_ev = self._number(config.step_ev, usual.step_ev)
         bounds = sorted(first_ev + step_ev * end for end in (-0.5, usual.bins - 0.5))
         self._spectrometer = replace(usual, low_ev=bounds[0], high_ev=bounds[1])
         self._place, self._direction = place, 1 if step_ev > 0 else -1

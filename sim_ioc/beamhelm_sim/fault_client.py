@@ -46,7 +46,7 @@ def fault_states() -> dict[Fault, str]:
 def switch_fault(fault: Fault, devices: Sequence[str]) -> str:
     """Returns the fault's new state. With no devices, it is switched on."""
     if fault not in _offered():
-        raise BeamhelmError(f"the simulated machine has nothing that {fault} could strike")
+        raise BeamhelmError(f"the simulated machine has nothing that {fault} could affect")
     wanted = ",".join(devices) or ON
     if len(wanted) > TEXT_CHARACTERS or not wanted.isascii():
         raise BeamhelmError(f"a fault's PV holds at most {TEXT_CHARACTERS} ASCII characters")
@@ -55,7 +55,7 @@ def switch_fault(fault: Fault, devices: Sequence[str]) -> str:
     except CaprotoError as error:
         raise BeamhelmError(_NO_SIMULATOR) from error
     if not reply.status.success:
-        raise BeamhelmError(f"{fault} takes {fault.strikes}, or `off`; not {wanted!r}")
+        raise BeamhelmError(f"{fault} takes {fault.accepts}, or `off`; not {wanted!r}")
     return _read(fault.pv)[0]
 
 

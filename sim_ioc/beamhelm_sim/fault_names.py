@@ -1,4 +1,4 @@
-"""The faults that can be switched while the simulator runs. Light, for `--help`."""
+"""The faults that can be switched while the simulator runs. This imports little, for `--help`."""
 
 from enum import StrEnum
 
@@ -27,7 +27,7 @@ class Fault(StrEnum):
         return f"{PREFIX}FAULT:{self.name}"
 
     @property
-    def strikes(self) -> str:
+    def accepts(self) -> str:
         """What its PV takes."""
         if self in (Fault.BEAM_LOSS, Fault.TOP_UP, Fault.GAP_MOVE, Fault.FAST_FEEDBACK):
             return "`on`"

@@ -18,7 +18,7 @@ class _List(caproto.ChannelString):  # type: ignore[misc]
 class FaultSwitch(caproto.ChannelString):  # type: ignore[misc]
     def __init__(self, devices: Collection[str]) -> None:
         super().__init__(value=OFF)
-        self.struck: frozenset[str] = frozenset()
+        self.affected: frozenset[str] = frozenset()
         """The devices that have the fault; for a fault of the whole machine, `on`."""
         self._names = {name.casefold(): name for name in devices} or {ON: ON, "1": ON}
 
@@ -32,8 +32,8 @@ class FaultSwitch(caproto.ChannelString):  # type: ignore[misc]
         words = set(text.casefold().replace(",", " ").split()) - {OFF, "0"}
         if not words <= self._names.keys():
             return CAStatus.ECA_PUTFAIL
-        self.struck = frozenset(self._names[word] for word in words)
-        await self.write(",".join(sorted(self.struck)) or OFF)
+        self.affected = frozenset(self._names[word] for word in words)
+        await self.write(",".join(sorted(self.affected)) or OFF)
         return CAStatus.ECA_NORMAL
 
 

@@ -12,6 +12,7 @@ from beamhelm.core.wiring import Actuator
 from beamhelm.loops.assembly import assemble
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.diagnostics import Measurement
+from beamhelm.physics.instruments import Span
 from beamhelm_sim.conditions import ConditionPvs
 from beamhelm_sim.diagnostics import (
     EnergySpectrum,
@@ -21,10 +22,10 @@ from beamhelm_sim.diagnostics import (
 )
 from beamhelm_sim.fault_names import PREFIX, Fault
 from beamhelm_sim.faults import switch
-from beamhelm_sim.linac_plant import Exposure, Outline, SimulatedPulse
+from beamhelm_sim.linac_plant import Exposure, LinacInfo, SimulatedPulse
 from beamhelm_sim.motion import Drift, SimulatedSupplies
+from beamhelm_sim.plant_process import PlantProcess
 from beamhelm_sim.records import Analog, Cell, Database, SimulatedPv
-from beamhelm_sim.remote import PlantProcess
 
 INPUTS = f"{PREFIX}LI:"
 TRUTH = f"{PREFIX}LI:TRUE:"
@@ -37,7 +38,7 @@ READBACK_OFFSET = 0.2
 REACH = 1.3
 """How far the inputs can go: neither a model nor the instruments are good for much more."""
 
-LinacRemote = PlantProcess[tuple[Floats, Sequence[Exposure]], SimulatedPulse]
+LinacProcess = PlantProcess[tuple[Floats, Sequence[Exposure]], SimulatedPulse]
 
 
 class SimulatedLinac:
@@ -45,24 +46,24 @@ class SimulatedLinac:
         self,
         database: Database,
         loops: Sequence[LoopConfig],
-        outline: Outline,
-        plant: LinacRemote,
+        info: LinacInfo,
+        plant: LinacProcess,
         rng: np.random.Generator,
     ) -> None:
         self.period_s = max(min(loop.period_s for loop in loops), 0.02)
-        beamline = self._beamline = outline.beamline
+        beamline = self._beamline = info.beamline
         self._database, self._plant, self._rng = database, plant, rng
         self._half_range = (beamline.high - beamline.low) / 2
         self._supplies = SimulatedSupplies(database, _knobs(beamline, loops), beamline.nominal)
-        self._restless = np.array([not one.slow for one in beamline.inputs])
-        self._drift = Drift(DRIFT * self._half_range * self._restless, rng)
+        self._drifting = np.array([not one.slow for one in beamline.inputs])
+        self._drift = Drift(DRIFT * self._half_range * self._drifting, rng)
         self._cameras: dict[str, SimulatedCamera] = {}
         self._spectra: dict[str, EnergySpectrum] = {}
         self._spot_cameras: list[SpotCamera] = []
         self._measurements: dict[str, tuple[Measurement, SimulatedDiagnostic, Cell]] = {}
         for loop in loops:
             if isinstance(loop, LatentLoop):
-                self._equip(loop, outline)
+                self._add_instruments(loop, info)
         self._permits = ConditionPvs(database, (c for loop in loops for c in loop.permits))
         self._holds = ConditionPvs(database, (c for loop in loops for c in loop.holds))
         self._dark = switch(database, Fault.NO_BEAM, self._cameras)
@@ -73,20 +74,28 @@ class SimulatedLinac:
         self._truth: dict[str, Cell] = {}
         self._pulses = 0
 
-    def _equip(self, loop: LatentLoop, outline: Outline) -> None:
-        database, places = self._database, outline.beamline.place_names
+    def _add_instruments(self, loop: LatentLoop, info: LinacInfo) -> None:
+        database, places = self._database, info.beamline.place_names
         # This also checks the loop's places and quantities, in the service's own words.
         quantities = assemble(loop).quantities
         for key, pv in loop.outputs.items():
             database.add(pv, Analog(np.zeros(quantities[key].length), writable=True, precision=6))
+
+        def where(name: str, place: str) -> tuple[int, Span]:
+            """A loop with no model need not name a place, and then sees the beam at the last."""
+            place = place or places[-1]
+            if place not in places:
+                raise BeamhelmError(
+                    f"{name}: the simulated linac has no place {place!r}, only {', '.join(places)}"
+                )
+            return places.index(place), info.spans[place]
+
         for name, camera in loop.cameras.items():
-            where = (places.index(camera.place), outline.spans[camera.place])
-            self._cameras[name] = SimulatedCamera(database, camera, *where)
+            self._cameras[name] = SimulatedCamera(database, camera, *where(name, camera.place))
         for name, spectrum in loop.spectra.items():
-            where = (places.index(spectrum.place), outline.spans[spectrum.place])
-            self._spectra[name] = EnergySpectrum(database, spectrum, *where)
+            self._spectra[name] = EnergySpectrum(database, spectrum, *where(name, spectrum.place))
         if loop.incoming:
-            half_width_m = outline.beamline.image_half_width_m
+            half_width_m = info.beamline.image_half_width_m
             self._spot_cameras.append(SpotCamera(database, loop.incoming, half_width_m))
         for name, one in loop.measurements.items():
             cell = database.cell(one.pv, scale=one.scale)
@@ -96,9 +105,9 @@ class SimulatedLinac:
         settings = self._inputs(time_s, elapsed_s)
         views = [
             camera.view(
-                lit=name not in self._dark.struck,
-                saturated=name in self._saturated.struck,
-                other_crossing=name in self._crossing.struck,
+                lit=name not in self._dark.affected,
+                saturated=name in self._saturated.affected,
+                other_crossing=name in self._crossing.affected,
             )
             for name, camera in self._cameras.items()
         ]
@@ -120,16 +129,16 @@ class SimulatedLinac:
 
     def _inputs(self, time_s: float, elapsed_s: float) -> Floats:
         beamline, half = self._beamline, self._half_range
-        stepped = np.array([name in self._stepped.struck for name in beamline.input_names])
+        stepped = np.array([name in self._stepped.affected for name in beamline.input_names])
         settings = self._supplies.advance(elapsed_s) + self._drift.at(time_s)
-        settings += half * self._rng.normal(STEP * stepped, JITTER * self._restless)
+        settings += half * self._rng.normal(STEP * stepped, JITTER * self._drifting)
         return settings.clip(beamline.high - (1 + REACH) * half, beamline.low + (1 + REACH) * half)
 
     def _show_numbers(
         self, quantities: Mapping[str, float], settings: Floats, stamp_s: float
     ) -> None:
         # A readback does not show a phase step, which the tracker is left to find.
-        stepped = [name in self._stepped.struck for name in self._beamline.input_names]
+        stepped = [name in self._stepped.affected for name in self._beamline.input_names]
         read = settings - self._half_range * (READBACK_OFFSET + STEP * np.array(stepped))
         inputs = dict(zip(self._beamline.input_names, read, strict=True))
         for one, diagnostic, cell in self._measurements.values():

@@ -28,7 +28,7 @@ PARTICLES = 32_768
 
 
 @dataclass(frozen=True)
-class Outline:
+class LinacInfo:
     plant: str
     beamline: Beamline
     spans: Mapping[str, Span]
@@ -63,7 +63,7 @@ class InstrumentedLinac:
             plant, beamline, self._fire = "as a trained model", learned.beamline, learned.respond
         known = FACET2_SPANS if model is None else self._size_instruments(beamline)
         self._columns = Columns(beamline)
-        self.about = Outline(f"{beamline.name} {plant}", beamline, known)
+        self.about = LinacInfo(f"{beamline.name} {plant}", beamline, known)
 
     def respond(self, request: tuple[Floats, Sequence[Exposure]]) -> SimulatedPulse:
         settings, views = request

@@ -13,8 +13,8 @@ from beamhelm.core.errors import BeamhelmError
 
 Request_contra = TypeVar("Request_contra", contravariant=True)
 Response_co = TypeVar("Response_co", covariant=True)
-Request = TypeVar("Request")
-Response = TypeVar("Response")
+RequestT = TypeVar("RequestT")
+ResponseT = TypeVar("ResponseT")
 
 
 class Responder(Protocol[Request_contra, Response_co]):
@@ -25,10 +25,10 @@ class Responder(Protocol[Request_contra, Response_co]):
     def respond(self, request: Request_contra, /) -> Response_co: ...
 
 
-class PlantProcess(Generic[Request, Response]):
+class PlantProcess(Generic[RequestT, ResponseT]):
     """The process ends with the context, or as soon as it finds that its parent has gone."""
 
-    def __init__(self, build: Callable[[], Responder[Request, Response]]) -> None:
+    def __init__(self, build: Callable[[], Responder[RequestT, ResponseT]]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, self._far_end = context.Pipe()
         # `build` follows by pipe: with large arguments, `start` hangs if the process dies early.
@@ -52,8 +52,8 @@ class PlantProcess(Generic[Request, Response]):
         await self._answer()
         return await self._ask(self._build)
 
-    async def respond(self, request: Request) -> Response:
-        response: Response = await self._ask(request)
+    async def respond(self, request: RequestT) -> ResponseT:
+        response: ResponseT = await self._ask(request)
         return response
 
     async def _ask(self, message: object) -> Any:

@@ -19,8 +19,8 @@ from beamhelm_sim.fast_feedback import FastCorrectors, Regulator
 from beamhelm_sim.fault_names import Fault
 from beamhelm_sim.faults import switch
 from beamhelm_sim.motion import Drift, Gap, SimulatedSupplies
+from beamhelm_sim.plant_process import PlantProcess
 from beamhelm_sim.records import Database
-from beamhelm_sim.remote import PlantProcess
 
 NOISE_M = 1e-6
 DRIFT_RAD = 0.5e-6
@@ -105,24 +105,26 @@ class SimulatedRing:
         self._heartbeats = [database.cell(pv) for pv in beats]
 
     async def tick(self, time_s: float, elapsed_s: float, stamp_s: float) -> None:
-        kicks = self._supplies.advance(elapsed_s, self._stuck.struck) - self._start
-        kicks[[name in self._reversed.struck for name in self._supplies.names]] *= -1
-        kicks += self._drift.at(time_s) + self._gap.advance(elapsed_s, bool(self._gap_move.struck))
+        kicks = self._supplies.advance(elapsed_s, self._stuck.affected) - self._start
+        kicks[[name in self._reversed.affected for name in self._supplies.names]] *= -1
+        kicks += self._drift.at(time_s) + self._gap.advance(
+            elapsed_s, bool(self._gap_move.affected)
+        )
         orbit = await self._plant.respond(kicks)
         if orbit is None:
             self._lost_s = time_s
-        if self._loss.struck or time_s < self._lost_s + REFILL_S:
+        if self._loss.affected or time_s < self._lost_s + REFILL_S:
             orbit = None
         # Nothing is awaited from here on, so no client sees readbacks newer than the BPMs.
         self._supplies.show(stamp_s)
         self._permits.show(stamp_s, met=orbit is not None)
-        self._holds.show(stamp_s, met=not self._top_up.struck)
+        self._holds.show(stamp_s, met=not self._top_up.affected)
         for heartbeat in self._heartbeats:
             heartbeat.post(heartbeat.value + 1, stamp_s)
         self._show_orbit(self._run_fast_feedback(orbit, stamp_s), stamp_s)
 
     def _run_fast_feedback(self, orbit: Floats | None, stamp_s: float) -> Floats | None:
-        running = bool(self._fast_on and self._fast_on.struck)
+        running = bool(self._fast_on and self._fast_on.affected)
         self._hand_overs.show(stamp_s, met=not running)
         if self._shared and orbit is not None:
             self._supplies.add(SHARED_GAIN * self._shared.step(orbit, running), stamp_s)
@@ -136,8 +138,8 @@ class SimulatedRing:
             for bpm in self._bpms.values():
                 bpm.fail(stamp_s)
             return
-        readings = self._rng.normal(orbit, INJECTION_M if self._top_up.struck else NOISE_M)
-        dead, frozen, offset = self._dead.struck, self._frozen.struck, self._offset.struck
+        readings = self._rng.normal(orbit, INJECTION_M if self._top_up.affected else NOISE_M)
+        dead, frozen, offset = self._dead.affected, self._frozen.affected, self._offset.affected
         for (name, bpm), reading in zip(self._bpms.items(), readings.tolist(), strict=True):
             if name in dead:
                 bpm.fail(stamp_s)

@@ -49,7 +49,7 @@ class TableRing:
         if ring is None:
             steps = np.array([magnet.max_step for magnet in magnets])
             linear = _linear(response[:, ~self._rf], steps, np.random.default_rng(seed))
-            ring = _Ring("the response matrix, for want of a lattice", linear, bpms, correctors)
+            ring = _Ring("the response matrix, since there is no lattice", linear, bpms, correctors)
         self.about, self._ring = ring.about, ring
         self._rows = _positions(bpms, ring.bpms, loop)
         self._columns = _positions(correctors, ring.correctors, loop)

@@ -20,8 +20,8 @@ from beamhelm_sim import network
 from beamhelm_sim.faults import list_faults
 from beamhelm_sim.ioc import Ioc
 from beamhelm_sim.options import PlantKind
+from beamhelm_sim.plant_process import PlantProcess
 from beamhelm_sim.records import Database
-from beamhelm_sim.remote import PlantProcess
 
 
 class Simulated(Protocol):
@@ -52,6 +52,9 @@ async def _serve(
     linac_loops = [one for one in loops if isinstance(one, LatentLoop | SeekLoop) or one.upstream]
     if linac_loops:
         builds.append(_linac(database, linac_loops, plant, seed, plants))
+    for name, loop in config.loops.items():
+        if loop not in (*orbit_loops, *linac_loops):
+            print(f"{name}: not simulated, since it is on neither a ring nor a linac", flush=True)
     machines = await asyncio.gather(*builds)
     for machine in machines:
         await machine.tick(0.0, 0.0, time.time())
@@ -99,16 +102,16 @@ async def _linac(
     seed: int,
     plants: ExitStack,
 ) -> Simulated:
-    from beamhelm_sim.linac import LinacRemote, SimulatedLinac
+    from beamhelm_sim.linac import LinacProcess, SimulatedLinac
     from beamhelm_sim.linac_plant import InstrumentedLinac
 
     model = next((loop.model for loop in loops if isinstance(loop, LatentLoop)), None)
-    plant: LinacRemote = plants.enter_context(
+    plant: LinacProcess = plants.enter_context(
         PlantProcess(partial(InstrumentedLinac, model, kind, seed))
     )
-    outline = await plant.started()
-    print(f"linac: {outline.plant}", flush=True)
-    return SimulatedLinac(database, loops, outline, plant, np.random.default_rng([seed, 1]))
+    info = await plant.started()
+    print(f"linac: {info.plant}", flush=True)
+    return SimulatedLinac(database, loops, info, plant, np.random.default_rng([seed, 1]))
 
 
 async def _keep_time(machine: Simulated) -> None:

@@ -1,7 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 
 from beamhelm.core.camera import Calibration
+from beamhelm.core.loopback import loopback_environment
 from beamhelm.loops.latent.frames.raw import as_frame
 from beamhelm_sim import example
 from beamhelm_sim.fault_client import switch_fault
@@ -102,3 +105,16 @@ def test_the_knob_undoes_a_phase_step(sim):
     assert sim.put("SIM:LI:L2_phase:SP", -38.65)
     until(lambda: sim.get("SIM:LI:L2_phase:RB") < -38.64)
     assert spacing_um() == pytest.approx(before, abs=8)
+
+
+def test_a_loop_with_no_model_needs_no_place_and_one_that_is_not_simulated_is_named(
+    simulate, tmp_path, monkeypatch
+):
+    latent = re.sub(r"(?m)^(place|outputs) = .*", "", example.latent_loop(tmp_path, "none"))
+    tune = '[loops.tune]\nkind = "feedback"\ndevices = "tune.csv"\n'
+    (tmp_path / "beamhelm.toml").write_text(latent + tune)
+    with simulate(tmp_path / "beamhelm.toml") as sim:
+        for name, value in loopback_environment(sim.port).items():
+            monkeypatch.setenv(name, value)
+        assert sim.get("SIM:CAM1:ENERGY") == pytest.approx(10e9, rel=0.01)
+        assert "tune: not simulated" in sim.log

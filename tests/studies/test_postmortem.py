@@ -110,6 +110,11 @@ def test_the_likelier_cause_is_the_injected_one(tmp_path, fault, culprit, words)
     assert "<svg" in render(incident, diagnosis)
 
 
+def test_a_device_is_not_taken_for_one_whose_name_begins_like_its_own(tmp_path):
+    incident = tripped(tmp_path, foreign_put)
+    assert [incident.is_named(name) for name in ("COR006X", "COR00", "")] == [True, False, False]
+
+
 @pytest.mark.parametrize("factor", [-1, 1e-3])
 def test_a_matrix_that_is_wrong_from_the_start_is_blamed_after_a_soft_start(tmp_path, factor):
     ToyRing().write_tables(tmp_path, factor=factor)

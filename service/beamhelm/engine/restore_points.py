@@ -74,8 +74,7 @@ class RestorePoints:
                 self._since_s = tick.snapshot.time_s
 
     def unreturned(self) -> str:
-        """A warning that a kick or dither was left in, until the actuators are back or armed
-        anew."""
+        """A warning that a kick or dither was left in. Returning, or arming again, ends it."""
         if "way_back" not in self.points:
             return ""
         goal, now = self.goal("way_back"), self._guard.supplies.expected

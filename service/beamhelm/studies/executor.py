@@ -96,7 +96,7 @@ def _run(work: Callable[[Item], Result], item: Item) -> Result:
 def _results(
     work: Callable[[Item], Result], items: Sequence[Item], workers: Workers
 ) -> Generator[Result]:
-    count = min(workers.count or _cores(), len(items))
+    count = min(workers.count or len(os.sched_getaffinity(0)), len(items))
     if not workers.scheduler and count <= 1:
         yield from (_run(work, item) for item in items)
         return
@@ -126,10 +126,6 @@ def _in_order(
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class Drive:
 
 def find_drives(knobs: Sequence[Knob], elements: list[cheetah.Element]) -> list[Drive]:
     drives: dict[tuple[int, str], Drive] = {}
-    wholes = _wholes(elements)
+    wholes = _joined_elements(elements)
     for index, knob in enumerate(knobs):
         for owner, parameter in (target for target in knob.targets if target[0] != "beam"):
             chosen = [
@@ -62,13 +62,13 @@ def apply(drives: Sequence[Drive], settings: Floats) -> None:
 
 def exit_of(elements: list[cheetah.Element], name: str) -> int:
     """The index of the element of this name, or of its last half."""
-    found = [whole for whole in _wholes(elements) if elements[whole[0]].name == name]
+    found = [whole for whole in _joined_elements(elements) if elements[whole[0]].name == name]
     if len(found) != 1:
         raise BeamhelmError(f"{len(found) or 'no'} elements up to the last place are named {name}")
     return found[0][-1]
 
 
-def _wholes(elements: list[cheetah.Element]) -> list[list[int]]:
+def _joined_elements(elements: list[cheetah.Element]) -> list[list[int]]:
     """The indices of each element's parts: those of one name, with nothing thick between them."""
     thick = [at for at, element in enumerate(elements) if element.length > 0]
     joined = [list(run) for _, run in groupby(thick, lambda at: elements[at].name)]

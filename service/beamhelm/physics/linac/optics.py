@@ -10,7 +10,7 @@ from cheetah import ParticleBeam
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import momentum_ev
 
-Twiss = tuple[float, float]
+BetaAlpha = tuple[float, float]
 """Beta (m) and alpha."""
 
 
@@ -166,7 +166,7 @@ class Match(ThinElement):
             raise ValueError("each parameter must be a pair, for x and y")
         if (beta <= 0).any():
             raise ValueError("beta must be positive")
-        self.exit: list[Twiss] = list(zip(beta.tolist(), alpha.tolist(), strict=True))
+        self.exit: list[BetaAlpha] = list(zip(beta.tolist(), alpha.tolist(), strict=True))
         self.entrance = self.exit
 
     def move(self, particles: torch.Tensor, beam: ParticleBeam) -> None:
@@ -183,14 +183,14 @@ class Match(ThinElement):
             )
 
 
-def transport(twiss: Twiss, matrix: Floats) -> Twiss:
+def transport(twiss: BetaAlpha, matrix: Floats) -> BetaAlpha:
     """Twiss parameters after one plane's 2×2 matrix, which may damp."""
     moved = matrix @ _floquet(twiss)
     sigma = moved @ moved.T / abs(np.linalg.det(moved))
     return float(sigma[0, 0]), float(-sigma[0, 1])
 
 
-def _floquet(twiss: Twiss) -> Floats:
+def _floquet(twiss: BetaAlpha) -> Floats:
     """From normalised coordinates to position and angle."""
     beta, alpha = twiss
     matrix: Floats = np.array([[beta, 0.0], [-alpha, 1.0]]) / np.sqrt(beta)

@@ -1,4 +1,4 @@
-"""Cheetah's space charge, with its grid put right."""
+"""Cheetah's space charge, with its grid centred on the beam."""
 
 import cheetah
 import torch

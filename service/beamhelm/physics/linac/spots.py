@@ -28,7 +28,7 @@ _EDGE_OF_THE_SPOT = 0.03
 """What lies below this fraction of an image's peak is background."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Position = Annotated[float, Field(ge=-2, le=2)]
+OffsetInSigmas = Annotated[float, Field(ge=-2, le=2)]
 
 
 class SpotShape(Strict):
@@ -42,8 +42,8 @@ class SpotShape(Strict):
     """The depth of a split into two lobes, which lie along x."""
     hot_spot: Share = 0.0
     """The share of the charge in a spot that is a quarter of the beam's size."""
-    hot_spot_x: Position = 0.0
-    hot_spot_y: Position = 0.0
+    hot_spot_x: OffsetInSigmas = 0.0
+    hot_spot_y: OffsetInSigmas = 0.0
     """Where it lies, in rms sizes."""
     spot_angle_deg: float = 0.0
     """Turns the image and the lobes, from x towards y."""

@@ -126,8 +126,7 @@ class RingPlant:
         return True
 
     def floor(self) -> Floor:
-        """The smallest reachable orbit, by Gauss-Newton steps with the true machine's own
-        response."""
+        """The smallest reachable orbit, by Gauss-Newton steps on the true machine's response."""
         before = self.beam
         try:
             for _ in range(_MAX_FLOOR_STEPS):

@@ -17,7 +17,7 @@ _MAX_STEPS = 8
 def retuned(ring: Ring, fractions: tuple[float, float]) -> Ring:
     """Reach these fractional tunes by scaling the focusing and the defocusing quadrupoles."""
     goal = np.floor(ring.tunes) + fractions
-    # Across a half-integer there is no stable way.
+    # No stable path crosses a half-integer tune.
     if ((ring.tunes % 1 < 0.5) == (goal % 1 < 0.5)).all():
         slopes = [
             (_scaled(ring, 1 + _PROBE * knob).tunes - ring.tunes) / _PROBE for knob in np.eye(2)

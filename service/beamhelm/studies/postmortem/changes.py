@@ -18,13 +18,13 @@ NOTICEABLE = 0.02
 TOGETHER = 4
 """This many like changes in one tick are reported as one."""
 
-Source = Literal["permit", "hold", "supply", "sensor", "loop", "motion", "command"]
+ChangeSource = Literal["permit", "hold", "supply", "sensor", "loop", "motion", "command"]
 
 
 @dataclass(frozen=True)
 class SignalChange:
     time_s: float
-    source: Source
+    source: ChangeSource
     text: str
     names: tuple[str, ...] = ()
     lasted_s: float | None = None
@@ -47,8 +47,8 @@ def find_changes(incident: Incident) -> list[SignalChange]:
     return _merged(found)
 
 
-def _spells(
-    incident: Incident, states: Mask, source: Source, name: str, text: Callable[[int], str]
+def _periods(
+    incident: Incident, states: Mask, source: ChangeSource, name: str, text: Callable[[int], str]
 ) -> Iterator[SignalChange]:
     """Each period in which a state was true. One that began before the first tick is no change."""
     times_s = incident.times_s
@@ -71,14 +71,14 @@ def _conditions(incident: Incident) -> Iterator[SignalChange]:
             )
             for record, channels in zip(incident.records, incident.channels, strict=True)
         ]
-        source: Source = "permit" if i < len(wiring.permits) else "hold"
+        source: ChangeSource = "permit" if i < len(wiring.permits) else "hold"
         said = [f"the {source} {condition.pv} {text}" for text in texts]
         failing = np.array(list(map(bool, texts)))
-        yield from _spells(incident, failing, source, condition.pv, said.__getitem__)
+        yield from _periods(incident, failing, source, condition.pv, said.__getitem__)
 
 
 def _alarms(incident: Incident) -> Iterator[SignalChange]:
-    parts: dict[str, tuple[Source, str]] = {
+    parts: dict[str, tuple[ChangeSource, str]] = {
         "sensors": ("sensor", ""),
         "setpoints": ("supply", "'s setpoint"),
         "readbacks": ("supply", "'s readback"),
@@ -89,7 +89,7 @@ def _alarms(incident: Incident) -> Iterator[SignalChange]:
         for i in np.flatnonzero(bad.any(axis=0)):
             name = incident.stretch.names[part][i]
             said = [f"{name}{what} {cause(severity)}" for severity in severities[:, i]]
-            yield from _spells(incident, bad[:, i], source, name, said.__getitem__)
+            yield from _periods(incident, bad[:, i], source, name, said.__getitem__)
 
 
 def _setpoints(incident: Incident) -> Iterator[SignalChange]:
@@ -120,13 +120,13 @@ def _readbacks(incident: Incident) -> Iterator[SignalChange]:
     """The readbacks that strayed, among those that the trip names. Any supply lags for a while."""
     gaps = incident.part("readbacks") - incident.part("setpoints")
     for i, one in enumerate(incident.wiring.actuators):
-        if one.name in incident.trip.message and np.isfinite(gaps[-1, i]):
+        if incident.is_named(one.name) and np.isfinite(gaps[-1, i]):
             gap = np.abs(gaps[:, i])
             astray = gap > max(NOTICEABLE * one.max_step, 0.3 * gap[-1])
             text = f"{one.name}'s readback left its setpoint, in the end by {one.show(gaps[-1, i])}"
             said = [text] * len(gap)
-            spells = _spells(incident, astray, "supply", one.name, said.__getitem__)
-            yield from (spell for spell in spells if spell.lasted_s is None)
+            periods = _periods(incident, astray, "supply", one.name, said.__getitem__)
+            yield from (period for period in periods if period.lasted_s is None)
 
 
 def _left_out(incident: Incident) -> Iterator[SignalChange]:
@@ -142,7 +142,7 @@ def _left_out(incident: Incident) -> Iterator[SignalChange]:
         start = f"{name} is left out: " if name else "the estimate's alarm: "
         said = [start + one.get(name, "") for one in reasons]
         states = np.array([name in one for one in reasons])
-        yield from _spells(incident, states, "sensor" if name else "loop", name, said.__getitem__)
+        yield from _periods(incident, states, "sensor" if name else "loop", name, said.__getitem__)
 
 
 def _merged(changes: Sequence[SignalChange]) -> list[SignalChange]:

@@ -32,7 +32,7 @@ def diagnose(incident: Incident) -> Diagnosis:
     motion = Motion(incident, response) if response is not None else None
     finding, kick = motion.finding() if motion else None, []
     if motion and finding:
-        text = f"{incident.wiring.terms.readings} began to move otherwise than the matrix predicts"
+        text = f"{incident.wiring.terms.readings} began to depart from what the matrix predicts"
         if (onset_s := motion.onset_s) is not None:
             changes = sorted(
                 [*changes, SignalChange(onset_s, "motion", text)], key=lambda c: c.time_s
@@ -49,11 +49,10 @@ def _direct(
     incident: Incident, lasting: list[SignalChange], finding: Hypothesis | None
 ) -> Hypothesis | None:
     """A change that the guard itself tripped on. A fault that came before it comes first."""
-    message = incident.trip.message
-    if incident.records[-1].mode != "tripped" or "flight recorder" in message:
+    if incident.records[-1].mode != "tripped" or "flight recorder" in incident.trip.message:
         return Hypothesis("outside", "The service itself stopped the loop, or failed.")
     for change in lasting:
-        if not any(name and name in message for name in change.names):
+        if not any(map(incident.is_named, change.names)):
             continue
         text = f"{change.text[0].upper()}{change.text[1:]}."
         if change.source != "permit":

@@ -1,6 +1,7 @@
 """Finds a trip, and gathers the ticks before it into arrays."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -66,6 +67,10 @@ class Incident:
     @cached_property
     def severities(self) -> Floats:
         return np.array([record.arrays["severities"] for record in self.records])
+
+    def is_named(self, name: str) -> bool:
+        """Whether the trip's message has this name whole: Q1 is not named by Q10."""
+        return bool(name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.trip.message))
 
     def part(self, name: str) -> Floats:
         """Ticks by `sensors`, `setpoints`, `readbacks` or `conditions`."""

@@ -78,7 +78,7 @@ def _plots(incident: Incident, diagnosis: Diagnosis) -> Iterator[str]:
     for title, devices, values in (
         (f"Change of each {terms.sensor}", wiring.sensors, sensors),
         (f"Change of each {terms.actuator}'s setpoint", wiring.actuators, setpoints),
-        ("Readback less setpoint", wiring.actuators, gaps),
+        ("Readback minus setpoint", wiring.actuators, gaps),
     ):
         for where, rows in _groups(devices, values):
             shown = values[:, rows] / [devices[row].scale for row in rows]
