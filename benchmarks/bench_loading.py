@@ -1,10 +1,15 @@
-"""Deadlines that a closed 10 Hz loop misses while a matrix or a preset is loaded."""
+"""How long each command that changes a closed 10 Hz loop delays its ticks."""
 
 import time
 
+import numpy as np
+
+from beamhelm.store.flight.recording import Recording
 from benchmarks.harness import Figure, duration
 from benchmarks.ioc_ring import running_site
 from benchmarks.watching import watch
+
+PERIOD_S = 0.1
 
 
 def run(quick):
@@ -14,7 +19,7 @@ def run(quick):
 
 
 def _loading(correctors, iocs, quick):
-    with running_site(correctors, iocs, shot_s=0.05) as site, site.service(0.1) as service:
+    with running_site(correctors, iocs, shot_s=0.05) as site, site.service(PERIOD_S) as service:
         size = f"{len(site.wiring.sensors):,} × {correctors}"
         service.wait(lambda status: status.verdict == "approved")
         service.order("adjust", enabled={"M7": False})
@@ -22,16 +27,29 @@ def _loading(correctors, iocs, quick):
         service.order("revert")
         service.close_loop()
         service.wait(lambda status: status.writes > 5)
-        yield Figure(f"With no command, {size}", str(watch(service, 2 if quick else 10)))
+        began_s, idle = time.time(), watch(service, 2 if quick else 5)
+        yield Figure(f"With no command, {size}", f"{idle}; {_longest_gap(site, began_s)}")
         for label, action, fields in (
+            ("`set gain`", "set", {"values": {"gain": 0.3}}),
+            ("`set cut`", "set", {"values": {"cut": 0.01}}),
+            ("`set damping`", "set", {"values": {"damping": 0.2}}),
             ("`load --response`", "load", {"response": site.folder / "response.csv"}),
             ("`preset load`", "preset", {"do": "load", "name": "masked"}),
             ("`preset save`", "preset", {"do": "save", "name": "again"}),
+            ("`revert preset`", "revert", {"keys": ["preset"]}),
+            ("`mask`", "adjust", {"enabled": {"M8": False, "C8": False}}),
+            ("`unmask`", "adjust", {"enabled": {"M8": True, "C8": True}}),
         ):
-            before, began_s = service.status(), time.perf_counter()
+            before, began_s = service.status(), time.time()
             service.order(action, confirm=True, **fields)
-            took_s, after = time.perf_counter() - began_s, service.ticks(5)
+            took_s, after = time.time() - began_s, service.ticks(5)
             assert after.mode == "closed", after.reason
             missed = after.missed_deadlines - before.missed_deadlines
-            result = f"{duration(took_s)}; {missed} missed in {after.ticks - before.ticks} ticks"
+            result = f"{duration(took_s)}; {missed} missed; {_longest_gap(site, began_s)}"
             yield Figure(f"{label}, closed, {size}", result, "none missed", not missed)
+
+
+def _longest_gap(site, since_s):
+    records = Recording(site.folder / "state/orbit", since_s - PERIOD_S).records()
+    gap_s = np.diff([record.wall_s for record in records]).max()
+    return f"at most {duration(gap_s)} between two ticks"
