@@ -66,8 +66,8 @@ def _trend(folder, days):
 
 def _window(config, ticks, copies):
     folder = record(config, ticks)
-    lengthen(folder, copies)
-    since_s = START_S + 10_000 * (copies // 2) + ticks / 50
+    lengthen(folder, copies, apart_s=10_000)
+    since_s = START_S + ticks / 50
     window = "--since", since_s, "--until", since_s + 600
     for out in ("window.csv", "window.h5"):
         result = command("export", folder, folder / out, *window)

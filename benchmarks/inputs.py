@@ -69,12 +69,18 @@ def record(config, ticks):
     return config.parent / "recording"
 
 
-def lengthen(folder, copies):
-    """Repeats a recording's one segment, each copy 10,000 s after the last."""
+def lengthen(folder, copies, apart_s=0):
+    """Repeats a recording's one segment, with the original in the middle.
+
+    `apart_s`, a multiple of 10,000, moves only the ticks' own times, so that a time window finds
+    one copy. A copy that was moved no longer fits its timestamps, and must not be replayed.
+    """
     (segment,) = folder.glob("*.sqlite")
-    for number in range(1, copies):
-        copy = shutil.copy(segment, segment.with_stem(f"{number + 1:08d}"))
-        times = (f'"wall_s":{START_S // 10_000 + shift:.0f}' for shift in (0, number))
+    original = segment.rename(segment.with_stem(f"{copies // 2 + 1:08d}"))
+    for number in set(range(copies)) - {copies // 2}:
+        copy = shutil.copy(original, segment.with_stem(f"{number + 1:08d}"))
+        shifts_s = 0, apart_s * (number - copies // 2)
+        times = (f'"wall_s":{(START_S + shift_s) // 10_000:.0f}' for shift_s in shifts_s)
         with closing(sqlite3.connect(copy)) as db, db:
             db.execute("PRAGMA journal_mode = OFF")
             db.execute("PRAGMA synchronous = OFF")

@@ -11,7 +11,7 @@ from beamhelm.store.flight.export import export
 from beamhelm.store.flight.recording import Recording
 from beamhelm.studies.replay import replay
 from rig.camera import COLUMNS, KEYS, ROWS, gaussian, photograph
-from rig.recorded import RecordedLoop
+from rig.recorded import START_S, RecordedLoop
 
 SEEK = """[loops.shape]
 kind = "seek"
@@ -42,6 +42,17 @@ def test_a_seek_loop_replays_without_its_target_image(tmp_path, rng):
     result = replay(Recording(run.folder))
     assert (result.ticks, result.first) == (33, [])
     assert result.writes == run.loop.writes > 3
+
+
+def test_a_window_is_rerun_from_the_last_minute_and_not_from_the_start(tmp_path):
+    with RecordedLoop(tmp_path) as run:
+        run.closed().ticks(1300)
+    recording = Recording(run.folder, since_s=START_S + 125)
+    (stretch,) = recording.stretches()
+    assert 0 < stretch.after - stretch.state["loop"]["number"] < 600
+    result = replay(recording)
+    assert (result.ticks, result.first) == (len(recording), [])
+    assert result.writes > 10
 
 
 @pytest.fixture

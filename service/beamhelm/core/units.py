@@ -99,6 +99,7 @@ def _same_factor(one: str, other: str) -> bool:
     return True
 
 
+@lru_cache
 def egu_matches(egu: str, unit: str) -> bool:
     """Whether a PV's EGU names this unit, allowing for EPICS having cut it short."""
     if same_unit(egu, unit):

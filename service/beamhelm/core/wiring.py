@@ -26,7 +26,7 @@ def group_rows(groups: Mapping[str, Sized]) -> dict[str, slice]:
 
 def split_element(pv: str) -> tuple[str, int | None]:
     """`NAME[3]` as its channel and zero-based index; a scalar has no index."""
-    match = re.fullmatch(r"(.+)\[(\d{1,9})\]", pv)
+    match = pv.endswith("]") and re.fullmatch(r"(.+)\[(\d{1,9})\]", pv)
     return (match[1], int(match[2])) if match else (pv, None)
 
 

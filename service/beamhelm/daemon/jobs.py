@@ -6,6 +6,7 @@ to `in_thread` or `in_process` with `yield from`.
 
 import multiprocessing
 import os
+import pickle
 import threading
 import time
 import traceback
@@ -13,6 +14,8 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
+
+import cloudpickle
 
 from beamhelm.core.commands import Command, Reply
 from beamhelm.core.errors import BeamhelmError, RefusedError, user_errors
@@ -75,12 +78,12 @@ def in_process(work: Callable[[], Result]) -> Steps[Result]:
             with theirs:
                 process.start()
             try:
-                ours.send(work)
+                _send(ours, work)
                 while not ours.poll(0.25):
                     if abandoned.is_set():
                         raise RefusedError("abandoned")
-                result: Result | BeamhelmError = ours.recv()
-            except (EOFError, ConnectionError) as error:
+                result: Result | BeamhelmError = _receive(ours)
+            except (EOFError, ConnectionError, pickle.UnpicklingError) as error:
                 raise RefusedError("the process that read the files has died") from error
             finally:
                 process.kill()
@@ -112,11 +115,23 @@ def unexpected(error: Exception) -> RefusedError:
     return RefusedError(f"it failed unexpectedly: {error!r:.300}")
 
 
-def _serve(pipe: "Connection[Any, Callable[[], Any]]") -> None:
+def _send(pipe: "Connection[Any, Any]", message: object) -> None:
+    with open(pipe.fileno(), "wb", closefd=False) as stream:
+        cloudpickle.dump(message, stream)
+
+
+def _receive(pipe: "Connection[Any, Any]") -> Any:
+    """Unpickles as it reads, so that the kernel fills each array in place. `Connection.recv`
+    would copy a large matrix several times with the GIL held, which stalls the tick."""
+    with open(pipe.fileno(), "rb", closefd=False) as stream:
+        return pickle.load(stream)
+
+
+def _serve(pipe: "Connection[Any, Any]") -> None:
     # Linux may share the CPU out by session, and this must not use up the worker's share.
     os.setsid()
     os.nice(5)
-    work = pipe.recv()
+    work = _receive(pipe)
 
     def exit_with_worker() -> None:
         pipe.poll(None)
@@ -127,4 +142,4 @@ def _serve(pipe: "Connection[Any, Callable[[], Any]]") -> None:
         result = checked(work)
     except BeamhelmError as error:
         result = error
-    pipe.send(result)
+    _send(pipe, result)

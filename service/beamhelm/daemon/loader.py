@@ -1,6 +1,5 @@
 """Swaps a running loop's controller, matrix or model, with the slow work outside the tick."""
 
-import pickle
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -153,19 +152,16 @@ class Loader:
     def _assemble(self, config: LoopConfig, copy: Path | None) -> Steps[tuple[Sources, str]]:
         name, old = self.sources.name, self.sources.parts
         work = partial(_read_files, name, config, self._loop.config, copy)
-        pickled, sha256 = yield from in_process(work)
-
-        def unpack() -> Sources:
+        sources, sha256 = yield from in_process(work)
+        if sources is None:
             # A plug-in's controller may not be picklable. Its files have now proved readable.
-            sources: Sources = pickle.loads(pickled) if pickled else Sources(name, config)
-            new = sources.parts
-            if (old.wiring, old.quantities, old.places) != (new.wiring, new.quantities, new.places):
-                raise RefusedError(
-                    "the devices or published quantities would change, which needs a restart"
-                )
-            return sources
-
-        return (yield from in_thread(unpack)), sha256
+            sources = yield from in_thread(partial(Sources, name, config))
+        new = sources.parts
+        if (old.wiring, old.quantities, old.places) != (new.wiring, new.quantities, new.places):
+            raise RefusedError(
+                "the devices or published quantities would change, which needs a restart"
+            )
+        return sources, sha256
 
     def _factorise(self, parts: Parts, values: Mapping[str, object]) -> Steps[None]:
         """Has a new controller propose one step, which is discarded, so that its matrix is
@@ -199,18 +195,20 @@ class Loader:
 
 def _read_files(
     name: str, config: LoopConfig, configured: LoopConfig, copy: Path | None
-) -> tuple[bytes | None, str]:
-    """Runs in a process of its own. Gives the pickled `Sources`, and the configured file's hash."""
+) -> tuple[Sources | None, str]:
+    """Runs in a process of its own. Gives the `Sources` if they can be sent from there, and the
+    configured file's hash."""
     if (model := getattr(config, "model", None)) and not model.is_dir():
         raise RefusedError(f"{one_line(str(model)):.1000}: not a model bundle: no such folder")
     sources = Sources(name, config)
     if copy and sources.parts.response is not None:
         keep_response(copy, sources.parts.wiring, sources.parts.response)
-    pickled = None
-    # What cannot be pickled may say so with any error: a process's lock raises RuntimeError.
-    with suppress(Exception):
-        pickled = cloudpickle.dumps(sources)
-    return pickled, matrix_sha256(configured)
+    sha256 = matrix_sha256(configured)
+    try:
+        cloudpickle.dumps(sources)
+    except Exception:  # Any error may mean this: a process's lock raises RuntimeError.
+        return None, sha256
+    return sources, sha256
 
 
 def _rehearse(policy: Policy, readings: Readings) -> None:

@@ -4,10 +4,12 @@ Everything is kept by device name, so it outlives a restart with a reordered tab
 `enabled NAME`, `weight NAME`, `golden orbit`, `offsets`, `bump NAME`, and each setting's own.
 """
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.errors import RefusedError
@@ -27,6 +29,11 @@ class Overrides:
         self.sensor_index = {sensor.name: i for i, sensor in enumerate(wiring.sensors)}
         devices: list[Sensor | Actuator] = [*wiring.sensors, *wiring.actuators]
         self._devices = {device.name: device for device in devices}
+        self._device_index = {name: i for i, name in enumerate(self._devices)}
+        self._enabled = np.array([one.enabled for one in self._devices.values()], bool)
+        self._planes = np.array([one.plane for one in self._devices.values()], str)
+        self._weights = np.array([sensor.weight for sensor in wiring.sensors], float)
+        self._golden = {s.name: s.golden for s in wiring.sensors if s.golden is not None}
         self.settings: Mapping[str, float | str] = {}
         self.load({})
 
@@ -35,39 +42,36 @@ class Overrides:
         return dict(self._changes)
 
     def load(self, state: State) -> None:
+        """Its work grows with the changes and not with the devices, since it delays a tick."""
         self._changes = dict(state)
-        sensors, actuators = self._wiring.sensors, self._wiring.actuators
         settings = {key: self._value(key, spec.configured) for key, spec in self.specs.items()}
         if settings != self.settings:
             self.settings = settings
-        self.excluded: dict[str, Exclusion] = {
-            name: why for name, device in self._devices.items() if (why := self._exclusion(device))
-        }
-        self.sensors_on = np.array([s.name not in self.excluded for s in sensors], bool)
+        values = {key: change["value"] for key, change in state.items()}
+        self.excluded = self._exclusions(_after("enabled ", values))
+        self.sensors_on = ~self.sensors_named(self.excluded)
+        actuators = self._wiring.actuators
         self.actuators_on = np.array([a.name not in self.excluded for a in actuators], bool)
-        self.weights = np.array([self._value(f"weight {s.name}", s.weight) for s in sensors], float)
-        golden = self._value(GOLDEN, {})
-        self.has_golden = bool(golden) or any(s.golden is not None for s in sensors)
-        self.golden = np.array(
-            [
-                settings.get(f"target.{s.name}", golden.get(s.name, s.golden or 0.0))
-                for s in sensors
-            ],
-            float,
-        )
+        self.weights = _patched(self._weights, self.sensor_index, _after("weight ", values))
+        golden, zeros = self._golden | values.get(GOLDEN, {}), np.zeros(len(self._weights))
+        self.has_golden = bool(golden)
+        self.golden = _patched(zeros, self.sensor_index, golden | _after("target.", settings))
         self.target = self.golden.copy()
         """What the sensors should read: the golden values, plus their offsets and any bumps."""
-        for key, change in self._changes.items():
+        for key, value in values.items():
             if key == OFFSETS or key.startswith(BUMP):
-                self.target += [change["value"].get(sensor.name, 0.0) for sensor in sensors]
+                self.target += _patched(zeros, self.sensor_index, value)
 
     def _value(self, key: str, configured: object) -> Any:
         return self._changes[key]["value"] if key in self._changes else configured
 
-    def _exclusion(self, device: Sensor | Actuator) -> Exclusion | None:
-        if not self._value(f"enabled {device.name}", device.enabled):
-            return "operator"
-        return "plane" if self.settings.get(f"plane.{device.plane}") == "off" else None
+    def _exclusions(self, masks: Mapping[str, bool]) -> dict[str, Exclusion]:
+        enabled, names = _patched(self._enabled, self._device_index, masks), list(self._devices)
+        out = ~enabled
+        for plane, switch in _after("plane.", self.settings).items():
+            if switch == "off":
+                out |= self._planes == plane
+        return {names[i]: "plane" if enabled[i] else "operator" for i in np.flatnonzero(out)}
 
     def sensors_named(self, names: Iterable[str]) -> Mask:
         named = np.zeros(len(self.sensor_index), dtype=bool)
@@ -86,20 +90,20 @@ class Overrides:
         if what in ("enabled", "weight"):
             return getattr(self._devices.get(name), what, None)
         if key == GOLDEN:
-            return {s.name: s.golden for s in self._wiring.sensors if s.golden is not None}
+            return dict(self._golden)
         if key == OFFSETS or key.startswith(BUMP):
             return {}
         return self.specs[key].configured if key in self.specs else None
 
     def trial(self, values: Mapping[str, object], event: Event) -> "Overrides":
         """A copy with these values set. None, or the configuration's value, drops the change."""
-        state = self.save()
+        state, author = self.save(), event.model_dump()
         for key, value in values.items():
             if value is None or value == (configured := self.configured(key)):
                 state.pop(key, None)
             else:
-                state[key] = {"value": value, "event": event.model_dump(), "configured": configured}
-        trial = Overrides(self._wiring, self.specs)
+                state[key] = {"value": value, "event": author, "configured": configured}
+        trial = copy.copy(self)
         trial.load(state)
         if not np.isfinite(trial.target).all():
             raise RefusedError("the target would not be a finite number")
@@ -140,3 +144,17 @@ class Overrides:
                 )
             )
         return listed
+
+
+def _after(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values whose keys begin with `prefix`, by the rest of the key."""
+    return {key[len(prefix) :]: value for key, value in values.items() if key.startswith(prefix)}
+
+
+def _patched(
+    array: NDArray[Any], index: Mapping[str, int], values: Mapping[str, Any]
+) -> NDArray[Any]:
+    """A copy with these values, by name. A name that has left the table is ignored."""
+    known, array = [name for name in values if name in index], array.copy()
+    array[[index[name] for name in known]] = [values[name] for name in known]
+    return array

@@ -5,6 +5,7 @@ hold a frame's summary in place of the frame, and name their estimate's layout b
 """
 
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ def logs(segment: Path) -> tuple[Path, Path]:
 
 
 def save_channels(channels: Mapping[str, ChannelInfo]) -> State:
-    return {name: [getattr(info, key) for key in info.__slots__] for name, info in channels.items()}
+    fields = attrgetter(*ChannelInfo.__slots__)
+    return {name: fields(info) for name, info in channels.items()}
 
 
 def load_channels(state: State) -> dict[str, ChannelInfo]:

@@ -26,6 +26,8 @@ from beamhelm.store.flight.thinning import Thinning
 SEGMENTS, SEGMENT_BYTES = 16, 100_000_000
 FOLD_BYTES, FOLD_S = 250_000, 2.0
 """The log is folded into the segment this often, between ticks."""
+CHECKPOINT_S, CHECKPOINT_SHARE = 60.0, 0.05
+"""A replay must start at a checkpoint. There is one this often, within this share of the disk."""
 RETRY_S = 1.0
 RESERVE_TICKS = 1000
 GOING_BACK = ("restore", "return")
@@ -56,6 +58,7 @@ class Recorder:
         self._committed = self._size = self._limit = 0
         self._tried_s = self._folded_s = self._now_s = self._wall_s = -math.inf
         self._clock_set_back = False
+        self._checkpoint_due_s, self._checkpoint_due_bytes = math.inf, 0.0
 
     @property
     def has_reserve(self) -> bool:
@@ -99,7 +102,10 @@ class Recorder:
             self._append("checkpoints", self._checkpoint_row(state))
 
     def _checkpoint_row(self, state: State) -> Row:
-        return next(self._keys), state["loop"]["number"], json.dumps(state)
+        text = json.dumps(state)
+        self._checkpoint_due_s = self._now_s + CHECKPOINT_S
+        self._checkpoint_due_bytes = self._size + len(text) / CHECKPOINT_SHARE
+        return next(self._keys), state["loop"]["number"], text
 
     def _keep_layout(self, text: str) -> str:
         sha256 = hashlib.sha256(data := text.encode()).hexdigest()
@@ -157,6 +163,8 @@ class Recorder:
                 # advance, so that a window can be found by bisection.
                 if self._size > self._limit or self._clock_set_back or not self._segment.exists():
                     self._start_segment()
+                elif now_s > self._checkpoint_due_s and self._size > self._checkpoint_due_bytes:
+                    self.checkpoint()
             elif now_s - self._tried_s >= RETRY_S:
                 self._tried_s = now_s
                 self._start_segment()
@@ -191,7 +199,7 @@ class Recorder:
             folder.set_aside(self._folder / "reserve", reserve_bytes)
         try:
             self._log = Log(layout.logs(segment)[0])
-            self._db = connect(segment)
+            self._db, self._size = connect(segment), 0
             for row in files.items():
                 self._log.append("files", row)
             self._log.append("checkpoints", self._checkpoint_row(state))
