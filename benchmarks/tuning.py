@@ -1,4 +1,4 @@
-"""Sets and holds a linac's beam through the model: the figures of docs/feedback.md.
+"""Sets and holds a linac's beam through the model: the figures of docs/figures.md.
 
     PYTHONPATH=tests python -m benchmarks.tuning model|newton|seek|xopt|plan|hold [--seeds N]
     PYTHONPATH=tests python -m benchmarks.tuning deck --deck DECK [--seeds N]

@@ -50,7 +50,7 @@ def set_values(
         ),
     ] = None,
 ) -> None:
-    """Change settings of a running loop. They outlive a restart, and `revert KEY` undoes one."""
+    """Change settings of a running loop. They survive a restart, and `revert KEY` undoes one."""
     if values:
         remote.send("set", values=pairs(values))
         return

@@ -25,7 +25,7 @@ def save(
 
 @preset.command()
 def load(remote: ConfirmingRemote, name: Saved) -> None:
-    """Switch to a preset as a whole. It outlives a restart, and `revert preset` undoes it."""
+    """Switch to a preset as a whole. It survives a restart, and `revert preset` undoes it."""
     remote.send("preset", do="load", name=name)
 
 

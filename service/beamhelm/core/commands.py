@@ -20,7 +20,7 @@ _OPEN: tuple[Mode, ...] = ("off", "shadow")
 _RUNNING: tuple[Mode, ...] = ("shadow", "closed")
 
 Note = Annotated[str, Field(max_length=200), AfterValidator(one_line)]
-Name = Annotated[str, AfterValidator(one_line), Field(min_length=1, max_length=60)]
+OneLineName = Annotated[str, AfterValidator(one_line), Field(min_length=1, max_length=60)]
 
 
 class Command(Strict):
@@ -196,7 +196,7 @@ class Load(Move):
     """Swap the controller, matrix or model; as a `candidate` it only runs beside the active one.
 
     A candidate that names nothing ends the comparison. Paths are the service's own.
-    A matrix outlives a restart; a controller or model does not.
+    A matrix survives a restart; a controller or model does not.
     """
 
     action = "load"
@@ -263,7 +263,7 @@ class Reply(BaseModel):
     ok: bool = True
     message: str = ""
     needs_confirmation: bool = False
-    """Refused only for want of `confirm`; `message` describes the move."""
+    """Refused only because `confirm` is missing; `message` describes the move."""
     data: dict[str, Any] = {}
     """For `pictures`: {"pictures": [the fields of `Picture`, `pixels` as nested lists]}."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import Checkpointed
 
-Dither = Literal["cosine", "square"]
+DitherShape = Literal["cosine", "square"]
 
 # Frequencies within one octave keep clear of each other's harmonics.
 _FASTEST = 1.75
@@ -34,7 +34,7 @@ class Seeker(Checkpointed):
         size: int,
         gain: float,
         amplitude: float | Floats,
-        dither: Dither = "cosine",
+        dither: DitherShape = "cosine",
         decay: float = 1.0,
     ) -> None:
         """`amplitude` is the dither's radius, and `decay` multiplies it after each step."""

@@ -16,7 +16,7 @@ from beamhelm.core.commands import Console
 from beamhelm.core.liveness import is_ticking
 from beamhelm.core.status import TICK_BUCKETS_S, AlarmCause, LoopStatus, Mode
 
-Reading = float | Mapping[str, float] | None
+MetricValue = float | Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class LoopMetric:
     name: str
     kind: Literal["counter", "gauge", "histogram"]
     help: str
-    read: Callable[[LoopStatus], Reading]
+    read: Callable[[LoopStatus], MetricValue]
     """None where the metric does not apply; a mapping by the values of `label`."""
     label: str = ""
     live: bool = False

@@ -19,7 +19,7 @@ class Condition(Strict):
     """The values, enum states or texts at which the loop may write."""
     max_age_s: PositiveFloat | None = None
     """Fail if the timestamp stands still this long. Unset, the guard's applies to a permit that
-    has updated without a rest since it connected; any other PV may stay unchanged for ever."""
+    has updated steadily since it connected; any other PV may stay unchanged for ever."""
     hands_over: bool = False
     """For a hold: while it pauses the loop, others may move the actuators."""
 
@@ -72,7 +72,7 @@ class GuardConfig(Strict):
     settle_timeout_s: PositiveFloat = 5.0
     """Puts must complete and readbacks follow within this time."""
     readback_tolerance: PositiveFloat = 0.1
-    """How far a settled readback may stand from its setpoint, as a fraction of `max_step`."""
+    """How far a settled readback may be from its setpoint, as a fraction of `max_step`."""
     window_s: PositiveFloat = 10.0
     """The length of the sliding window of `window_travel`."""
     window_travel: PositiveFloat | None = None
@@ -84,4 +84,4 @@ class GuardConfig(Strict):
     large_move: PositiveFloat = 0.1
     """A move beyond this fraction of an actuator's range needs confirming."""
     soft_start: bool = True
-    """Grow the steps from tiny after arming, until the sensors answer as the matrix says."""
+    """Grow the steps from tiny after arming, until the sensors respond as predicted."""

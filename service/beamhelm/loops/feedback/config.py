@@ -83,7 +83,7 @@ class FeedbackLoop(MatrixLoop):
     targets: Annotated[dict[str, float], Field(max_length=20)] = Field(default_factory=dict)
     """With `latent`: the value to hold of each quantity, such as `IP:bunch_spacing`, in SI."""
     model: ConfigPath | None = None
-    """Leave it out: it is taken from the latent loop."""
+    """Do not set this. It is filled in from the latent loop."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

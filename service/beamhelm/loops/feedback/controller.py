@@ -26,7 +26,7 @@ NO_MATRIX = "there is no response matrix; run `response measure`, then `load` th
 
 
 @dataclass(slots=True)
-class Observation:
+class ScreenedReadings:
     """What a controller makes of a reading before it steps."""
 
     error: Floats
@@ -72,16 +72,18 @@ class MatrixController:
     def propose(self, readings: Readings) -> Proposal:
         return self.correct(readings, self.observe(readings))
 
-    def observe(self, readings: Readings) -> Observation:
+    def observe(self, readings: Readings) -> ScreenedReadings:
         """Call once for each reading, whichever controller then steps."""
         error = np.where(readings.weights > 0, readings.sensors - readings.target, 0.0)
-        return Observation(error, readings.weights)
+        return ScreenedReadings(error, readings.weights)
 
-    def glance(self, readings: Readings) -> Observation:
+    def peek(self, readings: Readings) -> ScreenedReadings:
         """What `observe` would make of a reading, with nothing learnt or remembered."""
         return self.observe(readings)
 
-    def correct(self, readings: Readings, seen: Observation, in_full: bool = False) -> Proposal:
+    def correct(
+        self, readings: Readings, seen: ScreenedReadings, in_full: bool = False
+    ) -> Proposal:
         """The step for an observation. `in_full` is at a gain of 1, with only `tikhonov`."""
         step, why = (None, seen.wait) if seen.wait else self._step(readings, seen, in_full)
         setpoints = predicted = None
@@ -101,7 +103,7 @@ class MatrixController:
 
     def whole_move(self, readings: Readings) -> Proposal:
         """Where the steps will end. Gains and damping only set the pace, and do not change that."""
-        seen = self.glance(readings)
+        seen = self.peek(readings)
         least, most = readings.low - readings.setpoints, readings.high - readings.setpoints
         factors = self._inverse.of(self.matrix, seen.weights, least < most)
         lasting = self._lasting_filter(factors, self._in_force(readings))
@@ -154,7 +156,7 @@ class MatrixController:
         return self._settings
 
     def _step(
-        self, readings: Readings, seen: Observation, in_full: bool
+        self, readings: Readings, seen: ScreenedReadings, in_full: bool
     ) -> tuple[Floats | None, str]:
         """The step, and the reason if there is none or it is not the usual one."""
         settings, self_tuning = self._in_force(readings), self._self_tuning
@@ -204,7 +206,7 @@ class MatrixController:
         hold."""
         return None
 
-    def _reason_to_stay(self, step: Floats, seen: Observation) -> str:
+    def _reason_to_stay(self, step: Floats, seen: ScreenedReadings) -> str:
         return ""
 
 

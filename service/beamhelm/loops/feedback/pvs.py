@@ -9,7 +9,7 @@ from beamhelm.core.errors import RefusedError
 from beamhelm.core.pv import Pv, Sample, Severity, name_part
 from beamhelm.core.status import Device, Layout, LoopStatus
 
-Factors = Sequence[tuple[int, float]]
+ScaledIndices = Sequence[tuple[int, float]]
 """For each element of a waveform: its place in a status's list, and what to multiply that by."""
 
 
@@ -31,7 +31,7 @@ def feedback_pvs(layout: Layout) -> list[Pv]:
 
 
 def waveform(
-    suffix: str, description: str, field: str, factors: Factors, plot: str, unit: str = ""
+    suffix: str, description: str, field: str, factors: ScaledIndices, plot: str, unit: str = ""
 ) -> list[Pv]:
     """Part of one of a status's lists. There is no PV if that part is empty."""
     read = partial(_values, field, factors)
@@ -39,7 +39,7 @@ def waveform(
     return [pv] if factors else []
 
 
-def _values(field: str, factors: Factors, status: LoopStatus) -> Sample | None:
+def _values(field: str, factors: ScaledIndices, status: LoopStatus) -> Sample | None:
     if not (listed := getattr(status, field)):
         return None
     values = [math.nan if listed[at] is None else listed[at] * factor for at, factor in factors]

@@ -47,22 +47,22 @@ class SlopeFactors(Checkpointed):
         """
         seen, jitter = np.isfinite(change), self.jitter
         expected = (self.factors * effects).sum(axis=1)
-        surprise = np.where(seen, change - expected, 0.0)
+        innovation = np.where(seen, change - expected, 0.0)
         noise = np.hypot(jitter, LEAST_NOISE)
         visible = seen & (np.abs(expected) > VISIBLE * noise) & (jitter > 0)
         if not visible.any():
-            sizes = np.where(seen, np.abs(surprise), _MEDIAN_DIFFERENCE * jitter)
+            sizes = np.where(seen, np.abs(innovation), _MEDIAN_DIFFERENCE * jitter)
             self.surprises = np.vstack([self.surprises[1 - _KEPT_SURPRISES :], sizes])
         elif expected[visible] @ change[visible] > 0:
             variances = 2 * noise**2 + _MODEL_ERROR**2 * (effects**2).sum(axis=1)
-            self._update(effects * seen[:, None], surprise, variances)
+            self._update(effects * seen[:, None], innovation, variances)
 
-    def _update(self, effects: Floats, surprise: Floats, variances: Floats) -> None:
+    def _update(self, effects: Floats, innovation: Floats, variances: Floats) -> None:
         covariance = self.covariance + _FORGETTING * (self._prior - self.covariance)
         design = (np.eye(len(effects))[:, :, None] * effects).reshape(len(effects), -1)
         gain = np.linalg.solve(
             design @ covariance @ design.T + np.diag(variances), design @ covariance
         ).T
-        factors = self.factors + (gain @ surprise).reshape(effects.shape)
+        factors = self.factors + (gain @ innovation).reshape(effects.shape)
         self.factors = factors.clip(1 / FURTHEST, FURTHEST)
         self.covariance = covariance - gain @ design @ covariance

@@ -32,7 +32,7 @@ class LearningConfig(Strict):
     """Learning from shots with the TCAV on. It needs a spectrum or a measurement too."""
 
     enabled: bool = True
-    """Off, a pulse without a frame is fitted from the model's training range alone."""
+    """If false, a pulse without a frame is fitted from the model's training range alone."""
     drift_time_s: PositiveFloat = 604_800.0
     """The time in which slow inputs and offsets wander by the rms of their range."""
     start: ConfigPath | None = None
@@ -45,7 +45,7 @@ class SeekingConfig(Strict):
     gain: PositiveFloat = 90.0
     """Radians of dither phase per unit of cost."""
     amplitude: Annotated[float, Field(gt=0, le=1)] = 0.06
-    """The dither's radius, over the latent's half range. Steep axes get down to a tenth of it."""
+    """The dither's radius, as a share of the latent's half range. Steep axes get less."""
     dither: Literal["cosine", "square"] = "cosine"
     """The dither's waveform."""
     decay: Annotated[float, Field(gt=0, le=1)] = 0.99

@@ -25,7 +25,7 @@ class ScaledPv(Strict):
 
     pv: PvName
     scale: float
-    """The key's units in one of the PV's."""
+    """Multiplies the PV's value to give the key's unit."""
 
 
 NumberOrPv = float | Annotated[PvName, AfterValidator(_not_a_number)] | ScaledPv
@@ -65,7 +65,7 @@ class TcavPhase(Strict):
     max_step: PositiveFloat
     """The largest change in one put, and the scan's step unless the command gives one."""
     tolerance: PositiveFloat | None = None
-    """How far the readback may stand from the setpoint. Unset, the guard's default."""
+    """How far the readback may be from the setpoint. Unset, the guard's default."""
     raising: Literal["advances", "delays"] | None = None
     """What a higher setpoint does to the RF wave: it `advances` cos(ωt + φ). This tells the head
     from the tail. Unset, a scan keeps the sign of the configured streak."""
@@ -99,7 +99,7 @@ class Imager(Diagnostic):
     driver: Literal["auto", "standard", "genicam"] = "auto"
     """Whose conventions the origin, binning and flips follow. `auto` looks for GenICam's PVs."""
     bit_depth: Annotated[int, Field(ge=1, le=32)] = 16
-    """Counts saturate at two to this power, less one."""
+    """Counts saturate at 2 to this power, minus 1."""
     dark: ConfigPath | None = None
     """A frame without beam, to subtract. Unset, each frame's own pedestal is used."""
 
@@ -116,7 +116,7 @@ class Imager(Diagnostic):
 class IncomingCamera(Imager):
     """A camera on the incoming beam, such as a virtual cathode camera. It feeds the encoder.
 
-    It need not keep step with the pulses, so it takes no `place`, `pulse_id_pv` or `weight`.
+    It is not matched to pulses, so it takes no `place`, `pulse_id_pv` or `weight`.
     """
 
     axis_px: tuple[NumberOrPv, NumberOrPv]
@@ -168,7 +168,7 @@ class Camera(Imager):
     energy_error: NonNegativeFloat = 1e-4
     """The rms relative error of the measured mean energy."""
     tilt_error: Annotated[float, Field(ge=0, le=1)] = 0.07
-    """The rms x-z tilt, over the streak, that intervals allow for until it has been measured."""
+    """The rms x-z tilt that intervals allow for until it is measured, as a share of the streak."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -184,9 +184,9 @@ class CurrentProfile(Diagnostic):
 
     pv: PvName
     step_m: NumberOrPv
-    """From one bin to the next, positive if the head comes last."""
+    """The step in z from one bin to the next, positive if the head comes last."""
     scale: float | None = None
-    """Amperes in one of the PV's units."""
+    """Multiplies the PV's values to give amperes."""
     charge_c: NumberOrPv | None = None
     """The pulse's charge, which gives the currents of a profile that has no `scale`."""
     blur_m: NonNegativeFloat | None = None
@@ -202,7 +202,7 @@ class Spectrum(Diagnostic):
     first_ev: NumberOrPv
     """The centre of the first bin."""
     step_ev: NumberOrPv
-    """From one bin to the next, signed."""
+    """The step in energy from one bin to the next, signed."""
     blur_ev: NonNegativeFloat | None = None
     """The rms resolution. Unset, intervals allow for the worst that each reading permits."""
     size_error: NonNegativeFloat = 0.005
@@ -221,7 +221,7 @@ class Measurement(Diagnostic):
     quantity: str = ""
     """A published quantity at the place, such as `x`, `y`, `charge`, `size_x` or `energy`."""
     scale: float = 1.0
-    """The quantity's units (m, C, eV) in one of the PV's."""
+    """Multiplies the PV's value to give the quantity's unit (m, C or eV)."""
     noise: PositiveFloat
     """The rms error of a reading, in the PV's unit."""
     input: str | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from beamhelm.core.commands import Command, Move, Name
+from beamhelm.core.commands import Command, Move, OneLineName
 from beamhelm.core.status import Rule
 
 Position = Annotated[float, Field(ge=-1, le=1)]
@@ -32,20 +32,20 @@ class SetOffsets(Move):
 
 
 class SetBump(Move):
-    """Add a local bump, by offsets at BPMs or by the beam at a source point. Neither removes it."""
+    """Add a local bump, by offsets at BPMs or at a source point. With neither, remove it."""
 
     action = "bump"
     rules = {action: Rule(title="Bump", effect="changes")}
-    name: Name
+    name: OneLineName
     """A bump of the same name is replaced."""
     offsets_m: dict[str, Position] = Field(default_factory=dict)
     """By BPM name."""
     at: Annotated[str, Field(max_length=100)] = ""
     """The source point: an element of the optics table, or a distance round the ring in metres."""
     position_m: dict[Plane, Position] = Field(default_factory=dict)
-    """There, by plane."""
+    """The position at the source point, by plane."""
     angle_rad: dict[Plane, Angle] = Field(default_factory=dict)
-    """There, by plane."""
+    """The angle at the source point, by plane."""
     correctors: tuple[str, ...] = ()
     """Names or patterns, for a source point. Unset, the nearest that close the bump."""
 

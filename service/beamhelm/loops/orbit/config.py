@@ -26,12 +26,12 @@ class SolverConfig(StepConfig):
     micado: Annotated[int, Field(ge=1)] | None = None
     """Move only this many correctors of each plane in a step. Not for `svd`."""
     reject_bpms: bool = True
-    """Leave out a BPM whose reading no real orbit explains. Not for `svd`."""
+    """Reject a BPM whose reading no real orbit explains. Not for `svd`."""
     infer_rejected: bool = True
     """Infer a rejected BPM's reading from the others, so that losing it does not move the orbit.
     If false it is dropped, as a masked one is. Not for `svd`."""
     learn_matrix: bool = True
-    """Update the matrix from the orbit's answer to large steps. Not for `svd`."""
+    """Update the matrix from the orbit's response to large steps. Not for `svd`."""
 
 
 class RingConfig(Strict):

@@ -17,7 +17,7 @@ from beamhelm.loops.orbit.commands import LocateKick, ReduceKicks
 from beamhelm.loops.orbit.kick_search import MIN_BPMS, Kick, find_kick
 from beamhelm.loops.orbit.reduction import Reduction
 from beamhelm.loops.orbit.rf import rf_mask
-from beamhelm.loops.orbit.targets import believed_orbit, require_matrix, require_twiss
+from beamhelm.loops.orbit.targets import require_matrix, require_twiss, trusted_orbit
 from beamhelm.loops.orbit.twiss import PLANES, Twiss
 
 
@@ -33,7 +33,7 @@ def reduce_kicks(loop: Loop, command: ReduceKicks, origin: str) -> str:
         free &= [one.name in named for one in wiring.actuators]
     if not free.any():
         raise RefusedError("every corrector that is named is masked")
-    believed = np.isfinite(believed_orbit(loop)) & (loop.overrides.weights > 0)
+    believed = np.isfinite(trusted_orbit(loop)) & (loop.overrides.weights > 0)
     bpm_planes = _planes(wiring.sensors, believed)
     free &= np.isin(_planes(wiring.actuators, free), bpm_planes)
     if not free.any():
@@ -58,7 +58,7 @@ def _planes(devices: Sequence[Signal], used: Mask) -> Ints:
 
 def locate_kick(twiss: Twiss | None, loop: Loop, command: LocateKick, origin: str) -> Reply:
     twiss, wiring = require_twiss(twiss), loop.parts.wiring
-    orbit_m = believed_orbit(loop) - (loop.guard.fast.effect if loop.guard.fast else 0.0)
+    orbit_m = trusted_orbit(loop) - (loop.guard.fast.effect if loop.guard.fast else 0.0)
     if command.orbit_m:
         orbit_m -= _in_order(command.orbit_m, wiring.sensors)
         # What the correctors have done since then hides the kick, so it is taken out again.

@@ -4,8 +4,8 @@ In a closed loop each step is made from the last reading's noise and drift, so a
 learns those. This one uses only steps that stand far above the recent disturbances, accepts only
 responses that a change of optics could give, and undoes an update if a disturbance follows.
 
-A step's `effect` is the change that the matrix predicts. The `surprise` is the innovation: the
-measured change less the predicted one.
+A step's `effect` is the change that the matrix predicts. Its `innovation` is the measured change
+minus the predicted one.
 """
 
 import math
@@ -38,27 +38,27 @@ Advice = Literal["ignore", "learn", "watch", "forget"]
 
 
 class StepProducts(NamedTuple):
-    """One plane's mean products of a step's expected `effect` and of the `surprise` besides."""
+    """One plane's mean products of a step's expected `effect` and its `innovation`."""
 
     effect_squared: float
     product: float
-    surprise_squared: float
+    innovation_squared: float
 
     @classmethod
-    def of(cls, effect: Floats, surprise: Floats) -> "StepProducts":
-        return cls(rms(effect) ** 2, float(effect @ surprise) / len(effect), rms(surprise) ** 2)
+    def of(cls, effect: Floats, innovation: Floats) -> "StepProducts":
+        return cls(rms(effect) ** 2, float(effect @ innovation) / len(effect), rms(innovation) ** 2)
 
     @property
     def believable(self) -> bool:
         """Whether the response has a plausible size, and is within 60 degrees of the prediction."""
         square, along = self.effect_squared, self.effect_squared + self.product
-        whole = square + 2 * self.product + self.surprise_squared
+        whole = square + 2 * self.product + self.innovation_squared
         return GAINS[0] * square < along < GAINS[1] * square and 4 * along**2 > square * whole
 
     @property
     def across_m(self) -> float:
-        """The rms of the surprise that does not lie along the effect."""
-        return math.sqrt(max(self.surprise_squared - self.product**2 / self.effect_squared, 0.0))
+        """The rms of the innovation that does not lie along the effect."""
+        return math.sqrt(max(self.innovation_squared - self.product**2 / self.effect_squared, 0.0))
 
 
 @dataclass
@@ -69,32 +69,35 @@ class Disturbances:
     sudden_m: float = 0.0
     """The latest large disturbance. It fades only as far as later readings are calm."""
     lesson_m: float = 0.0
-    """The largest surprise behind an update that may still be undone."""
+    """The largest innovation behind an update that may still be undone."""
     probation: int = 0
     """For how many more readings that update may be undone."""
     nonlinear: bool = False
     """The matrix was updated on a large orbit, and may have taken sextupoles for optics."""
 
     def advise(self, answer: StepProducts) -> Advice:
-        effect_m, surprise_m = math.sqrt(answer.effect_squared), math.sqrt(answer.surprise_squared)
+        effect_m, innovation_m = (
+            math.sqrt(answer.effect_squared),
+            math.sqrt(answer.innovation_squared),
+        )
         self.probation = max(self.probation - 1, 0)
         if not answer.believable:
-            self._note(surprise_m)
-            self.sudden_m = max(surprise_m, self.sudden_m / 2) if effect_m else surprise_m
-            return "forget" if self.probation and surprise_m > self.lesson_m / 4 else "ignore"
+            self._note(innovation_m)
+            self.sudden_m = max(innovation_m, self.sudden_m / 2) if effect_m else innovation_m
+            return "forget" if self.probation and innovation_m > self.lesson_m / 4 else "ignore"
         if not self.recent_m:
-            return "watch" if surprise_m > effect_m else "ignore"
-        self.sudden_m = min(self.sudden_m, max(surprise_m, self.sudden_m / 2))
+            return "watch" if innovation_m > effect_m else "ignore"
+        self.sudden_m = min(self.sudden_m, max(innovation_m, self.sudden_m / 2))
         usual_m = max(sorted(self.recent_m)[len(self.recent_m) // 2], QUIETEST_M)
         if effect_m < SIGNAL * usual_m:
             # What lies along the step may be the matrix's error, growing into an oscillation.
             self._note(answer.across_m)
             return "ignore"
         if effect_m < SIGNAL * self.sudden_m:
-            return "watch" if surprise_m > effect_m else "ignore"
-        if surprise_m < WORTH_LEARNING * effect_m:
+            return "watch" if innovation_m > effect_m else "ignore"
+        if innovation_m < WORTH_LEARNING * effect_m:
             return "ignore"
-        self.lesson_m = max(surprise_m, self.lesson_m if self.probation else 0.0)
+        self.lesson_m = max(innovation_m, self.lesson_m if self.probation else 0.0)
         self.probation = PROBATION
         return "learn"
 
@@ -102,7 +105,7 @@ class Disturbances:
         self.recent_m = [*self.recent_m[1 - MEMORY :], moved_m]
 
 
-class LearntMatrix:
+class LearnedMatrix:
     """The response matrix, with the updates that the loop's own steps have given it."""
 
     def __init__(self, response: Floats, planes: Sequence[Ints]) -> None:
@@ -116,9 +119,9 @@ class LearntMatrix:
         self._means_for, self._means = b"", np.zeros(self._members.shape)
 
     def see(
-        self, step: Floats, effect: Floats, surprise: Floats, trusted: Mask, large: bool
+        self, step: Floats, effect: Floats, innovation: Floats, trusted: Mask, large: bool
     ) -> bool:
-        """`effect` is what the matrix expected of `step`, and `surprise` what happened besides.
+        """`effect` is what the matrix expected of `step`, and `innovation` what happened besides.
 
         True if only a reading without a step can tell a wrong matrix from a disturbance.
         """
@@ -126,20 +129,21 @@ class LearntMatrix:
             members = self._members & trusted[:, None]
             self._means_for, self._means = key, members / np.maximum(members.sum(axis=0), 1)
             self._seen = [bool(plane.any()) for plane in members.T]
-        products = np.array((effect * effect, effect * surprise, surprise * surprise))
+        products = np.array((effect * effect, effect * innovation, innovation * innovation))
         watch = False
         for at, means in enumerate(products.dot(self._means).T.tolist()):
             plane = self.disturbances[at]
             advice = plane.advise(StepProducts(*means)) if self._seen[at] else "ignore"
             watch |= advice == "watch"
             if advice == "forget" or (
-                plane.nonlinear and self._configured_is_better(at, step, effect, surprise, trusted)
+                plane.nonlinear
+                and self._configured_is_better(at, step, effect, innovation, trusted)
             ):
                 plane.probation, plane.nonlinear = 0, False
                 self._replace(self._planes[at], self.configured[self._planes[at]])
             elif advice == "learn":
                 plane.nonlinear |= large
-                self._learn(at, step, effect + surprise, trusted, large)
+                self._learn(at, step, effect + innovation, trusted, large)
         return watch
 
     def save(self) -> State:
@@ -154,11 +158,13 @@ class LearntMatrix:
         self.disturbances = [Disturbances(**plane) for plane in state["disturbances"]]
 
     def _configured_is_better(
-        self, at: int, step: Floats, effect: Floats, surprise: Floats, trusted: Mask
+        self, at: int, step: Floats, effect: Floats, innovation: Floats, trusted: Mask
     ) -> bool:
         rows = self._members[:, at] & trusted
-        miss = effect + surprise - self.configured @ step
-        return bool(effect.any() and rows.any() and rms(miss[rows]) < BETTER * rms(surprise[rows]))
+        miss = effect + innovation - self.configured @ step
+        return bool(
+            effect.any() and rows.any() and rms(miss[rows]) < BETTER * rms(innovation[rows])
+        )
 
     def _learn(self, at: int, step: Floats, change: Floats, trusted: Mask, large: bool) -> None:
         plane = self._planes[at]

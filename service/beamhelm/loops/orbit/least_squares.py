@@ -8,7 +8,7 @@ from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import State
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Wiring
-from beamhelm.loops.feedback.controller import MatrixController, Observation
+from beamhelm.loops.feedback.controller import MatrixController, ScreenedReadings
 from beamhelm.loops.feedback.mode_filter import ModeFilter, PlaneSettings
 from beamhelm.loops.feedback.settings import planes_of
 from beamhelm.loops.orbit.config import SolverConfig
@@ -33,16 +33,16 @@ class LeastSquares(MatrixController):
         self._micado_planes = np.unique(planes_of(wiring), return_inverse=True)[1]
         self.observer = OrbitObserver(response, wiring, solver)
         self._damped = False
-        """Whether the last step was."""
+        """Whether the last step was damped."""
 
-    def observe(self, readings: Readings) -> Observation:
+    def observe(self, readings: Readings) -> ScreenedReadings:
         seen = self.observer.observe(readings, self._damped)
         self._damped = False
         self.matrix = self.observer.matrix
         return seen
 
-    def glance(self, readings: Readings) -> Observation:
-        return self.observer.glance(readings)
+    def peek(self, readings: Readings) -> ScreenedReadings:
+        return self.observer.peek(readings)
 
     def save(self) -> State:
         return super().save() | {"observer": self.observer.save(), "damped": self._damped}
@@ -89,7 +89,7 @@ class LeastSquares(MatrixController):
             return ModeFilter.of(factors, NULL, 0.0)
         return super()._lasting_filter(factors, settings)
 
-    def _reason_to_stay(self, step: Floats, seen: Observation) -> str:
+    def _reason_to_stay(self, step: Floats, seen: ScreenedReadings) -> str:
         if not self._deadband_m:
             return ""
         correctable = (self.matrix @ step)[seen.weights > 0]

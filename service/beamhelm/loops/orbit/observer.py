@@ -6,9 +6,9 @@ from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed, State, decode, encode
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Wiring
-from beamhelm.loops.feedback.controller import Observation
+from beamhelm.loops.feedback.controller import ScreenedReadings
 from beamhelm.loops.orbit.config import SolverConfig
-from beamhelm.loops.orbit.learning import LearntMatrix
+from beamhelm.loops.orbit.learning import LearnedMatrix
 from beamhelm.loops.orbit.screen import BpmScreen
 
 FAR_M = 10.0
@@ -26,7 +26,7 @@ class OrbitObserver(Checkpointed):
         planes = np.array([one.plane for one in wiring.sensors])
         self._planes = [np.flatnonzero(planes == plane) for plane in np.unique(planes)]
         self._screen = BpmScreen(response, wiring, self._planes)
-        self._learnt = LearntMatrix(response, self._planes)
+        self._learnt = LearnedMatrix(response, self._planes)
         self.orbits = np.full((1, len(planes)), np.nan)
         """The latest readings at `setpoints`, oldest first; NaN where there was none."""
         self.usable = np.zeros(len(planes), bool)
@@ -46,11 +46,11 @@ class OrbitObserver(Checkpointed):
         """The BPMs that are not rejected."""
         return self._screen.accepted
 
-    def observe(self, readings: Readings, large: bool) -> Observation:
+    def observe(self, readings: Readings, large: bool) -> ScreenedReadings:
         """`large` says that the last step was made on an orbit too large to be linear."""
         screen, matrix, was_accepted = self._screen, self.matrix, self._screen.accepted
         step, any_out = readings.setpoints - self.setpoints, bool(screen.reasons)
-        orbit, effect, surprise, usable, compared = self._compare(readings, step, screen)
+        orbit, effect, innovation, usable, compared = self._compare(readings, step, screen)
         watch = False
         if self._solver.learn_matrix:
             # Across a gap the orbit's change counts as a disturbance, never as an answer.
@@ -58,7 +58,7 @@ class OrbitObserver(Checkpointed):
             trusted = compared
             if any_out or screen.reasons:
                 trusted = compared & screen.accepted & was_accepted
-            watch = self._learnt.see(step, asked, surprise, trusted, large)
+            watch = self._learnt.see(step, asked, innovation, trusted, large)
         earlier, self.orbits = self.orbits, orbit[None]
         if (average := self._solver.average) > 1 and self.usable.any():
             if not (readings.resumed or step.any() or (screen.accepted != was_accepted).any()):
@@ -73,7 +73,7 @@ class OrbitObserver(Checkpointed):
             seen.counts = {"matrix_updates": 1}
         return seen
 
-    def glance(self, readings: Readings) -> Observation:
+    def peek(self, readings: Readings) -> ScreenedReadings:
         """What `observe` would make of one reading, with nothing learnt or remembered."""
         screen = self._screen.twin()
         orbit, *_ = self._compare(readings, readings.setpoints - self.setpoints, screen)
@@ -87,19 +87,19 @@ class OrbitObserver(Checkpointed):
         usable = readings.weights > 0
         orbit = np.where(usable, np.minimum(np.maximum(readings.sensors, -FAR_M), FAR_M), np.nan)
         compared, effect = usable & self.usable, self.matrix.dot(step)
-        surprise = np.where(compared, orbit - self.orbits[-1] - effect, 0.0)
+        innovation = np.where(compared, orbit - self.orbits[-1] - effect, 0.0)
         if self._solver.reject_bpms:
-            screen.see(readings, orbit, effect, surprise, usable, compared)
-        return orbit, effect, surprise, usable, compared
+            screen.see(readings, orbit, effect, innovation, usable, compared)
+        return orbit, effect, innovation, usable, compared
 
-    def _screened(self, readings: Readings, orbit: Floats, screen: BpmScreen) -> Observation:
+    def _screened(self, readings: Readings, orbit: Floats, screen: BpmScreen) -> ScreenedReadings:
         weights = readings.weights
         if screen.reasons and self._solver.infer_rejected:
             orbit = orbit - screen.offsets
         elif screen.reasons:
             weights = weights * screen.accepted
         error = np.where(weights > 0, orbit - readings.target, 0.0)
-        return Observation(error, weights, screen.reasons, warnings=screen.warnings)
+        return ScreenedReadings(error, weights, screen.reasons, warnings=screen.warnings)
 
     def _wait(self) -> str:
         if self._screen.too_many:
@@ -139,7 +139,7 @@ class OrbitObserver(Checkpointed):
 
 
 class Rejections:
-    """An observer's state without its matrix. Many a fault shows only in the jump that began it."""
+    """An observer's state without its matrix. A fault often shows only in its first jump."""
 
     def __init__(self, observer: OrbitObserver) -> None:
         self._observer = observer

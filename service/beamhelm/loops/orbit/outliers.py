@@ -1,7 +1,7 @@
 """Finds the BPMs of one plane whose readings no real orbit explains.
 
 A kick anywhere moves the orbit all round the ring. So a change that our own steps do not account
-for, and that a few BPMs show alone, is theirs and not the beam's, be it sudden or slow.
+for, and that a few BPMs show alone, is their fault, whether it is sudden or slow.
 """
 
 from typing import NamedTuple
@@ -30,7 +30,7 @@ MAX_REJECTED = 0.2
 """The largest share of a plane's BPMs that may be rejected. Beyond it, something else is wrong."""
 MAX_AT_ONCE = 8
 MATRIX_ERROR = 0.5
-"""The share of our own step's effect that may come out otherwise than the matrix says."""
+"""The share of our own step's effect that may differ from what the matrix predicts."""
 GAIN_ERROR = 0.2
 """The share of a real move by which a healthy BPM may misread it."""
 CUSP = 0.6
@@ -44,8 +44,8 @@ class PlaneReading(NamedTuple):
     target: Floats
     effect: Floats
     """What our last step should have done."""
-    surprise: Floats
-    """The innovation: the change since the last reading, less `effect`."""
+    innovation: Floats
+    """The change since the last reading, minus `effect`."""
     moved: Floats
     """The sum of the innovations since the plane was last examined."""
     usable: Mask
@@ -104,7 +104,7 @@ class Outliers(Checkpointed):
         self.offsets[bpms] = self.suspected[bpms] = 0.0
 
     def _jumps(self, seen: PlaneReading) -> Sizes:
-        change, trusted = seen.surprise, seen.compared & (self.offsets == 0)
+        change, trusted = seen.innovation, seen.compared & (self.offsets == 0)
         if np.abs(change[trusted]).max(initial=0.0) < SMALLEST_JUMP_M:
             return {}
         blurs = MATRIX_ERROR * np.abs(seen.effect)

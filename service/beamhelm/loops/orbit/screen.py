@@ -40,14 +40,13 @@ class BpmScreen(Checkpointed):
         readings: Readings,
         orbit: Floats,
         effect: Floats,
-        surprise: Floats,
+        innovation: Floats,
         usable: Mask,
         compared: Mask,
     ) -> None:
-        """Takes a reading. `effect` is the last step's predicted change, and `surprise` the
-        innovation."""
+        """Takes a reading. `effect` and `innovation` are those of the last step."""
         expected = self.expected + effect
-        self.moved += surprise
+        self.moved += innovation
         due = usable.tobytes() != self.usable.tobytes()
         if due:
             self.moved += np.nan_to_num(orbit - expected) * (usable & ~compared)
@@ -61,7 +60,7 @@ class BpmScreen(Checkpointed):
             masked[rows] &= usable[rows].any()
         self.expected[masked] = np.nan
         orbit = np.where(usable, orbit, 0.0)
-        arrays = orbit, readings.target, effect, surprise, self.moved, usable, compared
+        arrays = orbit, readings.target, effect, innovation, self.moved, usable, compared
         for rows, outliers in zip(self._planes, self._outliers, strict=True):
             outliers.forget(masked[rows])
             self.expected[rows] += outliers.examine(PlaneReading._make(a[rows] for a in arrays))

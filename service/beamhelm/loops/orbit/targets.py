@@ -25,7 +25,7 @@ def set_golden(loop: Loop, command: SetGolden, origin: str) -> str:
     overrides, missed = loop.overrides, []
     if command.orbit_m is None:
         # Offsets and bumps stay on top of the golden orbit, so they are not part of it.
-        given = overrides.by_sensor(believed_orbit(loop) - (overrides.target - overrides.golden))
+        given = overrides.by_sensor(trusted_orbit(loop) - (overrides.target - overrides.golden))
         missed = [name for name in overrides.sensor_index if name not in given]
     else:
         given = by_name(command.orbit_m, loop.parts.wiring.sensors, "BPM")
@@ -33,7 +33,7 @@ def set_golden(loop: Loop, command: SetGolden, origin: str) -> str:
     return f"{message}; not in use, and left as before: {some(missed)}" if missed else message
 
 
-def believed_orbit(loop: Loop) -> Floats:
+def trusted_orbit(loop: Loop) -> Floats:
     """The present orbit, with NaN at each BPM that is masked or rejected."""
     snapshot, guard, overrides = loop.require_snapshot(), loop.guard, loop.overrides
     stop = guard.conditions.permit_stop()

@@ -25,9 +25,9 @@ class TargetImage(Strict):
     file: ConfigPath
     """A clean density in any format that `beamhelm frame` reads: E up the rows, z along them."""
     pixel_z_m: PositiveFloat
-    """From one column to the next."""
+    """The step in z from one column to the next."""
     pixel_energy_ev: PositiveFloat
-    """From one row to the next."""
+    """The step in energy from one row to the next."""
 
 
 class SeekLoop(LoopConfig):

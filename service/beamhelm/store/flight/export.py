@@ -22,7 +22,7 @@ from beamhelm.store.flight.recording import Recording, Stretch
 STAGES = ("total", "read", "propose", "record", "write")
 BATCH_NUMBERS = 500_000
 Names = dict[str, list[str]]
-Columns = dict[str, Any]
+ColumnBatch = dict[str, Any]
 """Some rows, column by column. A part of `Names` is one array, of rows by devices."""
 
 
@@ -84,7 +84,7 @@ def _column_names(recording: Recording) -> tuple[Names, object]:
 
 def _batches(
     recording: Recording, names: Names, with_arrays: bool, advance: Callable[[int], None]
-) -> Iterator[Columns]:
+) -> Iterator[ColumnBatch]:
     places = {part: {name: i for i, name in enumerate(listed)} for part, listed in names.items()}
     for stretch in recording.stretches():
         own, records = _own_names(stretch), stretch.records()
@@ -92,7 +92,7 @@ def _batches(
         while batch := _take(records):
             ticks = [(record, record.proposal or Proposal()) for record in batch]
             summaries = [_summary(*tick) for tick in ticks]
-            columns: Columns = {key: [row[key] for row in summaries] for key in summaries[0]}
+            columns: ColumnBatch = {key: [row[key] for row in summaries] for key in summaries[0]}
             columns["model_hash"] = [stretch.state["model_hash"]] * len(batch)
             numbers = _numbers(stretch, ticks)
             for part in names:
@@ -116,7 +116,7 @@ def _take(records: Iterator[Record]) -> list[Record]:
     return batch
 
 
-def _numbers(stretch: Stretch, ticks: list[tuple[Record, Proposal]]) -> Columns:
+def _numbers(stretch: Stretch, ticks: list[tuple[Record, Proposal]]) -> ColumnBatch:
     blank = np.full(len(stretch.state["actuators"]), np.nan)
 
     def filled(setpoints: Floats | None) -> Floats:
@@ -175,7 +175,7 @@ def _as_text(cell: object) -> object:
     return "" if isinstance(cell, float) and math.isnan(cell) else cell
 
 
-def _write_csv(path: Path, batches: Iterable[Columns], names: Names) -> int:
+def _write_csv(path: Path, batches: Iterable[ColumnBatch], names: Names) -> int:
     count = 0
     with path.open("w", newline="", encoding="utf-8") as file:
         for batch in batches:
@@ -205,7 +205,7 @@ def _spelled(numbers: Floats) -> list[str]:
 
 
 def _write_hdf5(
-    path: Path, batches: Iterable[Columns], names: Names, events: Columns, config: object
+    path: Path, batches: Iterable[ColumnBatch], names: Names, events: ColumnBatch, config: object
 ) -> int:
     import h5py
 

@@ -16,7 +16,7 @@ import msgpack
 from beamhelm.store.flight import layout
 
 Row = Sequence[Any]
-Rows = dict[str, list[Row]]
+LogRows = dict[str, list[Row]]
 """Rows by table. Each row begins with its key."""
 
 
@@ -27,7 +27,7 @@ class Log:
         path.touch()
         self._file = path.open("r+b", buffering=0)
         self._pack = msgpack.Packer().pack
-        self.rows: Rows = defaultdict(list)
+        self.rows: LogRows = defaultdict(list)
         self.size = 0
 
     def append(self, table: str, row: Row) -> None:
@@ -48,9 +48,9 @@ class Log:
             self._file.close()
 
 
-def read_logs(segment: Path) -> Rows:
+def read_logs(segment: Path) -> LogRows:
     """The whole entries. A kill or a full disk may have left part of one at the end."""
-    rows: Rows = defaultdict(list)
+    rows: LogRows = defaultdict(list)
     for path in layout.logs(segment):
         with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
             for table, row, version in msgpack.Unpacker(file, max_buffer_size=0):
@@ -65,7 +65,7 @@ def connect(segment: Path) -> sqlite3.Connection:
     return sqlite3.connect(segment, timeout=0, isolation_level=None)
 
 
-def fold(db: sqlite3.Connection, rows: Rows) -> None:
+def fold(db: sqlite3.Connection, rows: LogRows) -> None:
     """Adds the rows to the segment in one transaction. Adding them again changes nothing."""
     db.execute("PRAGMA synchronous = OFF")
     with db:

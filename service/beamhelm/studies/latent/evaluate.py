@@ -15,11 +15,11 @@ from beamhelm.studies.latent.gains import TUNING_BEAMS, stored, sweep
 from beamhelm.studies.latent.scoring import Score, split_errors, unseen
 from beamhelm.studies.latent.trials import TrackerRun, Trial, trial
 
-Report = dict[str, Any]
+Evaluation = dict[str, Any]
 _LENGTH_TOLERANCE = 0.05
 
 
-def evaluate(source: BeamSource, samples: int, full: bool, workers: Workers) -> Report:
+def evaluate(source: BeamSource, samples: int, full: bool, workers: Workers) -> Evaluation:
     """Errors and times are medians over the beams."""
     source.check(samples + full * TUNING_BEAMS)
     known = stored(source.rig.model)
@@ -29,7 +29,7 @@ def evaluate(source: BeamSource, samples: int, full: bool, workers: Workers) -> 
     work = partial(trial, source, seekers, full)
     trials = list(ordered_map(work, range(samples), workers, "Tracking"))
     model = source.rig.model
-    report: Report = {
+    report: Evaluation = {
         "beams": samples,
         "calibration": "exact",
         "model": source.rig.model.digest,
@@ -48,7 +48,7 @@ def evaluate(source: BeamSource, samples: int, full: bool, workers: Workers) -> 
     return report | {"projections": _projections(model.beamline.place_names, trials)}
 
 
-def _projections(places: Sequence[str], trials: Sequence[Trial]) -> Report:
+def _projections(places: Sequence[str], trials: Sequence[Trial]) -> Evaluation:
     """Each projection's error, for the mean image and for `auto`."""
     plain = np.array([one.mean_image_errors for one in trials])
     scores = (one.runs["auto"].score for one in trials)
@@ -63,14 +63,14 @@ def _projections(places: Sequence[str], trials: Sequence[Trial]) -> Report:
     }
 
 
-def _runs(model: LatentModel, runs: Sequence[TrackerRun]) -> Report:
+def _runs(model: LatentModel, runs: Sequence[TrackerRun]) -> Evaluation:
     timing = {"seconds": _median(run.seconds for run in runs), "stuck": sum(r.stuck for r in runs)}
     return _scores(model, [run.score for run in runs]) | timing
 
 
-def _scores(model: LatentModel, scores: Sequence[Score]) -> Report:
+def _scores(model: LatentModel, scores: Sequence[Score]) -> Evaluation:
     wrong = (one.bunch_length_error > _LENGTH_TOLERANCE and not one.alarm for one in scores)
-    report: Report = {
+    report: Evaluation = {
         "unseen_error": _median(one.unseen_error for one in scores),
         "bunch_length_error": _median(one.bunch_length_error for one in scores),
         "alarms": sum(one.alarm for one in scores),
@@ -102,7 +102,7 @@ def _median(values: Iterable[float]) -> float:
     return float(f"{np.median(list(values)):.4g}")
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Evaluation) -> str:
     lines = [
         f"{report['beams']} beams; medians. Error is the total variation of unseen projections.",
         "Calibrations are exact, and declared so, except in the rows that say otherwise.",

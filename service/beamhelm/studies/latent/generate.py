@@ -36,7 +36,7 @@ def generate(
 ) -> int:
     """Add the beams that `out` still lacks, and return how many it has.
 
-    `show` first gets the nominal beam as a table. An absurd one is refused, unless `force`.
+    `show` first gets the nominal beam as a table. An implausible one is refused, unless `force`.
     """
     linac = load_linac(source)
     recipe = Recipe(

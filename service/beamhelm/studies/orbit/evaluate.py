@@ -25,7 +25,7 @@ _STREAM = 2
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     case: Case
     runs: dict[str, list[CorrectionRun]]
     """By contender, one for each machine."""
@@ -34,7 +34,7 @@ class Result:
 
 def evaluate(
     ring: Ring, model: OrbitModel, cases: Sequence[Case], samples: int, seed: int, workers: Workers
-) -> list[Result]:
+) -> list[CaseResult]:
     match_devices(model, ring_wiring(ring), ring.response)
     absent = set(PAPER_CONTROLLERS) - model.bundle.parts.keys()
     scale = model.bundle.meta.get("error_scale", 1.0)
@@ -46,13 +46,13 @@ def evaluate(
         try:
             true_ring = retuned(ring, case.tunes) if case.tunes else ring
         except BeamhelmError as error:
-            results.append(Result(case, {}, str(error)))
+            results.append(CaseResult(case, {}, str(error)))
             continue
         work = partial(_machines, Scenario.of(case, ring, model), true_ring, seed)
         machines = [one for task in ordered_map(work, spans, workers, case.title) for one in task]
         by_contender = zip(contenders, zip(*machines, strict=True), strict=True)
         results.append(
-            Result(case, {contender.name: list(runs) for contender, runs in by_contender})
+            CaseResult(case, {contender.name: list(runs) for contender, runs in by_contender})
         )
     return results
 
@@ -68,14 +68,14 @@ def _machines(
     return machines
 
 
-def summarise(results: Sequence[Result]) -> dict[str, Any]:
+def summarise(results: Sequence[CaseResult]) -> dict[str, Any]:
     """The first case at the top level, and any others under `cases`."""
     first, *others = (_summary(result) for result in results)
     names = (result.case.name for result in results[1:])
     return first | ({"cases": dict(zip(names, others, strict=True))} if others else {})
 
 
-def _summary(result: Result) -> dict[str, Any]:
+def _summary(result: CaseResult) -> dict[str, Any]:
     if result.skipped:
         return {"skipped": result.skipped}
     any_runs = next(iter(result.runs.values()))

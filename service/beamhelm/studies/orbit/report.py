@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from beamhelm.loops.orbit.learned.model import OrbitModel
 from beamhelm.physics.ring.lattice import Ring
 from beamhelm.store.atomic import staged_folder
-from beamhelm.studies.orbit.evaluate import Result, summarise
+from beamhelm.studies.orbit.evaluate import CaseResult, summarise
 from beamhelm.studies.orbit.trial import CorrectionRun
 
 _KEY = """\
@@ -22,7 +22,7 @@ _COLUMNS = ("First-step excess", "Last orbit", "Last excess", "At the floor", "S
 _FAULTS = {"lost": "Lost", "tripped": "Tripped", "wrong_bpms": "Wrong BPMs"}
 
 
-def tables(results: Sequence[Result]) -> str:
+def tables(results: Sequence[CaseResult]) -> str:
     return "\n\n".join([_KEY, *(_case_table(result) for result in results)])
 
 
@@ -39,7 +39,9 @@ def training_tables(model: OrbitModel) -> str:
     return "\n\n".join(parts)
 
 
-def write_report(folder: Path, ring: Ring, model: OrbitModel, results: Sequence[Result]) -> None:
+def write_report(
+    folder: Path, ring: Ring, model: OrbitModel, results: Sequence[CaseResult]
+) -> None:
     figures = {}
     if first := results[0].runs:
         figures = {"orbits": _orbits(ring, first["auto"]), "errors": _distributions(first)}
@@ -56,7 +58,7 @@ def write_report(folder: Path, ring: Ring, model: OrbitModel, results: Sequence[
         (draft / "results.json").write_text(json.dumps(summarise(results), indent=2), "utf-8")
 
 
-def _case_table(result: Result) -> str:
+def _case_table(result: CaseResult) -> str:
     case, summary = result.case, summarise([result])
     if result.skipped:
         return f"## {case.title}\n\nSkipped: {result.skipped}."
@@ -134,7 +136,7 @@ def _distributions(contenders: dict[str, list[CorrectionRun]]) -> Figure:
     return figure
 
 
-def _convergence(result: Result) -> Figure:
+def _convergence(result: CaseResult) -> Figure:
     figure = Figure((9, 5), layout="constrained")
     axes = figure.subplots()
     for name, runs in result.runs.items():

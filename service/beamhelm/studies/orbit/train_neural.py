@@ -14,7 +14,7 @@ from beamhelm.studies.orbit.ensembles import SVD_CUT, Ensembles
 _PRECISE_PATTERNS, _TOLERANT_PATTERNS = (48, 96), (24, 160)
 """How many patterns of the orbit, and of the sextupoles' kicks, the first layer keeps."""
 _TRAINING_OFFSETS_M, _MAX_OFFSETS_M = 110e-6, 250e-6
-"""The rms of the BPM offsets that the tolerant network is trained with, and that it stands."""
+"""The rms of the BPM offsets that the tolerant network is trained with, and that it accepts."""
 _RIDGES = 10.0 ** np.arange(-4, 7)
 _MARGIN = 1.5
 

@@ -82,7 +82,7 @@ class Familiarity:
     max_surprise: float
     max_rms_m: float
     max_offsets_m: float = 60e-6
-    """The rms of further BPM offsets that the network stands. Version 1 was trained on none."""
+    """The rms of further BPM offsets that the network tolerates. Version 1 was trained on none."""
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:

@@ -37,13 +37,13 @@ from beamhelm.studies.training.epochs import InMemory, Schedule, fit, seeded, to
 
 _ENCODER_SHARE = 0.25
 """The convolutional encoder is trained for this share of the towers' epochs."""
-Parts = dict[str, dict[str, NDArray[Any]]]
-Fit = Callable[[str, nn.Module, Callable[..., Tensor], list[NDArray[Any]], float], None]
+BundleParts = dict[str, dict[str, NDArray[Any]]]
+FitStage = Callable[[str, nn.Module, Callable[..., Tensor], list[NDArray[Any]], float], None]
 
 
 def train_paper_cnn(
     beams: BeamSet, rows: range, card: Card, latent: int, checkpoints: Path
-) -> tuple[Parts, Floats]:
+) -> tuple[BundleParts, Floats]:
     """The bundle's parts, and the model's errors on the training beams [beam, row]."""
     if not card.varied:
         raise BeamhelmError(f"no input varies in {beams.path}")
@@ -102,7 +102,7 @@ def _summarise(beams: BeamSet, rows: range, card: Card, sketches: Sketches) -> A
 
 
 def _train_encoder(
-    card: Card, targets: Targets, spots: Shapes, latent: int, fit_stage: Fit
+    card: Card, targets: Targets, spots: Shapes, latent: int, fit_stage: FitStage
 ) -> tuple[SpotEncoder, EncoderDecoder, Shapes]:
     """Also returns the features that the encoder's dense part gets of each beam."""
     columns, spot = Columns(card.beamline), SpotEncoder()
@@ -122,7 +122,7 @@ def _train_encoder(
     return spot, towers, features
 
 
-def _typical_spot(settings: Floats, features: Shapes, fit_stage: Fit) -> Arrays:
+def _typical_spot(settings: Floats, features: Shapes, fit_stage: FitStage) -> Arrays:
     """A tower that gives an image's features from the settings alone, for use as a plant."""
     tower = TorchTower([settings.shape[1], 48, 48], features.shape[1])
     tower.start_from(np.linalg.lstsq(settings, features - features.mean(axis=0))[0])
