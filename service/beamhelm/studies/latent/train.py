@@ -25,7 +25,7 @@ from beamhelm.studies.latent.training.calibration import (
 )
 from beamhelm.studies.latent.training.image_head import fit_image_head
 from beamhelm.studies.latent.training.network import EncoderDecoder, batch_size
-from beamhelm.studies.latent.training.paper_cnn import Parts, train_paper_cnn
+from beamhelm.studies.latent.training.paper_cnn import BundleParts, train_paper_cnn
 from beamhelm.studies.latent.training.targets import (
     Targets,
     pieces,
@@ -130,7 +130,7 @@ def train(data: DataSplit, out: Path, recipe: TrainingOptions, *, overwrite: boo
 
 def _train_low_rank(
     data: DataSplit, card: Card, recipe: TrainingOptions, checkpoint: Path
-) -> tuple[Parts, Floats]:
+) -> tuple[BundleParts, Floats]:
     """The bundle's parts, and the model's errors on the training beams [beam, row]."""
     beams, rows = data.beams, data.rows
     summary = summarise(beams, rows)
