@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from beamhelm.store.flight.recording import Recording
+from beamhelm.store.response import write_response
 from benchmarks.harness import Figure, duration
 from benchmarks.ioc_ring import running_site
 from benchmarks.watching import watch
@@ -40,13 +41,32 @@ def _loading(correctors, iocs, quick):
             ("`mask`", "adjust", {"enabled": {"M8": False, "C8": False}}),
             ("`unmask`", "adjust", {"enabled": {"M8": True, "C8": True}}),
         ):
-            before, began_s = service.status(), time.time()
-            service.order(action, confirm=True, **fields)
-            took_s, after = time.time() - began_s, service.ticks(5)
-            assert after.mode == "closed", after.reason
-            missed = after.missed_deadlines - before.missed_deadlines
-            result = f"{duration(took_s)}; {missed} missed; {_longest_gap(site, began_s)}"
-            yield Figure(f"{label}, closed, {size}", result, "none missed", not missed)
+            yield _timed(site, service, f"{label}, closed, {size}", action, **fields)
+        _make_it_learn(site, service)
+        label = f"`set gain` once the loop has updated its matrix, {size}"
+        yield _timed(site, service, label, "set", values={"gain": 0.4})
+
+
+def _timed(site, service, label, action, **fields):
+    before, began_s = service.status(), time.time()
+    service.order(action, confirm=True, **fields)
+    took_s, after = time.time() - began_s, service.ticks(5)
+    assert after.mode == "closed", after.reason
+    missed = after.missed_deadlines - before.missed_deadlines
+    result = f"{duration(took_s)}; {missed} missed; {_longest_gap(site, began_s)}"
+    return Figure(label, result, "none missed", not missed)
+
+
+def _make_it_learn(site, service):
+    """Loads a matrix that is 30% too weak, and moves the target."""
+    write_response(site.folder / "weak.csv", site.wiring, 0.7 * site.response)
+    service.order("load", response=site.folder / "weak.csv", confirm=True)
+    service.ticks(10)
+    names = (sensor.name for sensor in site.wiring.sensors)
+    golden_m = dict(zip(names, 4e-5 * site.response.sum(axis=1), strict=True))
+    service.order("golden", orbit_m=golden_m, confirm=True)
+    service.wait(lambda status: status.counts.get("matrix_updates"))
+    service.ticks(15)
 
 
 def _longest_gap(site, since_s):

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
+from beamhelm.core import checkpointed
 from beamhelm.core.snapshot import Waveform
 from beamhelm.store.flight.export import export
 from beamhelm.store.flight.recording import Recording
@@ -53,6 +54,17 @@ def test_a_window_is_rerun_from_the_last_minute_and_not_from_the_start(tmp_path)
     result = replay(recording)
     assert (result.ticks, result.first) == (len(recording), [])
     assert result.writes > 10
+
+
+def test_large_arrays_replay_from_beside_the_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpointed, "LARGE_BYTES", 0)
+    with RecordedLoop(tmp_path) as run:
+        run.closed().ticks(20).recorder.checkpoint()
+        run.ticks(20)
+    recording = Recording(run.folder)
+    assert b'"array_sha256"' in recording.segments[0].read_bytes()
+    result = replay(recording)
+    assert (result.ticks, result.first) == (43, [])
 
 
 @pytest.fixture

@@ -1,20 +1,43 @@
 """State that a recording keeps, so that a replay can start in the middle of a run."""
 
 import base64
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 State = dict[str, Any]
 """Whatever `json.dumps` takes."""
+LARGE_BYTES = 500_000
+_apart: ContextVar[dict[str, memoryview] | None] = ContextVar("apart", default=None)
+
+
+@contextmanager
+def large_arrays_apart() -> Iterator[dict[str, memoryview]]:
+    """Meanwhile `encode` gives only a large array's `array_sha256`, and puts its bytes here.
+
+    As JSON text, a large ring's matrix would take longer than a tick.
+    """
+    token = _apart.set(arrays := dict[str, memoryview]())
+    try:
+        yield arrays
+    finally:
+        _apart.reset(token)
 
 
 def encode(value: Any) -> State:
     """A JSON value or a NumPy array. Arrays are kept as bytes: exact, NaN included, and quick."""
     if not isinstance(value, np.ndarray):
         return {"plain": value}
-    text = base64.b64encode(value.tobytes()).decode()
-    return {"bytes": text, "dtype": value.dtype.str, "shape": value.shape}
+    form = {"dtype": value.dtype.str, "shape": value.shape}
+    if value.nbytes > LARGE_BYTES and (arrays := _apart.get()) is not None:
+        data = np.ascontiguousarray(value).data
+        arrays[sha256 := hashlib.sha256(data).hexdigest()] = data
+        return {"array_sha256": sha256} | form
+    return {"bytes": base64.b64encode(value.tobytes()).decode()} | form
 
 
 def decode(kept: Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from beamhelm.core.checkpointed import large_arrays_apart
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.config.model import explain
 from beamhelm.core.errors import BeamhelmError
@@ -36,6 +37,8 @@ class Sources:
 
     def checkpoint(self, loop: Cycle) -> tuple[State, Mapping[str, bytes]]:
         parts, wiring = self.parts, self.parts.wiring
+        with large_arrays_apart() as arrays:
+            states = {"loop": loop.save(), "policy": parts.policy.save()}
         state = {
             "name": self.name,
             "config": self.config.model_dump(mode="json"),
@@ -47,10 +50,10 @@ class Sources:
             "helpers": [signal.pv for signal in wiring.groups["helpers"]],
             "scalars": [key for key, spec in parts.quantities.items() if spec.length == 1],
             "channels": save_channels(loop.guard.channels),
-            "loop": loop.save(),
-            "policy": parts.policy.save(),
         }
-        return state, self._files
+        # Level 0 only wraps them: floats hardly compress.
+        files = {sha256: zlib.compress(data, 0) for sha256, data in arrays.items()}
+        return state | states, self._files | files
 
 
 def recorded_config(stretch: Stretch, folder: Path) -> LoopConfig:

@@ -1,7 +1,8 @@
 """A recording's files, and a segment's tables.
 
 Version 2 adds the operator's name to events, and the log beside an open segment. Its ticks may
-hold a frame's summary in place of the frame, and name their estimate's layout by its hash.
+hold a frame's summary in place of the frame, and name their estimate's layout by its hash. Its
+checkpoints name each large array by its hash in `files`.
 """
 
 from collections.abc import Mapping

@@ -10,6 +10,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import numpy as np
+
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.protocols import State
 from beamhelm.core.status import Event
@@ -144,10 +146,17 @@ class Segment:
     def state(self, key: int) -> State | None:
         try:
             for *_, text in self._rows("checkpoints", "state", key - 1, key):
-                return dict(json.loads(text))
+                return dict(json.loads(text, object_hook=self._with_array))
         except DAMAGE as error:
             self._lose(error, "checkpoints", key)
         return None
+
+    def _with_array(self, kept: State) -> State:
+        """Fetches a large array, which is stored as a file."""
+        if "array_sha256" not in kept:
+            return kept
+        array = np.frombuffer(self.file(kept["array_sha256"]), kept["dtype"])
+        return {"array": array.reshape(kept["shape"])}
 
     def last_ticks(self, limits: list[int]) -> list[int]:
         """For each limit, the last tick that is not beyond it; or zero."""
