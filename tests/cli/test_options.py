@@ -2,13 +2,19 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
 from beamhelm.core.commands import Adjust, Preset, Reply, Reset, SetMode
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.snapshot import Waveform
+from beamhelm.store.flight.export import export
+from beamhelm.store.flight.recording import Recording
+from beamhelm.studies.latent import learn
 from beamhelm.web.client import Client
+from rig.recorded import RecordedLoop
 
 SIGNED = {"by": "Ada", "why": "a test"}
 
@@ -45,3 +51,26 @@ def test_an_output_in_a_missing_folder_is_refused_before_the_work(tmp_path):
     words = ["learn", "linac", "shots.h5", "shots.csv", str(tmp_path / "absent" / "learned.json")]
     with pytest.raises(BeamhelmError, match="absent: no such folder"):
         CliRunner().invoke(command_tree(), words, catch_exceptions=False)
+
+
+def test_learn_takes_the_named_cameras_frames_from_an_export(tmp_path, monkeypatch):
+    toml = '[loops.beam]\nkind = "latent"\ntracker = "none"\n' + "".join(
+        f'[loops.beam.cameras.{name}]\nimage = "pva://{name}"\ndipole = false\n'
+        "pixel_m = 1e-5\nstreak = 2.0\n"
+        for name in ("near", "far")
+    )
+
+    def sense(_, time_s):
+        sides = {"near": 32, "far": 48}
+        return np.empty(0), {
+            name: Waveform(np.zeros((side, side), np.uint16), time_s)
+            for name, side in sides.items()
+        }
+
+    with RecordedLoop(tmp_path, sense, toml, all_frames=True) as run:
+        run.ticks(2)
+    export(Recording(run.folder), tmp_path / "shots.h5")
+    monkeypatch.setattr(learn, "learn", lambda _, camera, frames, *__: str(frames[0].shape))
+    monkeypatch.chdir(tmp_path)
+    words = ["learn", "beam", "shots.h5", "shots.csv", "learned.json", "--camera", "far"]
+    assert CliRunner().invoke(command_tree(), words, catch_exceptions=False).stdout == "(48, 48)\n"

@@ -231,6 +231,11 @@ class LoopStatus(BaseModel):
     last_trip: Event | None = None
 
 
+def is_ticking(status: LoopStatus) -> bool:
+    """HTTP, metrics and PVs must agree on this."""
+    return status.alive and status.wall_s > 0
+
+
 class Observer(Protocol):
     """Is told, in the supervisor, of every event and status. It must not block or raise."""
 

@@ -95,6 +95,10 @@ class Overrides:
             return {}
         return self.specs[key].configured if key in self.specs else None
 
+    def in_force(self, key: str) -> Any:
+        """An operator's value, or else the configuration's."""
+        return self._value(key, self.configured(key))
+
     def trial(self, values: Mapping[str, object], event: Event) -> "Overrides":
         """A copy with these values set. None, or the configuration's value, drops the change."""
         state, author = self.save(), event.model_dump()

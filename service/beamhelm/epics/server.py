@@ -11,9 +11,8 @@ from beamhelm.core.commands import Command, Console, Reply, Reset
 from beamhelm.core.config.model import explain
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.errors import RefusedError
-from beamhelm.core.liveness import is_ticking
 from beamhelm.core.pv import Pv, Sample, Severity
-from beamhelm.core.status import LoopStatus
+from beamhelm.core.status import LoopStatus, is_ticking
 from beamhelm.epics.catalog import HEARTBEAT, REPLY, loop_pvs, pv_name
 from beamhelm.epics.hosting import Host
 from beamhelm.epics.records import ServedPv, put_value

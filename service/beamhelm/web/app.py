@@ -24,7 +24,7 @@ from beamhelm.core.commands import Console
 from beamhelm.core.config.model import explain
 from beamhelm.core.config.service import ServiceConfig
 from beamhelm.core.kind import command_table, loop_kind
-from beamhelm.core.liveness import is_ticking
+from beamhelm.core.status import is_ticking
 from beamhelm.web.access import HostCheck, read_body, require_token
 from beamhelm.web.feed import Feed
 from beamhelm.web.history import add_history

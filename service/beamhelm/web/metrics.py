@@ -13,8 +13,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from beamhelm.core.commands import Console
-from beamhelm.core.liveness import is_ticking
-from beamhelm.core.status import TICK_BUCKETS_S, AlarmCause, LoopStatus, Mode
+from beamhelm.core.status import TICK_BUCKETS_S, AlarmCause, LoopStatus, Mode, is_ticking
 
 MetricValue = float | Mapping[str, float] | None
 

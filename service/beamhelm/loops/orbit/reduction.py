@@ -144,7 +144,7 @@ class Reduction(Procedure):
             message = f"reduce stopped because {self.failure}; {result}, and `restore` undoes that"
             return Outcome(ok=False, message=message)
         change_m = self.last_m - self.first_m
-        earlier = loop.overrides.save().get(TARGET_CHANGE, {}).get("value", {})
+        earlier = loop.overrides.in_force(TARGET_CHANGE)
         moved = loop.overrides.by_sensor(change_m)
         target = {name: earlier.get(name, 0.0) + shift for name, shift in moved.items()}
         why, by = self.note

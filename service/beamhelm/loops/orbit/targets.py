@@ -60,7 +60,7 @@ def require_twiss(twiss: Twiss | None) -> Twiss:
 
 
 def set_offsets(loop: Loop, command: SetOffsets, origin: str) -> str:
-    before = loop.overrides.save().get(OFFSETS, {}).get("value", {})
+    before = loop.overrides.in_force(OFFSETS)
     offsets = before | by_name(command.offsets_m, loop.parts.wiring.sensors, "BPM")
     return retarget(loop, OFFSETS, {name: y for name, y in offsets.items() if y}, command, origin)
 
@@ -119,8 +119,7 @@ def _source_bump(twiss: Twiss, loop: Loop, command: SetBump) -> tuple[Floats, st
 def retarget(
     loop: Loop, key: str, value: dict[str, float], command: Move, origin: str, detail: str = ""
 ) -> str:
-    overrides = loop.overrides
-    before = overrides.save().get(key, {}).get("value", overrides.configured(key))
+    before = loop.overrides.in_force(key)
     shift_m = max((abs(value.get(n, 0) - before.get(n, 0)) for n in value | before), default=0.0)
     message = with_effect(f"the target moves by up to {1e6 * shift_m:.1f} um", detail)
     try:

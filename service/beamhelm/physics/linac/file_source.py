@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, mean_and_spread
 from beamhelm.core.beam import ELECTRON_EV, E, X, Y, Z, momentum_ev
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.physics.linac.bunches import BUNCH_NAMES, in_main_bunch
@@ -38,8 +38,7 @@ def read_source(path: Path) -> FileSource:
     keys: dict[str, Any] = {"charge_c": cloud.charge_c, "energy_ev": energy_ev}
 
     def standardise(values: Floats, shares: Floats) -> tuple[float, float, Floats]:
-        mean = float(np.average(values, weights=shares))
-        rms = float(np.average((values - mean) ** 2, weights=shares) ** 0.5)
+        mean, rms = mean_and_spread(values, shares)
         if not rms > 0:
             raise BeamhelmError(f"{path}: the beam has no size in one of its six coordinates")
         return mean, rms, (values - mean) / rms

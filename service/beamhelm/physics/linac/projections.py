@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.constants import speed_of_light
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, mean_and_spread
 from beamhelm.core.beam import (
     COORDINATES,
     ELECTRON_EV,
@@ -90,11 +90,7 @@ def _scalars(cloud: Cloud, centroid: Floats, covariance: Floats, z: NDArray[Any]
     scalars = [cloud.charge_c, length_m, peak_a, spread_ev, *emittances]
     if cloud.leading is not None:
         weights = [None] * 2 if cloud.weights is None else np.split(cloud.weights, [cloud.leading])
-        means = []
-        for z_m, shares in zip(
-            np.split(cloud.coordinates[Z], [cloud.leading]), weights, strict=True
-        ):
-            means.append(np.average(z_m, weights=shares))
-            scalars.append(np.average((z_m - means[-1]) ** 2, weights=shares) ** 0.5)
-        scalars.append(means[0] - means[1])
+        bunches = np.split(cloud.coordinates[Z], [cloud.leading])
+        centres_m, lengths_m = zip(*map(mean_and_spread, bunches, weights), strict=True)
+        scalars += [*lengths_m, centres_m[0] - centres_m[1]]
     return scalars

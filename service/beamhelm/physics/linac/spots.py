@@ -14,7 +14,7 @@ from pydantic import Field
 from scipy.ndimage import gaussian_filter, label
 from scipy.special import ndtr
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, mean_and_spread
 from beamhelm.core.beam import WINDOW_SIGMAS, overlap, window_edges
 from beamhelm.core.config.model import ConfigPath, Strict
 from beamhelm.core.errors import BeamhelmError
@@ -106,8 +106,7 @@ def read_spot(path: Path) -> Floats:
     sides = []
     for profile in (frame.sum(axis=1), frame.sum(axis=0)):
         edges = np.arange(len(profile) + 1.0)
-        centre = np.average(edges[1:] - 0.5, weights=profile)
-        rms = np.average((edges[1:] - 0.5 - centre) ** 2, weights=profile) ** 0.5
+        centre, rms = mean_and_spread(edges[1:] - 0.5, profile)
         if rms < _SMALLEST_SPOT_PX:
             raise BeamhelmError(f"{path}: its spot is under a pixel wide")
         sides.append(overlap(edges, window_edges(centre, rms, _PIXELS)))
