@@ -146,13 +146,33 @@ def test_a_summary_gives_exactly_what_its_frames_gave(rng):
 def test_an_unknown_resolution_is_allowed_for(streak, chirp, rng):
     z, energy = gaussian(rng, 20e-6, 4e6)
     frame = photograph(z, energy + chirp * z, rng, streak=streak, spot_px=3.0)
-    found = read(camera_with(streak=2.0, blur_px=None, tilt_error=0.0), frame).measured
+    camera = camera_with(streak=2.0, blur_px=None, tilt_error=0.0, tcav_on={"pv": "ON"})
+    found = read(camera, frame).measured
     length = found["bunch_length"]
     assert length.low <= z.std() * streak / 2 < 0.85 * length.value
     assert found["resolution"].high > 15e-6
     assert holds(found["slice_energy_spread"], 4e6)
     # A chirp shows how sharp the camera is, and so gives a lower limit.
     assert (length.low > 15e-6) == bool(chirp)
+
+
+@pytest.mark.parametrize("halo", [0.0, 0.3])
+@pytest.mark.parametrize("spot_px", [1.0, 8.0])
+def test_with_no_switch_and_no_resolution_only_a_frame_that_shows_its_streak_is_measured(
+    spot_px, halo, rng
+):
+    z, energy = gaussian(rng, 60e-6, 4e6)
+    energy -= 5e11 * z
+    spots_px = spot_px * np.where(rng.random(PARTICLES) < halo, 3, 1)
+    on, off = (photograph(z, energy, rng, streak=one, spot_px=spots_px) for one in (6.0, 0.0))
+    camera = camera_with(blur_px=None)
+    earlier = Waveform(on, 0.0), Waveform(off, 1.0)
+    reading = camera.read(Waveform(off, 2.0, earlier=earlier), camera.constants)
+    assert str(reading.observation).startswith("TCAV off")
+    assert not reading.measured
+    (_, streaked), (_, unstreaked) = reading.earlier
+    assert holds(streaked["bunch_length"], 60e-6)
+    assert not unstreaked
 
 
 def test_a_profile_of_unknown_resolution_allows_for_it(rng):

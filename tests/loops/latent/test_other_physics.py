@@ -77,6 +77,7 @@ def test_a_ripple_on_the_current_raises_no_alarm(cameras, track, altered, rng):
     checks = list(track(altered(rng, ripple=0.2), cameras))
     assert np.median([one["IP:bunch_length"].error for one in checks]) < 0.01
     assert by_family(checks)["lengths"]["coverage"] > 0.8
+    assert sum(one["IP:peak_current"].held for one in checks) >= 5
 
 
 def test_a_bunchs_length_allows_for_a_halo_that_no_frame_shows(track, altered, rig, rng):
@@ -93,6 +94,46 @@ def test_a_wrong_streak_does_not_pass_for_fine_structure(streak, blur_px, rig, d
     told = camera.model_copy(update={"streak": camera.streak * streak, "blur_px": blur_px})
     signals = rig.render(deck_truths[0], ["TCAV-IP"], 0, rng)
     assert Watch(rig.model, rig.config(cameras={"TCAV-IP": told})).pulse(signals).estimate.alarm
+
+
+@pytest.mark.parametrize("tilt_error", [0.003, 0.07])
+def test_a_streak_that_is_30_percent_out_raises_the_alarm_with_one_tcav(
+    tilt_error, rig, deck_truths, rng
+):
+    camera = rig.config().cameras["TCAV-IP"]
+    told = camera.model_copy(update={"streak": camera.streak * 1.3, "tilt_error": tilt_error})
+    config = rig.config(cameras={"TCAV-IP": told})
+    alarms = [
+        Watch(rig.model, config).pulse(rig.render(truth, ["TCAV-IP"], 0, rng)).estimate.alarm
+        for truth in deck_truths
+    ]
+    assert all(alarms)
+    assert any("the length at TCAV-IP is 2" in alarm and "% below" in alarm for alarm in alarms)
+
+
+@pytest.mark.parametrize("cameras", [["TCAV-IP"], ["TCAV-BC11", "TCAV-LI15", "TCAV-IP"]])
+def test_with_no_toroid_too_much_charge_widens_the_currents_and_then_raises_the_alarm(
+    cameras, track, beam_source, rig, rng
+):
+    high, gross = (
+        beam_source.simulate(rig.model.beamline.nominal, rng, charge=1.6e-9 * factor)
+        for factor in (1.18, 1.35)
+    )
+    (checks,) = track([high], cameras)
+    assert checks["IP:charge"].error > 0.09
+    assert checks["IP:charge"].held
+    assert checks["LI15:peak_current"].held
+    estimate = Watch(rig.model, rig.config()).pulse(rig.render(gross, cameras, 0, rng)).estimate
+    assert "the charge or the wakes lie above" in estimate.alarm
+
+
+def test_a_cameras_charge_reaches_the_model(beam_source, rig, rng):
+    truth = beam_source.simulate(rig.model.beamline.nominal, rng, charge=1.73e-9, wakes=0.9)
+    told = rig.config().cameras["TCAV-IP"].model_copy(update={"charge_c": 1.73e-9})
+    watch = Watch(rig.model, rig.config(cameras={"TCAV-IP": told}, measurements={}))
+    charge = watch.pulse(rig.render(truth, ["TCAV-IP"], 0, rng)).estimate.quantities["IP:charge"]
+    assert charge.value == pytest.approx(1.73e-9, rel=0.015)
+    assert charge.label == "inferred"
 
 
 def test_the_model_allows_for_an_unknown_resolution(rig, deck_truths, rng):

@@ -12,6 +12,8 @@ from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.diagnostics import Camera, Spectrum
 
+_CORRELATED = 1.5
+
 
 class Width(NamedTuple):
     """A beam's width along z (m) or energy (eV)."""
@@ -59,6 +61,8 @@ class View:
     weight: float
     tilt_error: float = 0.0
     """The rms relative error that an unknown x-z tilt adds to the z scale."""
+    charge_c: float = 0.0
+    """The pulse's charge, if the instrument was given one."""
 
     @property
     def widths(self) -> tuple[Width, Width]:
@@ -67,6 +71,11 @@ class View:
         assert z
         assert energy
         return z, energy
+
+    @property
+    def shows_a_streak(self) -> bool:
+        """Whether the beam is sharper at each energy than as a whole, which no plain spot is."""
+        return bool(self.shape.max(axis=1).sum() > _CORRELATED * self.shape.sum(axis=0).max())
 
     def with_unknown_blur(self, *, z: bool, energy: bool) -> "View":
         """Bounds these axes' resolutions: a blur of rms b leaves no peak above 1 / (b √2π)."""

@@ -21,6 +21,10 @@ from beamhelm.loops.latent.tilt import TiltMeter
 
 LEAST_STREAK = 1.3
 """A streak must be this many times the unstreaked spot's size, or the TCAV is taken to be off."""
+_NO_STREAK = (
+    "the frame may be an unstreaked spot; give the camera tcav_on or blur_px, "
+    "or calibrate its resolution"
+)
 _SPECS = {
     "tilt": QuantitySpec("", 1, "The x-z tilt over the streak"),
     "calibration_age": QuantitySpec("s", 1, "Time since the streak was calibrated"),
@@ -42,6 +46,8 @@ class TcavCamera(FrameSource):
             self.specs |= direct.ENERGY_SPECS | direct.SLICE_SPECS
         self.tolerances = {**self.tolerances, "phase_deg": 20.0}
         self.calibrations = Calibrations(TiltMeter(config.tilt_error))
+        self.known_streaked = False
+        """Set for saved frames that their user says are streaked."""
         self._streak_since: list[float] | None = None
         """The size of the streak's PV, and the timestamp with which it first had that size."""
 
@@ -61,7 +67,14 @@ class TcavCamera(FrameSource):
             return found
         taken = self.calibrations.dark
         dark = taken.frame if taken and taken.fits(*found) else self._dark
+        picture = picture or self._only_frames_show_the_streak
         return summarise(found[0], self.along, self.config.bit_depth, dark, picture)
+
+    @property
+    def _only_frames_show_the_streak(self) -> bool:
+        """Whether nothing else tells a streak from the spot that is left with the TCAV off."""
+        known = self.known_streaked or self.config.tcav_on or self.config.blur_px
+        return not known and self._measured_blur_px() is None
 
     def configured_streak(self, values: Values) -> float:
         if self.config.um_per_deg is None:
@@ -83,6 +96,10 @@ class TcavCamera(FrameSource):
         if along_m < LEAST_STREAK * spot_m:
             why = f"the streak is only {along_m / spot_m:.2f} times the unstreaked spot"
             return Reading(BadFrame("TCAV off", why))
+        if self._only_frames_show_the_streak:
+            view, _ = self._calibrated(summary, nominal, size_error, 0.0)
+            if not view.shows_a_streak:
+                return Reading(BadFrame("TCAV off", _NO_STREAK))
         meter = self.calibrations.tilt_meter
         meter.add(stamp_s, streak, along_m, across_m, spot_m)
         tilt_error = meter.error(streak, stamp_s)
@@ -98,7 +115,8 @@ class TcavCamera(FrameSource):
         # A saved frame may have no time of its own.
         if calibrated_s is not None and stamp_s > calibrated_s - 1:
             measured["calibration_age"] = direct.exact(max(stamp_s - calibrated_s, 0.0))
-        return Reading(view, measured)
+        charge_c = values["charge_c"]
+        return Reading(replace(view, charge_c=charge_c) if charge_c > 0 else view, measured)
 
     def streak(self, values: Values) -> tuple[float, float, float | None]:
         """The streak in force, its relative error, and when it was calibrated if that is known."""

@@ -74,6 +74,16 @@ class Columns:
         """Which published rows are an extent in z or in energy, which is what a frame shows."""
         return np.array([key.endswith(("_length", "spacing", "_spread")) for key in self.published])
 
+    @cached_property
+    def currents(self) -> Mask:
+        """Which published rows are proportional to the charge."""
+        return np.array([key.endswith((":charge", ":peak_current")) for key in self.published])
+
+    @cached_property
+    def peaks(self) -> Mask:
+        """Which published rows are peak currents."""
+        return np.array([key.endswith(":peak_current") for key in self.published])
+
     def rows_of(self, keys: Sequence[str]) -> Ints:
         for key in keys:
             if key not in self.published:

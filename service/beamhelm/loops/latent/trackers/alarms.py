@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from beamhelm.loops.latent.observations import View
 from beamhelm.loops.latent.trackers.fit import Fit
 
 ALARM_MISFIT = 6.0
@@ -12,11 +13,21 @@ ALARM_MISFIT = 6.0
 _CHANCE = 19.0
 # In rms of an input's range: where the range ends, and how far all inputs together may lie beyond.
 _RANGE_END, _MOST_BEYOND = 3**0.5, 1.5
+# A scale is wrong if it is this many σ out, by more than this share, and by more rms of its errors.
+_SCALE_SIGMAS, _LEAST_SCALE_ERROR, _CALIBRATION_SIGMAS = 3.0, 0.1, 2.5
+_STRUCTURED_SCALE_SIGMAS = 4.0
+"""Fine structure distorts the shape itself."""
+_CHARGE_SIGMAS = 2.3
+"""The charge and the wakes reach this far together only at the ends of both their ranges."""
 
 
 def judge(fit: Fit) -> str:
     """Why the fit must not be trusted; empty if it can be."""
-    evidence, inputs = fit.problem.evidence, fit.problem.model.inputs
+    return _misfit(fit) or _out_of_range(fit) or _wrong_scale(fit) or _wrong_charge(fit)
+
+
+def _misfit(fit: Fit) -> str:
+    evidence = fit.problem.evidence
     # Each is judged alone, or three frames that fit would hide a toroid that does not.
     squares = {name: fit.residual[span] ** 2 for name, span in evidence.spans.items()}
     excess = {name: (one.sum() - _CHANCE) / len(one) for name, one in squares.items()}
@@ -25,6 +36,11 @@ def judge(fit: Fit) -> str:
             f"the model cannot explain this beam: it misses {worst} by "
             f"{math.sqrt(squares[worst].mean()):.1f} times the expected error"
         )
+    return ""
+
+
+def _out_of_range(fit: Fit) -> str:
+    inputs = fit.problem.model.inputs
     # The squared length of the point is a chi-squared over the directions that were seen.
     seen = max(len(fit.point) - np.trace(fit.covariance), 0.0)
     reach = np.abs(inputs.standardised(fit.problem.prior.latent(fit.point)))
@@ -34,3 +50,56 @@ def judge(fit: Fit) -> str:
         cause = f", most of all in {name}" if name else ""
         return f"this beam lies outside the range that the model was trained on{cause}"
     return ""
+
+
+def _wrong_scale(fit: Fit) -> str:
+    """A score test of each measured rms size against the one that the beam's shape implies.
+
+    Many inputs, each a little out, can hide a wrong scale. One free number then explains it better.
+    Earlier pulses are left out, since the machine may have stepped.
+    """
+    residual, jacobian, point = fit.residual, fit.jacobian, fit.point
+    evidence = fit.problem.evidence
+    axes = [
+        (view, words, row, tilt)
+        for view in evidence.observations
+        if isinstance(view, View)
+        for words, row, tilt in _axes(view, evidence.spans[view.name].start)
+    ]
+    if not axes:
+        return ""
+    sigmas = _STRUCTURED_SCALE_SIGMAS if evidence.structured else _SCALE_SIGMAS
+    stretches = evidence.stretches([row for _, _, row, _ in axes])
+    along = jacobian.T @ stretches
+    followed = np.linalg.solve(jacobian.T @ jacobian + np.eye(len(point)), along)
+    precisions = (stretches**2).sum(axis=0) - (along * followed).sum(axis=0)
+    pulls = residual @ stretches - (residual @ jacobian + point) @ followed
+    errors = pulls / precisions
+    large = np.flatnonzero(np.abs(errors) > _LEAST_SCALE_ERROR)
+    for at in large[np.argsort(-(pulls * errors)[large])]:
+        (view, words, _, tilt), error = axes[at], errors[at]
+        variance = max(1 / precisions[at] - evidence.fit_tilts * tilt**2, 0) * fit.variance_scale
+        allowed = _CALIBRATION_SIGMAS * math.hypot(view.size_error, tilt)
+        if abs(error) > max(sigmas * math.sqrt(variance), allowed):
+            return (
+                f"the {words} at {view.name} is {abs(math.expm1(-error)):.0%} "
+                f"{'below' if error > 0 else 'above'} what the beam's shape implies: "
+                "check its calibration"
+            )
+    return ""
+
+
+def _axes(view: View, first: int) -> list[tuple[str, int, float]]:
+    """Each size with its residual and its tilt's rms. A view's sizes follow its mean energy."""
+    sizes = [("length", view.tilt_error)] * bool(view.z)
+    sizes += [("energy spread", 0.0)] * bool(view.energy)
+    return [(words, at, tilt) for at, (words, tilt) in enumerate(sizes, first + bool(view.energy))]
+
+
+def _wrong_charge(fit: Fit) -> str:
+    if not (alone := fit.charge_alone) or abs(alone.sigmas) < _CHARGE_SIGMAS:
+        return ""
+    return (
+        f"the charge or the wakes lie {'above' if alone.sigmas > 0 else 'below'} the range that "
+        "the model was trained on; a toroid would tell which"
+    )

@@ -23,6 +23,7 @@ from beamhelm.loops.latent.trackers.tracker import Posterior
 _MOST_TILT_SIGMAS = 3.5
 _SMOOTH_MISFIT = 0.5
 _SMALL_SCALE_ERROR = 0.007
+_CHARGE_ERROR = 0.02
 
 
 class AutoTracker(Checkpointed):
@@ -41,6 +42,7 @@ class AutoTracker(Checkpointed):
         # With cameras alone there are no pulses to predict.
         learns = config.learning.enabled and bool(config.spectra or config.measurements)
         self.learner = Learner(model, config, self._readbacks) if learns else None
+        self._has_toroid = any(one.quantity == "charge" for one in config.measurements.values())
         self._point: Floats | None = None
         self._alarms: dict[str, tuple[float, str]] = {}
         """By diagnostic: when it raised an alarm, and why."""
@@ -71,7 +73,8 @@ class AutoTracker(Checkpointed):
 
     def _fit(self, seen: Sequence[View | Number], prior: Prior, time_s: float) -> tuple[Fit, str]:
         names = [one.name for one in seen]
-        known = self._memory.recall(time_s, without=names)
+        seen = [*seen, *self._charges(seen)]
+        known = self._memory.recall(time_s, without=[one.name for one in seen])
         fit = self._explain(seen, prior, known)
         self._point = fit.point if seen else self._point
         if alarm := judge(fit):
@@ -81,6 +84,15 @@ class AutoTracker(Checkpointed):
             spans = fit.problem.evidence.spans.items()
             self._memory.entries |= {name: (time_s, fit.information(at)) for name, at in spans}
         return fit, alarm
+
+    def _charges(self, seen: Sequence[View | Number]) -> list[Number]:
+        """A camera's `charge_c` stands in for a toroid, in a loop that has none."""
+        told = [one for one in seen if isinstance(one, View) and one.charge_c]
+        if self._has_toroid or not told:
+            return []
+        view, (column, _) = told[-1], self._model.columns.quantities["charge"]
+        name = f"{view.name}'s charge_c"
+        return [Number(name, view.place, column, math.log(view.charge_c), _CHARGE_ERROR, 1.0)]
 
     def _explain(self, seen: Sequence[View | Number], prior: Prior, known: Information) -> Fit:
         """A beam is taken to be upright and smooth until the frames say otherwise."""

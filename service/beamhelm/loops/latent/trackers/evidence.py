@@ -60,7 +60,8 @@ class Evidence:
         An unknown x-z tilt counts among the errors only with `fit_tilts`; otherwise it is left in
         `tilts`, for the intervals. `structured` adds `FINE_STRUCTURE` to the errors.
         """
-        self._model, self.structured = model, structured
+        self._model, self.observations = model, observations
+        self.fit_tilts, self.structured = fit_tilts, structured
         self._bias = np.zeros(len(model.errors)) if bias is None else bias
         blocks = [_block(model.columns, observation) for observation in observations]
         self.rows, self._values, self._gain, blur = (
@@ -103,6 +104,12 @@ class Evidence:
         slopes[self._sizes] = 1 - self._blur2 * np.exp(-2 * seen[self._sizes])
         both = self._whiten(np.column_stack([seen - self._values, slopes[:, None] * jacobian]))
         return both[:, 0], both[:, 1:]
+
+    def stretches(self, residuals: Sequence[int]) -> Floats:
+        """What adding one to each of these predicted numbers does, [residual, number]."""
+        units = np.zeros((len(self.rows), len(residuals)))
+        units[residuals, range(len(residuals))] = 1
+        return self._whiten(units)
 
     def without_tilts(self, columns: Floats) -> Floats:
         """Residuals, or their slopes, less the part that `tilts` would account for."""

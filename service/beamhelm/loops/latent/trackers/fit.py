@@ -7,6 +7,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints, Mask
 from beamhelm.loops.latent.models.model import LatentModel, Readout
+from beamhelm.loops.latent.trackers.charge import ChargeAlone, charge_alone
 from beamhelm.loops.latent.trackers.evidence import Evidence
 from beamhelm.loops.latent.trackers.information import Information, inverse
 from beamhelm.loops.latent.trackers.prior import Prior
@@ -22,6 +23,8 @@ _SETTLED = 0.1
 _MOST_MISSED = 0.3
 # At these misfits, the share of an interval that simulated beams need for 90% coverage.
 _NARROWING = (0.2, 0.4), (0.8, 1.0)
+_STRUCTURED_PEAK = 0.3
+"""What fine structure adds to the half width of a peak current, relative to it."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,10 @@ class Fit:
         """The posterior covariance of the fitted point."""
         return (self.information() + self.problem.known).covariance
 
+    @cached_property
+    def charge_alone(self) -> ChargeAlone | None:
+        return charge_alone(self.problem.model, self.problem.prior, self.point, self.covariance)
+
     def information(self, span: slice = slice(None)) -> Information:
         scale = self.variance_scale**-0.5
         residual, jacobian = self.residual[span] * scale, self.jacobian[span] * scale
@@ -140,6 +147,12 @@ class Fit:
         explained = (shared * untilt(shared)).sum(axis=0) / (np.diag(model.errors)[rows] + 1e-300)
         squares = NINETY**2 * ((slopes @ covariance) * slopes).sum(axis=1)
         squares += model.margins[rows] ** 2 * (1 - explained).clip(0) * scale
+        if evidence.structured:
+            squares += (_STRUCTURED_PEAK * model.columns.peaks) ** 2
+        if alone := self.charge_alone:
+            # Only its training range says that the charge is right, so the currents reach further.
+            squares += (self.slopes @ alone.shift * model.columns.currents) ** 2
+            covariance = covariance + np.outer(alone.shift, alone.shift) / NINETY**2
         half_widths = np.sqrt(squares) + np.abs(slopes @ moved + shared.T @ tilted)
         root = np.linalg.cholesky(covariance + np.outer(moved, moved) / NINETY**2).T @ prior.basis.T
         numbers = model.numbers(latent).ravel() + evidence.correction(self.residual)
