@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,9 @@ from beamhelm.epics.catalog import HEARTBEAT, loop_pvs
 from beamhelm.web.access import MAX_BODY_BYTES
 from beamhelm.web.app import create_app
 from beamhelm.web.metrics import METRICS
+
+SHARED_BY = 6
+"""An argument that so many commands take is described only once."""
 
 Schema = dict[str, Any]
 BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
@@ -75,8 +79,20 @@ def sections(models: dict[str, type[BaseModel]], without: Iterable[str] = ()) ->
     """Each model under its title, then the tables that they nest."""
     schemas = {title: model.model_json_schema() for title, model in models.items()}
     nested = {name: one for s in schemas.values() for name, one in s.get("$defs", {}).items()}
+    described: dict[str, str] = {}
     for title, schema in (schemas | nested).items():
-        yield from (f"### {title}", schema.get("description", ""), keys(schema, without))
+        # A key that an earlier table has, with the same meaning, is only named.
+        repeated: dict[str, list[str]] = {}
+        for key, field in schema["properties"].items():
+            first = described.setdefault(json.dumps([key, field]), title)
+            if first != title and key not in without and "description" in field:
+                repeated.setdefault(first, []).append(key)
+        repeated = {first: names for first, names in repeated.items() if len(names) > 1}
+        yield from (f"### {title}", schema.get("description", ""))
+        yield keys(schema, [*without, *(key for names in repeated.values() for key in names)])
+        for first, names in repeated.items():
+            anchor = re.sub(r"[^\w ]", "", first.lower()).replace(" ", "-")
+            yield f"As in [{first}](#{anchor}): {', '.join(f'`{key}`' for key in names)}."
 
 
 def configuration() -> Iterator[str]:
@@ -105,14 +121,14 @@ def own_pvs() -> Iterator[str]:
     common = loop_pvs("", Layout())
     yield "# The service's own PVs"
     yield (
-        "A loop's PVs are named prefix, loop, colon and suffix: `BH:orbit:Mode-Sts`. "
+        "A PV's name is the prefix, the loop's name and a suffix: `BH:orbit:Mode-Sts`. "
         f"`BH:{HEARTBEAT}` counts the seconds since the service started. `beamhelm pvs` lists a "
         "configuration's PVs. Text is an ASCII character waveform; read it with `caget -S`."
     )
     yield (
         "Measurements carry the timestamp of the reading behind them. A PV with no current value "
-        "keeps its last one and goes INVALID. That is so of all but the mode and reason while a "
-        "loop is not ticking, and of an estimate that is stale or that the model cannot vouch for."
+        "keeps its last one and goes INVALID. That happens to all but the mode and reason while "
+        "a loop is not ticking, and to an estimate that is stale or in alarm."
     )
     yield from ("## Every loop", pv_table(common))
     for kind, plane, note in (
@@ -127,8 +143,8 @@ def own_pvs() -> Iterator[str]:
     yield "## Settings, masks and presets"
     yield (
         "Puts to these, and to any other `-SP` or `Bump-Cmd`, need `set_from_pvs`. KEY is each "
-        "setting, with a colon for its dot: `gain:x-SP`, `plane:y-Sel`. One that takes numbers has "
-        "the first PV, which is NaN while it has a word; one that takes words has the second."
+        "setting, with a colon for its dot: `gain:x-SP`, `plane:y-Sel`. `KEY-SP` takes a number, "
+        "and `KEY-Sel` a word such as `auto`. While a word is in force, `KEY-SP` reads NaN."
     )
     setting = Setting(configured=0, description="The value in force.", words=("WORD",))
     layout = Layout(sensors=[magnet], settings={"KEY": setting}, commands={"preset": {}})
@@ -193,20 +209,30 @@ def command_rules() -> str:
     return table(["Action", "Kinds", "Effect", "Modes", "During a procedure"], rows)
 
 
-def describe_command(name: str, command: Any) -> Iterator[str]:
+def described_commands(name: str, command: Any) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
+    """Each command's name, its summary, and its arguments with their meanings."""
     for word, child in sorted(getattr(command, "commands", {}).items()):
-        yield from describe_command(f"{name} {word}", child)
+        yield from described_commands(f"{name} {word}", child)
     if not hasattr(command, "commands"):
         context = command.context_class(command, info_name=name)
         records = filter(None, (one.get_help_record(context) for one in command.params))
-        rows = [[f"`{re.sub(r' <.*>', '', usage)}`", meaning] for usage, meaning in records]
-        yield from (f"## {name}", inspect.cleandoc(command.help or ""))
-        yield table(["Argument", "Meaning"], rows) if rows else ""
+        rows = [(f"`{re.sub(r' <.*>', '', usage)}`", meaning) for usage, meaning in records]
+        yield name, inspect.cleandoc(command.help or ""), rows
 
 
 def commands() -> Iterator[str]:
-    yield "# Commands"
-    yield from describe_command("beamhelm", get_command(command_tree()))
+    found = list(described_commands("beamhelm", get_command(command_tree())))
+    counts = Counter(row for _, _, rows in found for row in rows)
+    shared = [row for row, count in counts.items() if count >= SHARED_BY and "--" in row[0]]
+    yield from ("# Commands", "`LOOP` is a loop's name. Many commands share these options.")
+    yield table(["Option", "Meaning"], shared)
+    for name, summary, rows in found:
+        loop = [row for row in rows if row[0] == "`LOOP`"]
+        yield from (f"## {name}{' LOOP' * bool(loop)}", summary)
+        if own := [row for row in rows if row not in shared + loop]:
+            yield table(["Argument", "Meaning"], own)
+        if common := [usage for usage, meaning in rows if (usage, meaning) in shared]:
+            yield f"Shared options: {', '.join(common)}."
 
 
 def pages() -> dict[Path, str]:
