@@ -143,7 +143,7 @@ def _move_caused(loop: "Loop", trial: Overrides, parts: Parts) -> Floats:
         readings = guard.readings(snapshot, overrides)
         if blind:
             # Without beam, take the machine to be on its present target.
-            weights = overrides.weights * overrides.sensors_on * guard.sensor_scales
+            weights = overrides.weights * overrides.sensors_on * guard.sensors.scales
             readings = replace(readings, sensors=loop.overrides.target, weights=weights)
         sizes.append(moves.size_of(moves.whole_move(controller, readings), readings))
     before, after = sizes

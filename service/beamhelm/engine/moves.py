@@ -112,7 +112,7 @@ def describe(guard: Guard, move: Floats, left_out: Iterable[str] = ()) -> str:
     blind = not np.isfinite(error).any() or guard.conditions.permit_stop()
     if not guard.wiring.terms.rms_unit:
         sensors = guard.wiring.sensors
-        order = np.argsort(-np.abs(change * guard.sensor_scales))
+        order = np.argsort(-np.abs(change * guard.sensors.scales))
         ways = (
             f"{sensors[i].name} from {sensors[i].show(now[i])} "
             f"to {sensors[i].show(now[i] + change[i])}"

@@ -1,7 +1,6 @@
 """Calls a policy, which may be a site's own code, and checks the form of what it gives."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -23,16 +22,17 @@ def well_formed(propose: Callable[[Readings], Proposal], readings: Readings) -> 
             raise TypeError(f"it gave a {type(proposal).__name__}, not a Proposal")
         if proposal.estimate is not None:
             _check_estimate(proposal.estimate)
-        return replace(
-            proposal,
+        return Proposal(
             setpoints=_vector("setpoints", proposal.setpoints, len(readings.setpoints)),
             predicted=_vector("predicted readings", proposal.predicted, len(readings.sensors)),
+            estimate=proposal.estimate,
             actor=str(proposal.actor),
             why=str(proposal.why),
             rejected={str(name): str(why) for name, why in proposal.rejected.items()},
             counts={str(name): int(count) for name, count in proposal.counts.items()},
             warnings=[str(warning) for warning in proposal.warnings],
             progress=None if proposal.progress is None else float(proposal.progress),
+            summaries=proposal.summaries,
         )
     except RefusedError:
         raise

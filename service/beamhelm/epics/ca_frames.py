@@ -4,20 +4,11 @@ from collections.abc import Mapping, Set
 
 from beamhelm.core.snapshot import DISCONNECTED, NO_ANSWER, Waveform
 from beamhelm.epics import libca
+from beamhelm.epics.ca_arrays import waveform_of
 from beamhelm.epics.ca_channels import CaChannels
 from beamhelm.epics.frames import FrameInbox
 
 _VALUE_AND_ALARM_EVENTS = 1 | 4
-
-
-def waveform_of(args: libca.EventArgs) -> Waveform | None:
-    """The answer to a get or a monitor of a DBR_TIME array; None if it failed."""
-    if args.status != libca.NORMAL:
-        return None
-    dtype, offset = libca.TIME_ARRAYS[args.type - libca.TIME]
-    _, severity, seconds, nanoseconds = libca.copy_of(args.data, libca.TIME_HEADER).item()
-    data = libca.copy_of(args.data + offset, dtype, args.count)
-    return Waveform(data, seconds + 1e-9 * nanoseconds + libca.EPOCH_S, severity)
 
 
 class CaFrames:

@@ -5,7 +5,7 @@ receiving threads, and so can deadlock or abort.
 """
 
 from collections.abc import Iterable, Mapping
-from ctypes import byref, c_double, c_long, c_size_t, c_ulong, c_void_p
+from ctypes import byref, c_double, c_long, c_ulong, c_void_p
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from beamhelm.epics import libca
 from beamhelm.epics.ca_channels import CaChannels
 from beamhelm.epics.client import Puts
 
-_DOUBLE, _ONE = c_long(libca.DOUBLE), c_ulong(1)
+_DOUBLE, _ONE = libca.ready(libca.DOUBLE), libca.ready(1)
 
 
 class CaPuts(Puts):
@@ -22,7 +22,10 @@ class CaPuts(Puts):
         super().__init__()
         self._names, self._ca = channels.names, channels.ca
         index = {name: i for i, name in enumerate(channels.names)}
-        self._targets = {name: (channels.ids[index[name]], c_size_t(index[name])) for name in names}
+        self._targets = {
+            name: (libca.ready(channels.ids[index[name]].value), libca.ready(index[name]))
+            for name in names
+        }
         self._done = libca.OnEvent(self._on_put)
 
     def _send(self, values: Mapping[str, float | Floats]) -> None:

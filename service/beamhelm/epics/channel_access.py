@@ -4,24 +4,24 @@ Gets, unlike monitors, tell a quiet PV from a dead one. Unlike plain gets, a syn
 nothing into our buffer after its deadline.
 """
 
-import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from ctypes import byref, c_long, c_uint, c_ulong, c_void_p
+from ctypes import byref, c_uint
 from itertools import starmap
 
 import numpy as np
 
-from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo, Waveform
+from beamhelm.core.snapshot import DISCONNECTED, INVALID, NO_ANSWER, ChannelInfo
 from beamhelm.epics import libca
+from beamhelm.epics.ca_arrays import CaArrays
 from beamhelm.epics.ca_channels import CaChannels
-from beamhelm.epics.ca_frames import CaFrames, waveform_of
+from beamhelm.epics.ca_frames import CaFrames
 from beamhelm.epics.ca_puts import CaPuts
 from beamhelm.epics.client import Answers, Channels
 from beamhelm.epics.text import text_value
 
-_TIME_DOUBLE, _ONE = c_long(libca.TIME + libca.DOUBLE), c_ulong(1)
+_TIME_DOUBLE, _ONE = libca.ready(libca.TIME + libca.DOUBLE), libca.ready(1)
 
 
 class ChannelAccess:
@@ -31,20 +31,18 @@ class ChannelAccess:
         self._channels = CaChannels(names, set(channels.written), channels.frames)
         self._frames = CaFrames(self._channels, channels.frames) if channels.frames else None
         self._ca = self._channels.ca
-        self._arrays = range(len(channels.scalars), len(read))
+        self._arrays, self._array_ids = (
+            CaArrays(self._channels),
+            range(len(channels.scalars), len(read)),
+        )
         self._buffer = np.zeros(len(channels.scalars), libca.TIME_DOUBLE)
         self._group = c_uint()
         self._ca.ca_sg_create(byref(self._group))
         self._planned_for: object = None
         self._silent: set[str] = set()
         """Servers that left a whole read unanswered. Polling resumes once a probe is answered."""
-        self._awaited: set[int] = set()
-        self._asked: set[int] = set()
-        self._answers: dict[int, Waveform] = {}
-        self._arrived = threading.Condition()
         self.puts = CaPuts(self._channels, channels.written)
         self._probe_done = libca.OnEvent(self._on_probe)
-        self._array_done = libca.OnEvent(self._on_array)
         self._probed: dict[int, str] = {}
 
     def describe(self) -> Mapping[str, ChannelInfo]:
@@ -61,20 +59,8 @@ class ChannelAccess:
             self._planned_for = situation
         self._buffer["severity"] = self._unanswered
         deque(starmap(self._ca.ca_sg_array_get, self._gets), maxlen=0)
-        with self._arrived:
-            self._answers = {}
-            self._awaited = self._reachable_arrays - self._asked
-            self._asked |= self._awaited
-            wanted = list(self._awaited)
-        for i in wanted:
-            # A count of zero asks for the elements there are; any other is padded with zeros.
-            native = channels.types[i]
-            kind = libca.TIME + (native if i in self._texts else native or libca.DOUBLE)
-            if (
-                self._ca.ca_array_get_callback(kind, 0, channels.ids[i], self._array_done, i)
-                != libca.NORMAL
-            ):
-                self._settle_array(i, None)
+        if self._array_types:
+            self._arrays.request(self._array_types)
         if self._frames:
             self._frames.request(self._dropped)
         self._ca.ca_flush_io()
@@ -89,12 +75,15 @@ class ChannelAccess:
         # A sync group would wait in vain for a text that the IOC cannot turn into a number.
         self._texts = set(filter(self._channels.holds_text, scalars))
         self._polled = [i for i in scalars if i not in self._texts]
-        self._reachable_arrays = {i for i in reachable if i in self._arrays} | self._texts
+        types = self._channels.types
+        self._array_types = {i: types[i] or libca.DOUBLE for i in reachable if i in self._array_ids}
+        self._array_types |= {i: types[i] for i in self._texts}
         codes = [NO_ANSWER if info else DISCONNECTED for info in infos]
         self._unanswered, self._codes = np.array(codes[: len(self._buffer)], np.int16), codes
         start, size = self._buffer.ctypes.data, self._buffer.itemsize
+        group, ids = c_uint.from_param(self._group.value), self._channels.ids
         self._gets = [
-            (self._group, _TIME_DOUBLE, _ONE, self._channels.ids[i], c_void_p(start + i * size))
+            (group, _TIME_DOUBLE, _ONE, libca.ready(ids[i].value), libca.ready(start + i * size))
             for i in self._polled
         ]
 
@@ -104,19 +93,19 @@ class ChannelAccess:
         if self._ca.ca_sg_block(self._group, timeout_s) != libca.NORMAL:
             self._ca.ca_sg_reset(self._group)
             self._find_silent_servers()
-        with self._arrived:
-            self._arrived.wait_for(lambda: not self._awaited, deadline_s - time.monotonic())
-            answers, self._awaited = self._answers, set()
+        answers = self._arrays.collect(deadline_s) if self._array_types else {}
         buffer, names = self._buffer, self._channels.names
         severities = buffer["severity"].astype(np.int8)
-        answered = severities <= INVALID
-        stamps_s = buffer["seconds"] + 1e-9 * buffer["nanoseconds"] + libca.EPOCH_S
-        values, stamps_s = np.where(answered, (buffer["value"], stamps_s), np.nan)
+        values = buffer["value"].copy()
+        seconds, nanoseconds = buffer["seconds"].astype(float), buffer["nanoseconds"].astype(float)
+        stamps_s = seconds + 1e-9 * nanoseconds + libca.EPOCH_S
+        if np.count_nonzero(unanswered := severities > INVALID):
+            values[unanswered] = stamps_s[unanswered] = np.nan
         for i in self._texts.intersection(answers):
             values[i], text = text_value(answers[i].data)
             severities[i], stamps_s[i] = answers[i].severity, answers[i].stamp_s
             self._channels.set_text(i, text)
-        arrays = {names[i]: answers.get(i, self._codes[i]) for i in self._arrays}
+        arrays = {names[i]: answers.get(i, self._codes[i]) for i in self._array_ids}
         if self._frames:
             arrays |= self._frames.collect(deadline_s)
         return Answers(values, severities, stamps_s, arrays)
@@ -141,18 +130,6 @@ class ChannelAccess:
     def _on_probe(self, args: libca.EventArgs) -> None:
         """An answer, or the disconnect that ends the wait for one."""
         self._silent.discard(self._probed[args.user])
-
-    def _on_array(self, args: libca.EventArgs) -> None:
-        self._settle_array(args.user, waveform_of(args))
-
-    def _settle_array(self, i: int, waveform: Waveform | None) -> None:
-        with self._arrived:
-            # An answer to an earlier read is too old to use.
-            if waveform and i in self._awaited:
-                self._answers[i] = waveform
-            self._asked.discard(i)
-            self._awaited.discard(i)
-            self._arrived.notify()
 
     def close(self) -> None:
         self._ca.ca_sg_delete(self._group)

@@ -96,7 +96,7 @@ def open_library() -> Any:
     """libca, with this thread attached to the process's one context.
 
     The handle is our own, so that pyepics keeps its signatures. Calls made for every PV on every
-    tick declare no argument types: they are given ready-made ctypes values, which is faster.
+    tick declare no argument types: they are given `ready` values, which is faster.
     """
     if ca.libca is None:
         # The shortest that libca takes. It is the wait for an IOC whose beacons do not arrive.
@@ -137,6 +137,11 @@ def open_library() -> Any:
     library.ca_field_type.restype = ctypes.c_short
     library.ca_host_name.restype = library.ca_message.restype = c_char_p
     return library
+
+
+def ready(word: int | None) -> Any:
+    """A `long` or a pointer, converted once for the many calls that will take it."""
+    return c_void_p.from_param(word)
 
 
 _thread = threading.local()

@@ -66,10 +66,9 @@ class Inspector:
         self.fast = FastKicks(wiring, wiring.fast, config) if wiring.fast else None
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config, self.supplies.rounding)
-        finest = float(self.sensors.resolutions.min(initial=np.inf))
-        self.sensor_scales: Floats = finest / self.sensors.resolutions
-        """Each turns a sensor's error into the unit of the most finely resolved sensor."""
-        self.response_check = ResponseCheck(self.sensors.planes.values(), finest, wiring.terms)
+        self.response_check = ResponseCheck(
+            self.sensors.planes.values(), self.sensors.finest, wiring.terms
+        )
         self._switched = any(actuator.switches for actuator in wiring.actuators)
         self._heartbeats = any(sensor.heartbeat_pv for sensor in wiring.sensors)
 
@@ -90,9 +89,7 @@ class Inspector:
         """Resolutions that follow from the matrix become what a start with this one would give."""
         self.response = response
         self.sensors.use_matrix(self.wiring, response)
-        finest = float(self.sensors.resolutions.min(initial=np.inf))
-        self.sensor_scales = finest / self.sensors.resolutions
-        self.response_check.resolution = finest
+        self.response_check.resolution = self.sensors.finest
 
     def arm(self, task: Task) -> None:
         """Start from the setpoints that the machine has now."""
@@ -262,7 +259,7 @@ class Inspector:
             sensors=self.sensors.values - self.fast.effect if self.fast else self.sensors.values,
             stamps_s=snapshot.stamps_s[self.wiring.sensor_rows],
             target=overrides.target,
-            weights=overrides.weights * self.sensor_scales * usable,
+            weights=overrides.weights * self.sensors.scales * usable,
             setpoints=setpoints,
             low=np.where(on, np.minimum(self.limits.low, setpoints), setpoints),
             high=np.where(on, np.maximum(self.limits.high, setpoints), setpoints),

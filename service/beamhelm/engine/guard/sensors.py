@@ -36,6 +36,9 @@ class Sensors:
         planes = np.array([sensor.plane for sensor in sensors])
         self.planes = {str(plane): planes == plane for plane in np.unique(planes)}
         self.resolutions = _resolutions(wiring, response)
+        self.finest = float(self.resolutions.min(initial=np.inf))
+        self.scales: Floats = self.finest / self.resolutions
+        """Each turns a sensor's error into the unit of the most finely resolved sensor."""
         self.switches = Switches(wiring, sensors)
         self.on_change = OnChange(config, self.resolutions, max(ages_s, default=0.0))
         # Only a matrix tells which steps are visible. A sensor with a heartbeat needs no such
@@ -51,6 +54,7 @@ class Sensors:
     def use_matrix(self, wiring: Wiring, response: Floats | None) -> None:
         fresh = Sensors(wiring, self._config, response)
         self.resolutions, self.may_rest = fresh.resolutions, fresh.may_rest
+        self.finest, self.scales = fresh.finest, fresh.scales
         self.on_change.visible = fresh.on_change.visible
 
     def observe(
