@@ -186,7 +186,7 @@ def momentum_ev(energy_ev: float) -> float:
 
 def window_edges(centroid: Floats | float, size: Floats | float, pixels: int) -> Floats:
     """The pixel edges of standard windows, along a new last axis."""
-    steps = np.linspace(-WINDOW_SIGMAS, WINDOW_SIGMAS, pixels + 1)
+    steps = np.arange(-pixels, pixels + 1.0, 2) * (WINDOW_SIGMAS / pixels)
     edges: Floats = np.asarray(centroid)[..., None] + np.asarray(size)[..., None] * steps
     return edges
 
@@ -196,9 +196,12 @@ def overlap(source_edges: Floats, target_edges: Floats) -> Shapes:
 
     Multiplying by it rebins a histogram and conserves its area. Edges ascend along the last axis.
     """
-    left, width = source_edges[..., None, :-1], np.diff(source_edges)[..., None, :]
-    below = np.clip((target_edges[..., :, None] - left) / width, 0.0, 1.0)
-    return np.diff(below, axis=-2).astype(np.float32)
+    left = source_edges[..., None, :-1]
+    below = target_edges[..., :, None] - left
+    below /= source_edges[..., None, 1:] - left
+    below.clip(0.0, 1.0, out=below)
+    shares: Shapes = (below[..., 1:, :] - below[..., :-1, :]).astype(np.float32)
+    return shares
 
 
 def total_variation(truth: Beam, centroid: Floats, size: Floats, shapes: Shapes) -> Floats:

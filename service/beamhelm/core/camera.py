@@ -4,6 +4,7 @@ A frame is indexed [row, column]. Pairs are (x, y), that is (column, row), as ar
 them. The sensor's pixel `i` covers `i` to `i + 1`, before any region of interest, binning or flip.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -50,22 +51,42 @@ class Calibration:
         and means nothing: RF phase jitter moves the whole streak.
         """
         streaked = "xy".index(self.streak_axis)
-        along, across = (self.sensor_px(axis, shape) for axis in (streaked, 1 - streaked))
-        z_m = (along - along.mean()) * self.pixel_m / self.streak
-        delta = (across - self.reference_px) * self.pixel_m / self.dispersion_m
-        return z_m, self.energy_ev * (1 + delta)
+        along, across = shape[1 - streaked], shape[streaked]
+        z_step_m, first_ev, step_ev = self.scales(across)
+        z_m = (np.arange(along + 1) - along / 2) * z_step_m
+        return z_m, first_ev + np.arange(across + 1) * step_ev
+
+    def scales(self, across_px: int) -> tuple[float, float, float]:
+        """For a frame of this size across the streak: a stored pixel's step in z (m), the energy
+        of the first edge (eV), and a pixel's step in energy (eV)."""
+        streaked = "xy".index(self.streak_axis)
+        _, along_step = self._on_sensor(streaked, 0)
+        first_px, across_step = self._on_sensor(1 - streaked, across_px)
+        pixel_ev = self.energy_ev * self.pixel_m / self.dispersion_m
+        first_ev = self.energy_ev + (first_px - self.reference_px) * pixel_ev
+        return along_step * self.pixel_m / self.streak, first_ev, across_step * pixel_ev
 
     @property
     def blur(self) -> tuple[float, float]:
         """The rms resolution in z (m) and energy (eV), the width of a stored pixel included."""
-        x_m, y_m = self.pixel_m * np.sqrt(np.square(self.blur_px) + np.square(self.binning) / 12)
+        x_m, y_m = (
+            self.pixel_m * math.sqrt(blur_px**2 + binning**2 / 12)
+            for blur_px, binning in zip(self.blur_px, self.binning, strict=True)
+        )
         along_m, across_m = (x_m, y_m) if self.streak_axis == "x" else (y_m, x_m)
         return along_m / abs(self.streak), across_m / abs(self.dispersion_m) * self.energy_ev
 
     def sensor_px(self, axis: int, shape: tuple[int, ...]) -> Floats:
         """A stored frame's pixel edges along x (0) or y (1), on the sensor."""
-        edges = self.origin_px[axis] + self.binning[axis] * np.arange(shape[1 - axis] + 1.0)
-        return edges[::-1] if self.flip[axis] else edges
+        first_px, step_px = self._on_sensor(axis, shape[1 - axis])
+        return first_px + step_px * np.arange(shape[1 - axis] + 1.0)
+
+    def _on_sensor(self, axis: int, size_px: int) -> tuple[int, int]:
+        """The first stored edge along an axis, and the step to the next."""
+        origin_px, step_px = self.origin_px[axis], self.binning[axis]
+        return (
+            (origin_px + step_px * size_px, -step_px) if self.flip[axis] else (origin_px, step_px)
+        )
 
 
 Fault = Literal["wrong size", "no beam", "saturated", "clipped", "TCAV off", "no calibration"]

@@ -105,10 +105,10 @@ def test_numpy_runs_a_tower_and_its_jacobian_as_torch_does():
         torch.nn.init.normal_(trained.out.weight)
     tower = Tower.from_arrays(to_arrays(torch.nn.ModuleDict({"t": trained})), "t")
     point = torch.tensor([0.3, -1.2, 2.0], dtype=torch.float64)
-    both = tower.linearise(point.numpy())
-    assert both[0] == pytest.approx(trained(point).detach().numpy())
-    assert both[0] == pytest.approx(tower(point.numpy()))
-    assert pytest.approx(torch.autograd.functional.jacobian(trained, point).numpy()) == both[1:].T
+    values, slopes = tower.linearise(point.numpy())
+    assert values == pytest.approx(trained(point).detach().numpy())
+    assert values == pytest.approx(tower(point.numpy()))
+    assert pytest.approx(torch.autograd.functional.jacobian(trained, point).numpy()) == slopes.T
 
 
 def test_the_signature_of_a_gaussian_is_its_characteristic_function(rng):

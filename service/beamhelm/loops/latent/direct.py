@@ -4,7 +4,9 @@ Sizes have the instrument's resolution taken out in quadrature. z is positive to
 """
 
 import math
+from bisect import bisect
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import NamedTuple
 
 import cv2
@@ -31,6 +33,9 @@ _BROAD_SLICES = 12
 _LEAST_NOISE = 0.002
 _LEAST_SLICE = 0.03
 """The energy of a slice with less than this share of the peak current is mostly noise."""
+_GRID = np.linspace(0, 1, POINTS + 1)
+_GRID_CENTRES = (_GRID[1:] + _GRID[:-1]) / 2
+_FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 
 Quantities = dict[str, Quantity]
 
@@ -140,11 +145,13 @@ def _energy(view: View) -> Quantities:
 def _sliced(view: View, slices: Slices, charge_c: float) -> Quantities:
     z = view.widths[0]
     scale_error, noise = math.hypot(view.size_error, view.tilt_error), _noise(view)
-    step_m = float(slices.z_m[1] - slices.z_m[0])
-    edges = slices.z_m[0] + step_m * (np.arange(len(slices.z_m) + 1) - 0.5)
-    grid = np.linspace(edges[0], edges[-1], POINTS + 1)
-    below = np.interp(grid, edges, np.concatenate([[0.0], np.cumsum(slices.share)]))
-    z_m, density = (grid[1:] + grid[:-1]) / 2, np.diff(below) / (grid[1] - grid[0])
+    count, step_m = len(slices.share), slices.z_m.item(1) - slices.z_m.item(0)
+    span_m = count * step_m
+    z_m = _GRID_CENTRES * span_m + (slices.z_m.item(0) - step_m / 2)
+    sums = np.zeros(count + 1)
+    slices.share.cumsum(out=sums[1:])
+    below = np.interp(_GRID * count, np.arange(count + 1.0), sums)
+    density = (below[1:] - below[:-1]) * (POINTS / span_m)
     found = {
         "bunch_length": _size(z.rms**2, z.blur, noise, scale_error),
         "resolution": _scaled(z.blur, RESOLUTION_ERROR),
@@ -154,7 +161,7 @@ def _sliced(view: View, slices: Slices, charge_c: float) -> Quantities:
     }
     if charge_c > 0:
         current = density * (charge_c * LIGHT_M_S)
-        margin = SIGMAS_90 * np.hypot(scale_error * current, noise * current.max())
+        margin = SIGMAS_90 * np.sqrt((scale_error * current) ** 2 + (noise * current.max()) ** 2)
         found["current_profile"] = Quantity(current, current - margin, current + margin, "measured")
         peak, error = _peak_share(slices.share, slices.blur_m / step_m)
         peak_a = peak / step_m * charge_c * LIGHT_M_S
@@ -178,7 +185,8 @@ def _size(seen_variance: float, blur: float, noise: float, scale_error: float) -
     variance = max(seen_variance - blur**2, 0.0)
     error = 2 * math.hypot(noise * seen_variance, RESOLUTION_ERROR * blur**2)
     size = math.sqrt(variance)
-    least, most = (math.sqrt(max(variance + end * SIGMAS_90 * error, 0.0)) for end in (-1, 1))
+    least = math.sqrt(max(variance - SIGMAS_90 * error, 0.0))
+    most = math.sqrt(variance + SIGMAS_90 * error)
     stretch = math.exp(SIGMAS_90 * min(scale_error, 10.0))
     below = math.hypot(size - least, size * (1 - 1 / stretch))
     above = math.hypot(most - size, size * (stretch - 1))
@@ -191,48 +199,59 @@ def _peak_share(share: Floats, blur: float) -> tuple[float, float]:
     Noise raises a maximum, so a broad top is smoothed, as far as noise can account for the change.
     Blurring once more then shows what the blur has taken; for a Gaussian peak this is exact.
     """
-    best, highest, width, noise = share, share.max(), 0.0, 0.0
-    top = np.flatnonzero(share[2:-2] > highest / 2)
+    best, where, width, noise = share, share.argmax(), 0.0, 0.0
+    highest = share.item(where)
+    (top,) = (share[2:-2] > highest / 2).nonzero()
     if len(top) >= _BROAD_SLICES:
         # Fourth differences hold 70 times the noise's variance, and little of a broad peak.
-        noise = float(np.median(np.abs(np.diff(share, 4)[top]))) / (0.6745 * math.sqrt(70))
-        for wider in len(top) / np.array([40, 20, 10]):
-            if (smooth := _blurred(share, wider)).max() < highest - 3.5 * noise:
+        differences = np.abs(np.correlate(share, _FOURTH_DIFFERENCE)[top])
+        noise = median(differences.tolist()) / (0.6745 * math.sqrt(70))
+        for wider in (len(top) / 40, len(top) / 20, len(top) / 10):
+            smooth = _blurred(share, wider)
+            if smooth[summit := smooth.argmax()] < highest - 3.5 * noise:
                 break
-            best, width = smooth, wider
-    where = int(np.argmax(best))
-    seen, lower = float(best[where]), float(_blurred(best, math.hypot(blur, width))[where])
+            best, where, width = smooth, summit, wider
+    seen, lower = best.item(where), _blurred(best, math.hypot(blur, width)).item(where)
     ratio = seen / lower if 0 < lower < seen else 1.0
     gain = max(2 - ratio**2, 0.25) ** -0.5
     return seen * gain, math.hypot(gain - 1, noise / seen, 0.01)
 
 
 def _blurred(share: Floats, sigma: float) -> Floats:
-    return np.ravel(cv2.GaussianBlur(share[None], (0, 0), sigma))
+    return np.asarray(cv2.GaussianBlur(share[None], (0, 1), sigma)[0])
 
 
 def _is_folded(slices: Slices, valley: Valley) -> bool:
     """Whether the beam crosses the cut at two energies, as one bunch does between its horns."""
     if slices.energy_moments is None or valley.height < _EMPTY_VALLEY:
         return False
-    sums = [np.convolve(one, np.ones(3), "same") for one in (slices.share, *slices.energy_moments)]
-    share, first, second = sums[0].clip(1e-12), sums[1], sums[2]
-    variances, cut = second / share - (first / share) ** 2, np.argmax(valley.beyond > 0)
-    narrowest = variances[share > share.max() / 2].min()
-    return bool(variances[cut] > max(slices.energy_moments[1].sum() / 4, 4 * narrowest))
+    sums = np.array([slices.share, *slices.energy_moments])
+    share, first, second = cv2.boxFilter(
+        sums, -1, (3, 1), normalize=False, borderType=cv2.BORDER_CONSTANT
+    )
+    share = np.maximum(share, 1e-12)
+    variances, cut = (second - first * first / share) / share, (valley.beyond > 0).argmax()
+    if variances[cut] <= slices.energy_moments[1].sum() / 4:
+        return False
+    return bool(variances[cut] > 4 * variances[share > share.max() / 2].min())
 
 
-def _without_wings(part: Floats) -> Floats:
-    """One bunch, out to where it ends in the noise, summing to one.
+def _without_wings(part: Floats) -> slice:
+    """One bunch's slices, out to where it ends in the noise.
 
     Noise far from a short bunch would outweigh all of its variance.
     """
-    first, last = np.flatnonzero(part >= _SURELY_LIT * part.max())[[0, -1]]
-    dark, bins = np.flatnonzero(part <= 0), np.arange(len(part))
-    ends = dark[dark < first].max(initial=-1), dark[dark > last].min(initial=len(part))
-    core: Floats = part * ((bins > ends[0]) & (bins < ends[1]))
-    core /= core.sum()
-    return core
+    (lit,) = (part >= _SURELY_LIT * part.max()).nonzero()
+    dark = [-1, *(part <= 0).nonzero()[0].tolist(), len(part)]
+    return slice(dark[bisect(dark, lit.item(0)) - 1] + 1, dark[bisect(dark, lit.item(-1))])
+
+
+class _Bunch(NamedTuple):
+    centre_m: float
+    variance_m2: float
+    share: float
+    error: float
+    """The relative error of its length."""
 
 
 def _two_bunches(slices: Slices, noise: float, scale_error: float, charge_c: float) -> Quantities:
@@ -243,27 +262,31 @@ def _two_bunches(slices: Slices, noise: float, scale_error: float, charge_c: flo
         split = Split(slices.share * valley.beyond, valley.height, valley.size_errors)
     if split is None:
         return {}
-    parts = np.array([slices.share - split.second, split.second])
-    shares = parts.sum(axis=1)
-    cores, smaller = parts / shares[:, None], shares.argmin()
-    cores[smaller] = _without_wings(cores[smaller])
-    centres_m = cores @ slices.z_m
-    variances = (cores @ slices.z_m**2 - centres_m**2).clip(0)
+    parts = slices.share - split.second, split.second
+    shares = [float(part.sum()) for part in parts]
     # Where the bunches overlap, some charge lands on the wrong side of the cut.
-    share_error = math.hypot(0.2 * split.height * shares.min(), noise)
-    errors = np.hypot(share_error / shares, split.size_errors)
-    spacing_error_m = math.sqrt(errors**2 @ variances) / 2
-    spacing_m = float(np.ptp(centres_m))
+    share_error = math.hypot(0.2 * split.height * min(shares), noise)
+    z_m, z_m2, bunches = slices.z_m, slices.z_m**2, []
+    for index, (part, share) in enumerate(zip(parts, shares, strict=True)):
+        core = _without_wings(part) if index == shares.index(min(shares)) else slice(None)
+        weights = part[core] / part[core].sum()
+        centre_m = float(weights.dot(z_m[core]))
+        variance_m2 = max(float(weights.dot(z_m2[core])) - centre_m**2, 0.0)
+        error = math.hypot(share_error / share, split.size_errors[index])
+        bunches.append(_Bunch(centre_m, variance_m2, share, error))
+    trailing, leading = sorted(bunches)
+    spacing_m = leading.centre_m - trailing.centre_m
+    spacing_error_m = math.sqrt(sum(one.error**2 * one.variance_m2 for one in bunches)) / 2
     found = {
         "bunch_spacing": measured(spacing_m, math.hypot(scale_error * spacing_m, spacing_error_m))
     }
-    for name, at in zip(("trailing", "leading"), np.argsort(centres_m), strict=True):
-        share = float(shares[at])
-        length = _size(float(variances[at]), slices.blur_m, float(errors[at]), scale_error)
-        found[f"{name}_length"] = with_halo(length, math.sqrt(slices.share @ slices.z_m**2))
-        found[f"{name}_share"] = measured(share, share_error)
+    whole_length_m = math.sqrt(slices.share.dot(z_m2))
+    for name, one in (("trailing", trailing), ("leading", leading)):
+        length = _size(one.variance_m2, slices.blur_m, one.error, scale_error)
+        found[f"{name}_length"] = with_halo(length, whole_length_m)
+        found[f"{name}_share"] = measured(one.share, share_error)
         if charge_c > 0:
-            found[f"{name}_charge"] = measured(share * charge_c, share_error * charge_c)
+            found[f"{name}_charge"] = measured(one.share * charge_c, share_error * charge_c)
     return found
 
 
@@ -271,7 +294,7 @@ def _slice_energies(
     view: View, slices: Slices, first: Floats, second: Floats, grid_m: Floats
 ) -> Quantities:
     (z, energy), noise = view.widths, _noise(view)
-    chirp = float(first @ slices.z_m) / z.unblurred**2
+    chirp = float(first.dot(slices.z_m)) / z.unblurred**2
     unresolved = 2 * RESOLUTION_ERROR * (z.blur / z.unblurred) ** 2
     relative = math.hypot(view.size_error, view.size_error, view.tilt_error, unresolved)
     error = math.hypot(relative * chirp, 2 * noise * energy.rms / z.unblurred)
@@ -283,14 +306,23 @@ def _slice_energies(
     mean_ev = first[lit] / share
     seen = second[lit] / share - mean_ev**2
     # Through the local chirp, the blur in z widens each slice in energy.
-    smear = np.gradient(mean_ev, z_m) * (slices.blur_m * z.rms / z.unblurred)
-    blur2 = energy.blur**2 + smear**2
-    weights = share / share.sum()
+    smear = _slopes(mean_ev, z_m) * (slices.blur_m * z.rms / z.unblurred)
+    blur2, total = energy.blur**2 + smear * smear, float(share.sum())
+    mean_seen, mean_blur2 = float(share.dot(seen)) / total, float(share.dot(blur2)) / total
     found["slice_energy_spread"] = _size(
-        float(weights @ seen), math.sqrt(weights @ blur2), 8 * noise, view.size_error
+        mean_seen, math.sqrt(mean_blur2), 8 * noise, view.size_error
     )
     shown = np.interp(grid_m, slices.z_m, lit) >= 0.5
     spread_ev = np.sqrt(np.maximum(seen - blur2, 0.0))
     found["slice_energy"] = exact(np.interp(grid_m, z_m, mean_ev) * shown)
     found["slice_spread"] = exact(np.interp(grid_m, z_m, spread_ev) * shown)
     return found
+
+
+def _slopes(values: Floats, z_m: Floats) -> Floats:
+    """As `np.gradient`, which takes as long as the rest of the slices' measurement."""
+    steps_m = z_m[1:] - z_m[:-1]
+    chords, slopes = (values[1:] - values[:-1]) / steps_m, np.empty(len(values))
+    slopes[1:-1] = (chords[1:] * steps_m[:-1] + chords[:-1] * steps_m[1:]) / (z_m[2:] - z_m[:-2])
+    slopes[0], slopes[-1] = chords[0], chords[-1]
+    return slopes

@@ -1,7 +1,6 @@
 """What a faint halo may add to the length of one of two bunches."""
 
 import math
-from dataclasses import replace
 
 from beamhelm.core.proposal import Quantity
 
@@ -20,4 +19,4 @@ def with_halo(length: Quantity, whole_length_m: float) -> Quantity:
     value_m = float(length.value)
     added_m = math.sqrt(value_m**2 + HALO_SHARE * whole_length_m**2) - value_m
     above_m = math.hypot(length.high - value_m, added_m)
-    return replace(length, high=value_m + above_m)
+    return Quantity(length.value, length.low, value_m + above_m, length.label)

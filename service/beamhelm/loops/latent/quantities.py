@@ -7,7 +7,7 @@ from scipy.constants import speed_of_light
 
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.beam import window_edges
-from beamhelm.core.proposal import Label, Quantity, QuantitySpec
+from beamhelm.core.proposal import Quantity, QuantitySpec
 from beamhelm.loops.latent.halo import with_halo
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.models.shapes import COARSE
@@ -16,6 +16,8 @@ from beamhelm.loops.latent.trackers.costs import Cost
 from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 
 _DRAWS, _PROFILE_DRAWS = 120, 16
+_NUDGE = 0.2
+"""A profile's spread comes from draws that are scaled down by this factor."""
 _PROFILE_ERROR = 0.01
 """What the image head misses in any bin, as a share of the peak current."""
 _PRIOR_SHARE = 0.8
@@ -47,6 +49,10 @@ class Publisher:
         # Training latents stand in for normal draws: where nothing is seen, they are the prior.
         half = model.examples[: _DRAWS // 2]
         self._draws = np.stack([half, -half], axis=1).reshape(-1, model.size)
+        # The first is the fitted latent itself.
+        self._nudges = _NUDGE * np.vstack([np.zeros(model.size), half[:_PROFILE_DRAWS]])
+        edges = window_edges(0.0, 1.0, model.pixels)
+        self._centres, self._bin = (edges[1:] + edges[:-1]) / 2, float(edges[1] - edges[0])
 
     @property
     def specs(self) -> dict[str, QuantitySpec]:
@@ -79,12 +85,12 @@ class Publisher:
     def quantities(self, posterior: Posterior, pulse: Sequence[Observation]) -> dict[str, Quantity]:
         model, latent, root = self._model, posterior.latent, posterior.root
         seen = [one for one in pulse if not isinstance(one, Readback)]
-        cost = Cost(model, seen, "overlap") if seen else lambda _: 0.0
-        half = None if root is None else NINETY * np.linalg.norm(root, axis=0)
+        tuned, untuned = Cost(model, seen, "overlap").with_untuned(latent) if seen else (0.0, 0.0)
+        half = None if root is None else NINETY * np.sqrt(np.vecdot(root, root, axis=0))
         quantities = {
             "latent": Quantity(latent, *(() if half is None else (latent - half, latent + half))),
-            "residual": Quantity(cost(latent)),
-            "untuned_residual": Quantity(cost(np.zeros_like(latent))),
+            "residual": Quantity(tuned),
+            "untuned_residual": Quantity(untuned),
             **self._numbers(posterior),
             **self._inputs(posterior),
         }
@@ -105,11 +111,10 @@ class Publisher:
         half = (below + above) / 2
         prior = half >= _PRIOR_SHARE * NINETY * self._spread
         withheld = self._transverse & (prior | (self._logged & (half > np.log(_WIDEST_TRANSVERSE))))
-        plain = self._plain(np.array([coded, coded - below, coded + above])).T.tolist()
-        found = {
-            key: _labelled(*numbers, prior=unseen, withheld=hidden)
-            for key, numbers, unseen, hidden in zip(keys, plain, prior, withheld, strict=True)
-        }
+        plain = self._plain(np.array([coded, coded - below, coded + above])).tolist()
+        found = dict(
+            zip(keys, map(_labelled, *plain, prior.tolist(), withheld.tolist()), strict=True)
+        )
         for key, whole in self._bunches.items():
             found[key] = with_halo(found[key], float(found[whole].value))
         return found
@@ -135,7 +140,7 @@ class Publisher:
         return half + weight * (below - half), half + weight * (above - half)
 
     def _plain(self, coded: Floats) -> Floats:
-        plain: Floats = np.exp(coded.clip(max=300), where=self._logged, out=coded.copy())
+        plain: Floats = np.exp(np.minimum(coded, 300), where=self._logged, out=coded.copy())
         return plain
 
     def _inputs(self, posterior: Posterior) -> dict[str, Quantity]:
@@ -144,47 +149,58 @@ class Publisher:
         if root is None:
             pairs = zip(inputs.names, values, strict=True)
             return {f"input:{name}": Quantity(value) for name, value in pairs}
-        left = np.hypot(np.linalg.norm(root @ inputs.from_latent.T, axis=0), inputs.missed)
-        for one, value, share, rms in zip(inputs.inputs, values, left, inputs.rms, strict=True):
-            half, prior = float(NINETY * share * rms), bool(share >= _PRIOR_SHARE)
-            read = one.name in posterior.readbacks
+        spread = root @ inputs.from_latent.T
+        left = np.sqrt(np.vecdot(spread, spread, axis=0) + inputs.missed**2)
+        halves, priors = (NINETY * left * inputs.rms).tolist(), (left >= _PRIOR_SHARE).tolist()
+        for one, value, half, prior in zip(inputs.inputs, values, halves, priors, strict=True):
             quantities[f"input:{one.name}"] = _labelled(
-                value, value - half, value + half, prior=prior, withheld=prior and one.transverse
+                value, value - half, value + half, prior, prior and one.transverse
             )
             if one.name in self._read:
                 offset = value - posterior.readbacks.get(one.name, value)
+                unread = one.name not in posterior.readbacks
                 quantities[f"offset:{one.name}"] = _labelled(
-                    offset, offset - half, offset + half, prior=prior, withheld=not read
+                    offset, offset - half, offset + half, prior, unread
                 )
         return quantities
 
     def _profiles(self, posterior: Posterior, known: dict[str, Quantity]) -> dict[str, Quantity]:
         """At each place: the current in each bin of the standard window, and where those lie."""
-        latent, root, nudge = posterior.latent, posterior.root, 0.2
-        steps = (
-            np.zeros((0, len(latent))) if root is None else self._draws[::2][:_PROFILE_DRAWS] @ root
+        latent, root = posterior.latent, posterior.root
+        latents = latent[None] if root is None else latent + self._nudges @ root
+        shares = self._model.current_profiles(latents)
+        lengths, peaks, charges = (
+            [known[f"{place}:{name}"] for place in self._places]
+            for name in ("bunch_length", "peak_current", "charge")
         )
-        shares = self._model.current_profiles(np.vstack([latent, latent + nudge * steps]))
-        spread = np.sqrt(((shares[1:] - shares[0]) ** 2).sum(axis=0) / max(len(steps), 1)) / nudge
-        edges = window_edges(0.0, 1.0, self._model.pixels)
-        centres, quantities = (edges[1:] + edges[:-1]) / 2, dict[str, Quantity]()
-        for place, share, rms in zip(self._places, shares[0], spread, strict=True):
-            length, peak = known[f"{place}:bunch_length"], known[f"{place}:peak_current"]
-            bin_s = length.value * (edges[1] - edges[0]) / speed_of_light
-            amperes = known[f"{place}:charge"].value / bin_s
-            current = (amperes * share).astype(np.float64)
-            profile, axis = Quantity(current), Quantity(centres * length.value)
-            if length.low is not None and length.high is not None and peak.high is not None:
-                # The scale is as uncertain as the peak current, and each bin as the shape there.
-                margin = current * np.log(peak.high / peak.value) + _PROFILE_ERROR * current.max()
-                half = np.hypot(NINETY * amperes * rms, margin)
-                ends = np.sort([centres * length.low, centres * length.high], axis=0)
-                profile = Quantity(current, (current - half).clip(0), current + half, length.label)
-                axis = Quantity(axis.value, ends[0], ends[1], length.label)
-            quantities |= {f"{place}:current_profile": profile, f"{place}:z": axis}
+        # Each of these is [place, 1]. The end of an interval that there is not becomes NaN.
+        length_m, shortest_m, longest_m, peak_a, highest_a, charge_c = np.array(
+            [
+                (length.value, length.low, length.high, peak.value, peak.high, charge.value)
+                for length, peak, charge in zip(lengths, peaks, charges, strict=True)
+            ],
+            np.float64,
+        ).T[..., None]
+        amperes = charge_c / length_m * (speed_of_light / self._bin)
+        current, changes = amperes * shares[0], shares[1:] - shares[0]
+        # The scale is as uncertain as the peak current, and each bin as the shape there.
+        margin = current * np.log(highest_a / peak_a)
+        margin += _PROFILE_ERROR * current.max(axis=1, keepdims=True)
+        variance = (changes * changes).sum(axis=0) / max(len(changes), 1)
+        half = np.sqrt((NINETY / _NUDGE * amperes) ** 2 * variance + margin**2)
+        ends_m = self._centres * shortest_m, self._centres * longest_m
+        profiles = zip(current, np.maximum(current - half, 0), current + half, strict=True)
+        axes = zip(self._centres * length_m, np.minimum(*ends_m), np.maximum(*ends_m), strict=True)
+        quantities = {}
+        for place, length, *vectors in zip(self._places, lengths, profiles, axes, strict=True):
+            for name, (value, low, high) in zip(("current_profile", "z"), vectors, strict=True):
+                quantities[f"{place}:{name}"] = (
+                    Quantity(value) if root is None else Quantity(value, low, high, length.label)
+                )
         return quantities
 
 
-def _labelled(value: float, low: float, high: float, *, prior: bool, withheld: bool) -> Quantity:
-    label: Label = "prior" if prior else "inferred"
-    return Quantity(value, label="withheld") if withheld else Quantity(value, low, high, label)
+def _labelled(value: float, low: float, high: float, prior: bool, withheld: bool) -> Quantity:
+    if withheld:
+        return Quantity(value, label="withheld")
+    return Quantity(value, low, high, "prior" if prior else "inferred")

@@ -59,7 +59,8 @@ class TcavCamera(FrameSource):
             shots = [(f.stamp_s, self.summarise(f.data, values, f is waveform)) for f in frames]
         *others, newest = (self._measure(stamp_s, one, values) for stamp_s, one in shots)
         earlier = [(shot[0], one.measured) for shot, one in zip(shots, others, strict=False)]
-        return replace(newest, summary=waveform.summary or pack(shots), earlier=earlier)
+        packed = waveform.summary or pack(shots)
+        return Reading(newest.observation, newest.measured, packed, earlier)
 
     def summarise(self, data: Frame, values: Values, picture: bool) -> FrameSummary | BadFrame:
         found = self.frame(data, values)
@@ -175,11 +176,9 @@ class TcavCamera(FrameSource):
         self, summary: FrameSummary, calibration: Calibration, size_error: float, tilt_error: float
     ) -> tuple[View, direct.Slices]:
         config, (centre_px, across_px) = self.config, summary.centre_px
-        shape = summary.size_px[1 - self.along], summary.size_px[self.along]
-        z_edges, energy_edges = calibration.edges(shape)
-        z_step, energy_step = float(z_edges[1] - z_edges[0]), float(np.diff(energy_edges[:2])[0])
-        blur_m, blur_ev = map(float, calibration.blur)
-        energy_ev = float(energy_edges[0]) + energy_step * across_px
+        z_step, first_ev, energy_step = calibration.scales(summary.size_px[1])
+        blur_m, blur_ev = calibration.blur
+        energy_ev = first_ev + energy_step * across_px
         up, across = (slice(None, None, 1 if step > 0 else -1) for step in (energy_step, z_step))
         view = View(
             self.name,
@@ -195,7 +194,8 @@ class TcavCamera(FrameSource):
             tilt_error=tilt_error,
         )
         count, width_px = summary.slice_count, summary.slice_px
-        z_m = (summary.first_px + width_px * (np.arange(count) + 0.5) - centre_px)[across] * z_step
+        first_m = (summary.first_px + width_px / 2 - centre_px) * z_step
+        z_m = first_m + np.arange(count, dtype=np.float64)[across] * (width_px * z_step)
         share, first, second, beyond = summary.slices[:, :count][:, across].astype(np.float64)
         slice_blur_m = math.sqrt(blur_m**2 + (width_px**2 - 1) * z_step**2 / 12)
         moments = (first * energy_step, second * energy_step**2) if config.dipole else None

@@ -1,5 +1,7 @@
 """What a frame holds besides the beam: a pedestal, noise and hot pixels."""
 
+from bisect import bisect_left
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +11,9 @@ from numpy.typing import NDArray
 Image = NDArray[np.float32]
 
 _SAMPLES_A_SIDE = 64
-_AROUND_ROWS, _AROUND_COLUMNS = np.argwhere([[1, 1, 1], [1, 0, 1], [1, 1, 1]]).T - 1
+_AROUND = np.argwhere([[1, 1, 1], [1, 0, 1], [1, 1, 1]]).T - 1
+"""The steps to a pixel's eight neighbours, in rows and in columns."""
+_LESS_MEAN = np.array([[-1, -1, -1], [-1, 8, -1], [-1, -1, -1]], np.float32) / 9
 
 
 def _sample(image: Image) -> Image:
@@ -21,21 +25,25 @@ def pixel_noise(image: Image) -> float:
     """The rms of one pixel, from the differences of neighbours, which a beam hardly changes."""
     steps = np.abs(_sample(image[:, 1:]) - _sample(image[:, :-1])).ravel()
     middle = steps.size // 2
+    steps.partition(middle)
     # The median of |a - b| is 0.954 σ for Gaussian noise.
-    return float(np.partition(steps, middle)[middle]) / 0.954
+    return steps.item(middle) / 0.954
 
 
 def level_and_scatter(image: Image, least_scatter: float) -> tuple[float, float]:
     """The background's mean and rms. A beam only adds counts, so start from the darker half."""
-    values = np.sort(_sample(image), axis=None).astype(np.float64)
-    level = values[values.size // 4]
+    values = _sample(image).flatten()
+    values.sort()
+    quartile = values.item(values.size // 4)
+    # Single precision would lose a small scatter beside a high pedestal.
+    values -= quartile
     # A Gaussian's 25th and 5th percentiles are 0.97 σ apart.
-    scatter = max(level - values[values.size // 20], least_scatter)
+    level, scatter = 0.0, max(-values.item(values.size // 20), least_scatter)
     for _ in range(4):
-        first, last = np.searchsorted(values, [level - 3 * scatter, level + 3 * scatter])
-        mean, rms = cv2.meanStdDev(values[first:last])
+        first = bisect_left(values.data, level - 3 * scatter)
+        mean, rms = cv2.meanStdDev(values[first : bisect_left(values.data, level + 3 * scatter)])
         level, scatter = mean.item(), max(rms.item(), least_scatter)
-    return float(level), float(scatter)
+    return quartile + level, scatter
 
 
 class HotPixels(NamedTuple):
@@ -46,9 +54,8 @@ class HotPixels(NamedTuple):
 
     def within(self, box: tuple[slice, slice]) -> NDArray[np.bool_]:
         rows, columns = box
-        inside = (self.rows >= rows.start) & (self.rows < rows.stop)
-        inside &= (self.columns >= columns.start) & (self.columns < columns.stop)
-        return np.asarray(inside)
+        inside: NDArray[np.bool_] = (self.rows >= rows.start) & (self.rows < rows.stop)
+        return inside & (self.columns >= columns.start) & (self.columns < columns.stop)
 
 
 def mend_hot_pixels(image: Image, noise: float) -> HotPixels:
@@ -58,19 +65,28 @@ def mend_hot_pixels(image: Image, noise: float) -> HotPixels:
     of the rest. The peak of a round spot of over 0.85 pixels rms does not, nor does a filament of
     any width; a median filter would erase both.
     """
-    limit = box_mean(image, 3)
-    limit += np.float32(5 * noise)
-    rows, columns = np.divmod(np.flatnonzero(image > limit), image.shape[1])
-    around = image[
-        _reflect(rows[:, None] + _AROUND_ROWS, image.shape[0]),
-        _reflect(columns[:, None] + _AROUND_COLUMNS, image.shape[1]),
-    ]
-    rest = np.sort(around, axis=1)[:, :-1]
-    hot = image[rows, columns] - rest[:, -1] > 3 * noise + 2 * (rest[:, -1] - rest[:, 0])
-    rows, columns = rows[hot], columns[hot]
-    excess = image[rows, columns] - rest[hot].mean(axis=1)
-    image[rows, columns] -= excess
-    return HotPixels(rows, columns, excess)
+    height, width = image.shape
+    sharp = cv2.filter2D(image, -1, _LESS_MEAN, borderType=cv2.BORDER_REFLECT) > 5 * noise
+    (flat,) = sharp.ravel().nonzero()
+    rows, columns = np.divmod(flat, width)
+    row_starts, columns_around = _neighbours(height, width)
+    around = image.take(row_starts.take(rows, 0) + columns_around.take(columns, 0))
+    around.sort()
+    counts, darkest, second = image.take(flat), around[:, 0], around[:, -2]
+    (hot,) = (counts - second > 3 * noise + 2 * (second - darkest)).nonzero()
+    mended = around[hot, :-1].sum(axis=1) / 7
+    image.put(flat[hot], mended)
+    return HotPixels(rows[hot], columns[hot], counts[hot] - mended)
+
+
+@lru_cache(maxsize=16)
+def _neighbours(height: int, width: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """A row's entry plus a column's gives the flat indices around a pixel, reflected at edges."""
+    rows, columns = (
+        length - 1 - np.abs(length - 1 - np.abs(np.arange(length)[:, None] + steps))
+        for length, steps in zip((height, width), _AROUND, strict=True)
+    )
+    return rows * width, columns
 
 
 def restore_grain(image: Image, hot: HotPixels, box: tuple[slice, slice]) -> HotPixels | None:
@@ -86,11 +102,6 @@ def restore_grain(image: Image, hot: HotPixels, box: tuple[slice, slice]) -> Hot
     grain = hot.excess < 4 * np.median(hot.excess[inside])
     image[hot.rows[grain], hot.columns[grain]] += hot.excess[grain]
     return HotPixels(hot.rows[~grain], hot.columns[~grain], hot.excess[~grain])
-
-
-def _reflect(index: NDArray[np.intp], length: int) -> NDArray[np.intp]:
-    reflected: NDArray[np.intp] = length - 1 - np.abs(length - 1 - np.abs(index))
-    return reflected
 
 
 def box_mean(image: Image, side: int) -> Image:

@@ -16,6 +16,7 @@ FINE, WIDE = 5, 13
 PEAK_SIGMAS, EDGE_SIGMAS = 8.0, 3.0
 LEAST_SHARE = 0.03
 """An island with less than this share of the brightest one's counts is not a bunch."""
+_MARGIN = np.ones((FINE, FINE), np.uint8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +39,9 @@ def find_islands(image: Image, noise: float) -> Islands | None:
     if chosen is None:
         return None
     inside, level = chosen
-    outside = 1 - inside
     # A beam that leaves almost no background is clipped, and will be refused for it.
-    pedestal = (
-        cv2.mean(blocks, outside)[0] if np.count_nonzero(outside) > 0.02 * outside.size else level
-    )
+    has_background = cv2.countNonZero(inside) < 0.98 * inside.size
+    pedestal = cv2.mean(blocks, 1 - inside)[0] if has_background else level
     left, top, width, height = cv2.boundingRect(inside)
     inside = inside[top : top + height, left : left + width].repeat(block, 1).repeat(block, 0)
     # The last few rows and columns fill no block; they go with their neighbours.
@@ -62,11 +61,12 @@ def _choose(blocks: Image, noise: float) -> tuple[NDArray[np.uint8], float] | No
     _, wide_scatter = level_and_scatter(wide, scatter * FINE / WIDE)
     above = (fine > level + EDGE_SIGMAS * scatter) | (wide > level + EDGE_SIGMAS * wide_scatter)
     count, labels = cv2.connectedComponents(above.view(np.uint8))
-    bright = fine > level + PEAK_SIGMAS * scatter
-    counts = np.bincount(labels[above], fine[above] - level, count)
-    counts[np.bincount(labels[bright], minlength=count) == 0] = 0
-    if not counts.any():
+    (lit,) = above.ravel().nonzero()
+    island, heights = labels.take(lit).astype(np.intp), fine.take(lit) - level
+    counts = np.bincount(island, heights, count)
+    counts *= np.bincount(island[heights > PEAK_SIGMAS * scatter], minlength=count) > 0
+    if (most := counts.max()) <= 0:
         return None
-    inside = (counts >= LEAST_SHARE * counts.max()).view(np.uint8).take(labels)
+    above.put(lit, (counts >= LEAST_SHARE * most).take(island))
     # Without a margin the tails below the threshold are lost, and every size reads low.
-    return np.asarray(cv2.dilate(inside, np.ones((FINE, FINE), np.uint8))), level
+    return np.asarray(cv2.dilate(above.view(np.uint8), _MARGIN)), level

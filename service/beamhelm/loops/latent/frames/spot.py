@@ -47,8 +47,8 @@ class Spot:
 
     def lit_pixels(self) -> Image:
         """`beam` for display and for shapes: never negative, and zero where there is only noise."""
-        lit: Image = self.beam * ((self.smooth > 0.75 * self.noise) & (self.beam > 0))
-        return lit
+        _, lit = cv2.threshold(self.smooth, 0.75 * self.noise, 1, cv2.THRESH_BINARY)
+        return np.asarray(cv2.threshold(lit * self.beam, 0, 0, cv2.THRESH_TOZERO)[1])
 
 
 def find_spot(
@@ -74,10 +74,10 @@ def find_spot(
 
     # The moments take every pixel of the islands as it is. Noise then averages to zero, where a
     # threshold would cut the tails and clipping at zero would add to them.
-    beam = image[islands.box] - np.float32(islands.pedestal)
+    beam = image[islands.box] - islands.pedestal
     beam *= islands.inside
-    islands, beam = _trimmed(islands, beam, noise)
-    smooth, profiles = box_mean(beam, 3), _profiles(beam)
+    islands, beam, profiles = _trimmed(islands, beam, noise)
+    smooth = box_mean(beam, 3)
     counts, peak = float(profiles[0].sum()), float(smooth.max())
     if counts <= 0 or peak < LEAST_PEAK_TO_NOISE * noise:
         return BadFrame("no beam", f"the brightest patch is {peak / noise:.1f} times the noise")
@@ -85,7 +85,7 @@ def find_spot(
         return BadFrame("no beam", "the only signal is a few bright pixels")
 
     rows, columns = islands.box
-    (x, x_rms), (y, y_rms) = _moments(profiles[0]), _moments(profiles[1])
+    (x, x_rms), (y, y_rms) = _moments(profiles[0] / counts), _moments(profiles[1] / counts)
     if not (x_rms and y_rms):
         return BadFrame("no beam", "the signal is too faint to have a size")
     raw = frame[islands.box] * islands.inside
@@ -122,31 +122,38 @@ def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
 
 def _profiles(beam: Image) -> list[Floats]:
     """The sum of each column, and of each row."""
-    return [(np.ones(len(one), np.float32) @ one).astype(np.float64) for one in (beam, beam.T)]
+    return [cv2.reduce(beam, axis, cv2.REDUCE_SUM, dtype=cv2.CV_64F).ravel() for axis in (0, 1)]
 
 
-def _trimmed(islands: Islands, beam: Image, noise: float) -> tuple[Islands, Image]:
-    """Cuts an island's margin, which can be many times a narrow beam's size and adds noise to
-    it."""
-    kept = []
-    for profile, summed in zip(_profiles(beam), beam.shape, strict=True):
-        lit = np.flatnonzero(profile > 4 * noise * summed**0.5)
-        first, last = (int(lit[0]), int(lit[-1])) if lit.size else (0, len(profile))
-        # Only a profile that stands well above that threshold has little left beyond it.
-        bright = profile.max() > 40 * noise * summed**0.5
-        margin = 2 + (last - first) // 2 if bright else len(profile)
-        kept.append(slice(max(first - margin, 0), min(last + 1 + margin, len(profile))))
-    columns, rows = kept
+def _trimmed(islands: Islands, beam: Image, noise: float) -> tuple[Islands, Image, list[Floats]]:
+    """Cuts down an island's margin, which can be many times a narrow beam's size and adds noise to
+    it. Also returns the profiles of what is left."""
+    profiles = _profiles(beam)
+    columns, rows = (
+        _worth_keeping(profile, noise * summed**0.5)
+        for profile, summed in zip(profiles, beam.shape, strict=True)
+    )
+    if (kept := beam[rows, columns]).shape == beam.shape:
+        return islands, beam, profiles
     top, left = (span.start for span in islands.box)
     box = slice(top + rows.start, top + rows.stop), slice(left + columns.start, left + columns.stop)
-    return Islands(box, islands.inside[rows, columns], islands.pedestal), beam[rows, columns]
+    return Islands(box, islands.inside[rows, columns], islands.pedestal), kept, _profiles(kept)
 
 
-def _moments(profile: Floats) -> tuple[float, float]:
-    position = np.arange(profile.size)
-    total = profile.sum()
-    centroid = float(profile @ position / total)
-    return centroid, max(float(profile @ (position - centroid) ** 2 / total), 0.0) ** 0.5
+def _worth_keeping(profile: Floats, noise: float) -> slice:
+    # Only a profile that stands well above the threshold has little left beyond it.
+    if profile.max() <= 40 * noise:
+        return slice(0, len(profile))
+    (lit,) = (profile > 4 * noise).nonzero()
+    first, last = lit.item(0), lit.item(-1)
+    margin = 2 + (last - first) // 2
+    return slice(max(first - margin, 0), min(last + 1 + margin, len(profile)))
+
+
+def _moments(share: Floats) -> tuple[float, float]:
+    position = np.arange(share.size, dtype=np.float64)
+    centroid = float(share.dot(position))
+    return centroid, max(float(share.dot(position * position)) - centroid**2, 0.0) ** 0.5
 
 
 def _saturation(raw: Frame, bit_depth: int | None, pedestal: float) -> BadFrame | None:
@@ -169,12 +176,14 @@ def _clipping(
     sides = (("first column", "last column"), ("first row", "last row"))
     for axis, (profile, (first, last)) in enumerate(zip(profiles, sides, strict=True)):
         span, summed = box[1 - axis], profiles[1 - axis].size
-        least = max(CLIPPED_AT * profile.max(), 4 * noise * (summed / 2) ** 0.5)
-        for side, touches, height in (
-            (first, span.start == 0, profile[:2].mean()),
-            (last, span.stop == shape[1 - axis], profile[-2:].mean()),
+        for side, touches, rim in (
+            (first, span.start == 0, profile[:2]),
+            (last, span.stop == shape[1 - axis], profile[-2:]),
         ):
-            if touches and height > least:
-                share = height / profile.max()
-                return BadFrame("clipped", f"the beam is at {share:.0%} of its peak in the {side}")
+            if not touches:
+                continue
+            height, peak = rim.mean(), profile.max()
+            if height > max(CLIPPED_AT * peak, 4 * noise * (summed / 2) ** 0.5):
+                where = f"{height / peak:.0%} of its peak in the {side}"
+                return BadFrame("clipped", f"the beam is at {where}")
     return None

@@ -6,13 +6,14 @@ frame, and replay exactly from it.
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import overlap, window_edges
+from beamhelm.core.beam import window_edges
 from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.loops.latent.frames.spot import Spot, find_spot
 from beamhelm.loops.latent.frames.valley import deepest_valley
@@ -39,6 +40,8 @@ _RECORD = np.dtype(
         ("picture", "u1", (BINS, BINS)),
     ]
 )
+_FIELDS = (_RECORD.names or ())[2:]
+"""Those that a `FrameSummary` has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +67,8 @@ class FrameSummary:
     @property
     def density(self) -> Floats:
         """The picture as a density. It sums to one, unless the picture was left out."""
-        squares = self.picture.astype(np.float64) ** 2
-        density: Floats = squares / (squares.sum() or 1.0)
+        squares = np.square(self.picture, dtype=np.float64)
+        density: Floats = squares * (1 / (squares.sum() or 1.0))
         return density
 
 
@@ -84,14 +87,17 @@ def summarise(
     axes = along, 1 - along
     beam = spot.beam.T if along else spot.beam
     first_row = spot.corner_px[1 - along] - spot.centroid_px[1 - along]
-    distance = np.arange(len(beam), dtype=np.float32) + np.float32(first_row)
     valley = deepest_valley(spot.profiles[1 - along] / spot.counts, _HIGHEST_VALLEY_ACROSS)
-    beyond = valley.beyond.astype(np.float32) if valley else 0 * distance
-    moments = np.array([spot.profiles[along], distance @ beam, distance**2 @ beam, beyond @ beam])
+    distance = np.arange(len(beam)) + first_row
+    weights = np.empty((4, len(beam)), np.float32)
+    weights[0], weights[1], weights[2] = 1, distance, distance * distance
+    weights[3] = valley.beyond if valley else 0
     slice_px = -(-beam.shape[1] // MOST_SLICES)
-    starts = np.arange(0, beam.shape[1], slice_px)
+    moments = weights @ beam
+    if slice_px > 1:
+        moments = np.add.reduceat(moments, np.arange(0, beam.shape[1], slice_px), axis=1)
     slices = np.zeros((4, MOST_SLICES), np.float32)
-    slices[:, : len(starts)] = np.add.reduceat(moments, starts, axis=1) / spot.counts
+    slices[:, : moments.shape[1]] = moments / spot.counts
     return FrameSummary(
         size_px=[frame.shape[1 - axis] for axis in axes],
         centre_px=[spot.centroid_px[axis] + 0.5 for axis in axes],
@@ -99,7 +105,7 @@ def summarise(
         peak_to_noise=spot.peak_to_noise,
         first_px=spot.corner_px[along],
         slice_px=slice_px,
-        slice_count=len(starts),
+        slice_count=moments.shape[1],
         slices=slices,
         valley=[valley.height, *valley.size_errors] if valley else [1.0, 0.0, 0.0],
         picture=_picture(spot, along) if picture else np.zeros((BINS, BINS), np.uint8),
@@ -107,27 +113,34 @@ def summarise(
 
 
 def _picture(spot: Spot, along: int) -> NDArray[np.uint8]:
-    to_columns, to_rows = (
-        overlap(
-            spot.corner_px[axis] + np.arange(spot.beam.shape[1 - axis] + 1.0),
-            window_edges(spot.centroid_px[axis] + 0.5, spot.rms_px[axis], BINS),
-        )
-        for axis in (0, 1)
-    )
-    roots = np.sqrt(to_rows @ spot.lit_pixels() @ to_columns.T)
-    picture: NDArray[np.uint8] = np.rint(roots * (255 / (roots.max() or 1.0))).astype(np.uint8)
-    return picture.T if along else picture
+    # Interpolating the running sums rebins exactly, in one pass over the pixels.
+    counts = np.asarray(cv2.integral(spot.lit_pixels(), sdepth=cv2.CV_64F))
+    for axis in (1, 0):
+        centre_px = spot.centroid_px[axis] + 0.5 - spot.corner_px[axis]
+        counts = _between(counts, window_edges(centre_px, spot.rms_px[axis], BINS)).T
+    roots = np.sqrt(np.maximum(counts.T if along else counts, 0), dtype=np.float32)
+    return np.asarray(cv2.convertScaleAbs(roots, alpha=255 / (float(roots.max()) or 1.0)))
+
+
+def _between(sums: Floats, edges_px: Floats) -> Floats:
+    """What lies between these edges, given running sums down the rows."""
+    whole = np.floor(edges_px)
+    rows = whole.astype(np.intp)
+    below, step = sums.take(rows, 0, mode="clip"), sums.take(rows + 1, 0, mode="clip")
+    step -= below
+    step *= (edges_px - whole)[:, None]
+    below += step
+    return below[1:] - below[:-1]
 
 
 def pack(shots: Sequence[StampedSummary]) -> bytes:
     records = np.zeros(len(shots), _RECORD)
-    for record, (stamp_s, summary) in zip(records, shots, strict=True):
-        record["stamp_s"] = stamp_s
+    for index, (stamp_s, summary) in enumerate(shots):
         if isinstance(summary, BadFrame):
-            record["refusal"] = str(summary).encode("ascii", "replace")
-            continue
-        for field in fields(summary):
-            record[field.name] = getattr(summary, field.name)
+            records["stamp_s"][index] = stamp_s
+            records["refusal"][index] = str(summary).encode("ascii", "replace")
+        else:
+            records[index] = (stamp_s, b"", *(getattr(summary, name) for name in _FIELDS))
     return _VERSION + zlib.compress(records.tobytes(), 1)
 
 
@@ -139,5 +152,5 @@ def unpack(packed: bytes) -> list[StampedSummary]:
 def _restored(record: np.void) -> FrameSummary | BadFrame:
     if refusal := record["refusal"].decode():
         return BadFrame(*refusal.split(": ", 1))
-    numbers = {field.name: record[field.name] for field in fields(FrameSummary)}
+    numbers = {name: record[name] for name in _FIELDS}
     return FrameSummary(**{k: v if v.ndim == 2 else v.tolist() for k, v in numbers.items()})

@@ -39,6 +39,8 @@ class InputMap:
         forward, _ = _regress(standard, latents)
         self.to_latent, self.origin = forward[:-1].T, forward[-1]
         """`latent = origin + to_latent @ standardised`"""
+        self.fast_directions = self.to_latent[:, [not one.slow for one in self.inputs]]
+        """The columns of the inputs that may change from pulse to pulse."""
         self._backward, self.missed = _regress(latents, standard)
         """The rms that the latent does not hold of each standardised input."""
         self.exact = len(self.names) == examples.shape[1] and bool(self.missed.max() < _EXACT)

@@ -10,7 +10,7 @@ from beamhelm.core.beam import PAIRS, ZE, Shapes
 from beamhelm.loops.latent.models.encoder import Encoder
 from beamhelm.loops.latent.models.model import Card, LatentModel, Readout
 from beamhelm.loops.latent.models.number_towers import NumberTowers, decoder_tower
-from beamhelm.loops.latent.models.shapes import ShapeHead
+from beamhelm.loops.latent.models.shapes import ShapeHead, profiles
 from beamhelm.loops.latent.models.signature import with_signature
 
 
@@ -46,8 +46,11 @@ class LowRankModel(LatentModel):
         return np.array([self._heads[place][ZE].coarse(features) for place in places])
 
     def current_profiles(self, latents: Floats) -> Shapes:
-        features = self.shape_features(latents)
-        return np.stack([heads[ZE].profile(features) for heads in self._heads], axis=1)
+        return profiles(self.shape_features(latents), self._to_profiles)
+
+    @cached_property
+    def _to_profiles(self) -> Shapes:
+        return np.stack([heads[ZE].to_profile for heads in self._heads], axis=1)
 
     @cached_property
     def _heads(self) -> list[list[ShapeHead]]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -160,3 +160,13 @@ class LatentModel(ABC):
     @cached_property
     def _every_row(self) -> Readout:
         return self.readout(np.arange(self.columns.places * self.columns.width))
+
+
+def shared_readout(model: LatentModel, rows: Ints) -> Readout:
+    """`model.readout`, for rows that are asked for on every pulse."""
+    return _kept_readout(model, rows.tobytes())
+
+
+@lru_cache(maxsize=32)
+def _kept_readout(model: LatentModel, rows: bytes) -> Readout:
+    return model.readout(np.frombuffer(rows, np.int64))

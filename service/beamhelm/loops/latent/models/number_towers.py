@@ -1,6 +1,6 @@
 """The dense towers that give a model's numbers, with their derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -42,11 +42,13 @@ class _TowerReadout:
         self._order = np.argsort(np.concatenate([slots for _, slots in parts]))
 
     def __call__(self, latent: Floats) -> Floats:
-        return self._gather(lambda tower: tower(latent))
+        return self._gather([tower(latent) for tower in self._towers])
 
     def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
-        both = self._gather(lambda tower: tower.linearise(latent))
-        return both[0], both[1:].T
+        values, slopes = zip(*[tower.linearise(latent) for tower in self._towers], strict=True)
+        return self._gather(values), self._gather(slopes).T
 
-    def _gather(self, run: Callable[[Tower], Floats]) -> Floats:
-        return np.concatenate([run(tower) for tower in self._towers], axis=-1)[..., self._order]
+    def _gather(self, outputs: Sequence[Floats]) -> Floats:
+        if len(outputs) == 1:
+            return outputs[0]
+        return np.concatenate(outputs, axis=-1).take(self._order, axis=-1)

@@ -3,9 +3,8 @@
 from functools import cache, cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from beamhelm.core.arrays import Arrays, Floats
+from beamhelm.core.arrays import Arrays, Floats, Ints
 from beamhelm.core.beam import Shapes, overlap
 
 COARSE = 32
@@ -30,7 +29,9 @@ class ShapeHead:
         self._support = np.unpackbits(arrays[f"{name}.support"], count=pixels**2).astype(bool)
         self._root = arrays[f"{name}.root"].astype(np.float32)
         self._bytes = arrays[f"{name}.components"]
-        self._mix = arrays[f"{name}.mix"]
+        # The last row is the bias. The mean image comes first, and always has a weight of one.
+        self._mix = np.pad(arrays[f"{name}.mix"].astype(np.float32), ((0, 0), (1, 0)))
+        self._mix[-1, 0] = 1
 
     @cached_property
     def _basis(self) -> Shapes:
@@ -38,34 +39,43 @@ class ShapeHead:
         return basis
 
     @cached_property
-    def _coarse_basis(self) -> Shapes:
+    def _coarse_basis(self) -> tuple[Ints, Shapes]:
+        """The coarse pixels that ever hold charge, and the basis on those."""
         pool = pooling(self._pixels)
-        return (pool @ self._spread(self._basis) @ pool.T).reshape(-1, COARSE**2)
+        basis = (pool @ self._spread(self._basis) @ pool.T).reshape(-1, COARSE**2)
+        support = np.flatnonzero(basis.any(axis=0))
+        return support, basis.take(support, axis=1)
 
-    @cached_property
-    def _profile_basis(self) -> Shapes:
-        basis: Shapes = self._spread(self._basis).sum(axis=1)
-        return basis
+    @property
+    def to_profile(self) -> Shapes:
+        """The matrix from which `profiles` gives the distribution of the first coordinate."""
+        matrix: Shapes = self._mix @ self._spread(self._basis).sum(axis=1)
+        return matrix
 
     def image(self, hidden: Floats) -> Shapes:
-        return self._spread(_nearest_density(self._weights(hidden) @ self._basis))
+        return self._spread(_nearest_density(_affine(hidden, self._mix) @ self._basis))
 
     def coarse(self, hidden: Floats) -> Shapes:
-        return _density(self._weights(hidden) @ self._coarse_basis).reshape(COARSE, COARSE)
-
-    def profile(self, hidden: Floats) -> Shapes:
-        """The distribution of the first coordinate, for one hidden vector or many."""
-        return _density(self._weights(hidden) @ self._profile_basis)
-
-    def _weights(self, hidden: Floats) -> NDArray[np.float32]:
-        weights = np.ones((*hidden.shape[:-1], 1 + len(self._bytes)), np.float32)
-        weights[..., 1:] = hidden.astype(np.float32) @ self._mix[:-1] + self._mix[-1]
-        return weights
+        support, basis = self._coarse_basis
+        image = np.zeros((COARSE, COARSE), np.float32)
+        image.put(support, _density(_affine(hidden, self._mix) @ basis))
+        return image
 
     def _spread(self, stored: Shapes) -> Shapes:
         images = np.zeros((*stored.shape[:-1], self._pixels**2), np.float32)
         images[..., self._support] = stored
         return images.reshape(*stored.shape[:-1], self._pixels, self._pixels)
+
+
+def profiles(hidden: Floats, matrices: Shapes) -> Shapes:
+    """[..., head, bin], given several heads' `to_profile` as [row, head, bin]."""
+    values = _affine(hidden, matrices.reshape(len(matrices), -1))
+    return _density(values.reshape(*hidden.shape[:-1], *matrices.shape[1:]))
+
+
+def _affine(hidden: Floats, matrix: Shapes) -> Shapes:
+    values: Shapes = hidden.astype(np.float32) @ matrix[:-1] + matrix[-1]
+    return values
 
 
 def _density(values: Shapes) -> Shapes:

@@ -5,6 +5,8 @@ far apart at any distance. Low Fourier components change smoothly with the beam,
 whatever lies in the tails, and an instrument's blur only multiplies them.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,25 +22,43 @@ WAVES = np.concatenate([_WAVES, _WAVES])
 SPECTRAL = np.flatnonzero(WAVES[:, 0] == 0)
 """The components that an energy spectrum has too."""
 
+# A table of `_waves` has each wave number and then each one's slope. For a component, its slope
+# along z and its slope along E, these are the columns to take from the two tables.
+_Z_COLUMNS = _WAVES[:, 0] + (_HIGHEST + 1) * np.array([[0], [1], [0]])
+_E_COLUMNS = np.abs(_WAVES[:, 1]) + (_HIGHEST + 1) * np.array([[0], [0], [1]])
+_E_SIGNS = np.sign(_WAVES[:, 1])
+_COSINES = 4 * (_HIGHEST + 1) * _E_COLUMNS + _Z_COLUMNS
+_SINES = _COSINES + 2 * (_HIGHEST + 1)
+_TURNED = np.roll(np.arange(len(WAVES)), len(_WAVES))
+_SHIFTS = WAVES.T * np.repeat([-1.0, 1.0], len(_WAVES))
 
-def signature(
-    shapes: NDArray[np.floating], stretch_z: float = 1.0, stretch_energy: float = 1.0
+
+def signature(shapes: NDArray[np.floating]) -> Floats:
+    """The components of standard windows [..., E, z]."""
+    return stretched_signature(shapes, 1.0, 1.0)[..., 0, :]
+
+
+def stretched_signature(
+    shapes: NDArray[np.floating], stretch_z: float, stretch_energy: float
 ) -> Floats:
-    """The components of standard windows [..., E, z]. A stretch multiplies the wave numbers."""
+    """The components, with the wave numbers multiplied by the stretches, and their derivatives by
+    the logarithm of each stretch: [..., (value, z, E), component]."""
     rows, columns = shapes.shape[-2:]
-    along_z = _waves(np.arange(_HIGHEST + 1) * stretch_z, columns)
-    along_energy = _waves(np.arange(-_HIGHEST, _HIGHEST + 1) * stretch_energy, rows)
-    # Real arithmetic for the one large product.
-    partial = (shapes @ along_z.view(np.float64)).view(np.complex128)
-    picked = (along_energy.T @ partial)[..., _WAVES[:, 1] + _HIGHEST, _WAVES[:, 0]]
+    # In real arithmetic, which leaves the cosine and the sine of each wave in E apart.
+    along_energy = _waves(rows, stretch_energy).view(np.float64)
+    sums = along_energy.T @ (shapes @ _waves(columns, stretch_z).view(np.float64))
+    flat = sums.view(np.complex128).reshape(*shapes.shape[:-2], -1)
+    picked = flat.take(_COSINES, -1) + 1j * _E_SIGNS * flat.take(_SINES, -1)
     return np.concatenate([picked.real, picked.imag], axis=-1)
 
 
 def with_signature(shape: Shapes, components: Floats) -> Shapes:
     """The shape, reweighted smoothly until it has these components and is standardised."""
     rows, columns = np.nonzero(shape)
-    along = _waves(np.arange(-_HIGHEST, _HIGHEST + 1.0), len(shape))[:, _WAVES + _HIGHEST]
-    waves = along[columns, :, 0] * along[rows, :, 1]
+    along = _waves(len(shape), 1.0)
+    along_energy = along[:, _E_COLUMNS[0]]
+    along_energy.imag *= _E_SIGNS
+    waves = along[:, _Z_COLUMNS[0]][columns] * along_energy[rows]
     z, energy = (np.array([columns, rows]) + 0.5) * 2 * WINDOW_SIGMAS / len(shape) - WINDOW_SIGMAS
     moments = np.transpose([np.ones_like(z), z, energy, (z**2 - 1) / 2, (energy**2 - 1) / 2])
     terms = np.hstack([waves.real, waves.imag, moments])
@@ -54,18 +74,24 @@ def with_signature(shape: Shapes, components: Floats) -> Shapes:
 
 
 def shift_slopes(components: Floats) -> Floats:
-    """How the components change as the shape moves by one σ: [component, (z, E)]."""
-    real, imaginary = np.split(components, 2)
-    slopes: Floats = np.concatenate([-imaginary, real])[:, None] * WAVES
+    """How the components change as the shape moves by one σ: [(z, E), component]."""
+    slopes: Floats = components[_TURNED] * _SHIFTS
     return slopes
 
 
-def _waves(numbers: NDArray[np.floating], pixels: int) -> NDArray[np.complex128]:
-    if pixels == 1:
-        return np.ones((1, len(numbers)), np.complex128)
-    width = 2 * WINDOW_SIGMAS / pixels
-    centres = (np.arange(pixels) + 0.5) * width - WINDOW_SIGMAS
+def _waves(pixels: int, stretch: float) -> NDArray[np.complex128]:
+    """[pixel, wave number from zero], and beside that its derivative by the stretch's logarithm."""
+    phases, binning = _exponents(pixels)
+    unbinned = binning * stretch**2
+    exponents = phases * stretch + unbinned
+    waves = np.exp(exponents)
+    return np.concatenate([waves, waves * (exponents + unbinned)], axis=1)
+
+
+@cache
+def _exponents(pixels: int) -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
+    # An axis of one pixel was not measured.
+    width, numbers = 2 * WINDOW_SIGMAS / pixels if pixels > 1 else 0.0, np.arange(_HIGHEST + 1)
+    phases = 1j * np.outer((np.arange(pixels) - (pixels - 1) / 2) * width, numbers)
     # Binning blurs too. Undoing it makes windows of any number of pixels agree.
-    binning = np.exp(-((numbers * width) ** 2) / 24)
-    waves: NDArray[np.complex128] = np.exp(1j * np.outer(centres, numbers)) / binning
-    return waves
+    return phases, np.zeros_like(phases) + (numbers * width) ** 2 / 24

@@ -1,6 +1,7 @@
 """Runs a trained stack of dense layers, with its Jacobian, without loading torch."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import count, takewhile
 from typing import Self
 
@@ -9,12 +10,56 @@ import numpy as np
 from beamhelm.core.arrays import Arrays, Floats, Ints
 
 
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """SiLU layers. Towers that differ only in their outputs share them."""
+
+    each: tuple[tuple[Floats, Floats], ...]
+    """Weights [in, out] and biases."""
+
+    def __call__(self, inputs: Floats) -> Floats:
+        return (self.at(inputs) if inputs.ndim == 1 else _Pass(self, inputs)).hidden
+
+    def at(self, point: Floats) -> "_Pass":
+        return _recent_pass(self, point.astype(np.float64).tobytes())
+
+
+class _Pass:
+    """The last layer's values for some inputs, and for a single point their slopes."""
+
+    def __init__(self, layers: Layers, inputs: Floats) -> None:
+        self._steps: list[tuple[Floats, Floats, Floats]] = []
+        for weight, bias in layers.each:
+            summed = inputs @ weight + bias
+            # The sigmoid, by tanh, which cannot overflow.
+            gate = 0.5 + 0.5 * np.tanh(0.5 * summed)
+            inputs = summed * gate
+            if inputs.ndim == 1:
+                self._steps.append((weight, gate, inputs))
+        self.hidden = inputs
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """[input, hidden]"""
+        carried = None
+        for weight, gate, value in self._steps:
+            carried = (weight if carried is None else carried @ weight) * (
+                gate + value * (1 - gate)
+            )
+        return np.eye(len(self.hidden)) if carried is None else carried
+
+
+@lru_cache(maxsize=16)
+def _recent_pass(layers: Layers, point: bytes) -> _Pass:
+    """A fit, its intervals and the start of the next pulse's fit all ask for the same point."""
+    return _Pass(layers, np.frombuffer(point))
+
+
 @dataclass(frozen=True)
 class Tower:
-    """SiLU layers beside a linear short cut: `hidden(x) @ out + x @ direct + bias`."""
+    """Hidden layers beside a linear short cut: `hidden(x) @ out + x @ direct + bias`."""
 
-    layers: tuple[tuple[Floats, Floats], ...]
-    """Weights [in, out] and biases."""
+    hidden: Layers
     out: Floats
     direct: Floats
     bias: Floats
@@ -28,14 +73,15 @@ class Tower:
 
         depths = takewhile(lambda depth: f"{name}.layers.{depth}.bias" in arrays, count())
         layers = tuple((get(f"layers.{d}.weight"), get(f"layers.{d}.bias")) for d in depths)
-        return cls(layers, get("out.weight"), get("direct.weight"), get("direct.bias"))
+        return cls(Layers(layers), get("out.weight"), get("direct.weight"), get("direct.bias"))
 
     def fed_by(self, matrix: Floats, offset: Floats) -> Self:
         """The tower whose input `x` stands for `x @ matrix + offset`."""
-        first = [(matrix @ weight, bias + offset @ weight) for weight, bias in self.layers[:1]]
+        layers = self.hidden.each
+        first = [(matrix @ weight, bias + offset @ weight) for weight, bias in layers[:1]]
         return replace(
             self,
-            layers=(*first, *self.layers[1:]),
+            hidden=Layers((*first, *layers[1:])),
             direct=matrix @ self.direct,
             bias=self.bias + offset @ self.direct,
         )
@@ -49,33 +95,13 @@ class Tower:
         out, direct = self.out.take(outputs, axis=1), self.direct.take(outputs, axis=1)
         return replace(self, out=out, direct=direct, bias=self.bias[outputs])
 
-    def hidden(self, inputs: Floats) -> Floats:
-        for weight, bias in self.layers:
-            summed = inputs @ weight + bias
-            inputs = summed * _sigmoid(summed)
-        return inputs
-
     def __call__(self, inputs: Floats) -> Floats:
         return self.outputs(inputs, self.hidden(inputs))
 
     def outputs(self, inputs: Floats, hidden: Floats) -> Floats:
         return hidden @ self.out + inputs @ self.direct + self.bias
 
-    def linearise(self, point: Floats) -> Floats:
-        """The outputs at one point in row 0, and their derivative by each input in the rest."""
-        start = carried = np.vstack([point, np.eye(len(point))])
-        for weight, bias in self.layers:
-            carried = carried @ weight
-            summed = carried[0] + bias
-            gate = _sigmoid(summed)
-            carried *= gate * (1 + summed * (1 - gate))
-            carried[0] = summed * gate
-        result: Floats = carried @ self.out + start @ self.direct
-        result[0] += self.bias
-        return result
-
-
-def _sigmoid(values: Floats) -> Floats:
-    # tanh cannot overflow.
-    gate: Floats = 0.5 + 0.5 * np.tanh(0.5 * values)
-    return gate
+    def linearise(self, point: Floats) -> tuple[Floats, Floats]:
+        """The outputs at one point, and their derivatives [input, output]."""
+        passed = self.hidden.at(point)
+        return self.outputs(point, passed.hidden), passed.slopes @ self.out + self.direct

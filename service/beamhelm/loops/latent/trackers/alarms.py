@@ -29,12 +29,12 @@ def judge(fit: Fit) -> str:
 def _misfit(fit: Fit) -> str:
     evidence = fit.problem.evidence
     # Each is judged alone, or three frames that fit would hide a toroid that does not.
-    squares = {name: fit.residual[span] ** 2 for name, span in evidence.spans.items()}
-    excess = {name: (one.sum() - _CHANCE) / len(one) for name, one in squares.items()}
+    parts = {name: fit.residual[span] for name, span in evidence.spans.items()}
+    excess = {name: (one.dot(one) - _CHANCE) / len(one) for name, one in parts.items()}
     if excess and excess[worst := max(excess, key=excess.__getitem__)] > ALARM_MISFIT:
         return (
             f"the model cannot explain this beam: it misses {worst} by "
-            f"{math.sqrt(squares[worst].mean()):.1f} times the expected error"
+            f"{math.sqrt((parts[worst] ** 2).mean()):.1f} times the expected error"
         )
     return ""
 
@@ -42,9 +42,10 @@ def _misfit(fit: Fit) -> str:
 def _out_of_range(fit: Fit) -> str:
     inputs = fit.problem.model.inputs
     # The squared length of the point is a chi-squared over the directions that were seen.
-    seen = max(len(fit.point) - np.trace(fit.covariance), 0.0)
-    reach = np.abs(inputs.standardised(fit.problem.prior.latent(fit.point)))
-    far = inputs.exact and np.linalg.norm((reach - _RANGE_END).clip(0)) > _MOST_BEYOND
+    seen = max(len(fit.point) - fit.covariance.trace(), 0.0)
+    reach = np.abs(inputs.standardised(fit.latent))
+    beyond = np.maximum(reach - _RANGE_END, 0)
+    far = inputs.exact and beyond.dot(beyond) > _MOST_BEYOND**2
     if far or fit.point @ fit.point > seen + 5 * math.sqrt(2 * seen) + 8:
         name = inputs.names[int(reach.argmax())] if far else ""
         cause = f", most of all in {name}" if name else ""

@@ -75,9 +75,9 @@ class AutoTracker(Checkpointed):
         names = [one.name for one in seen]
         seen = [*seen, *self._charges(seen)]
         known = self._memory.recall(time_s, without=[one.name for one in seen])
-        fit = self._explain(seen, prior, known)
+        fit, alarm = self._explain(seen, prior, known)
         self._point = fit.point if seen else self._point
-        if alarm := judge(fit):
+        if alarm:
             self._point, self._memory.entries = None, {}
             self._alarms |= dict.fromkeys(names or [""], (time_s, alarm))
         else:
@@ -94,11 +94,15 @@ class AutoTracker(Checkpointed):
         name = f"{view.name}'s charge_c"
         return [Number(name, view.place, column, math.log(view.charge_c), _CHARGE_ERROR, 1.0)]
 
-    def _explain(self, seen: Sequence[View | Number], prior: Prior, known: Information) -> Fit:
-        """A beam is taken to be upright and smooth until the frames say otherwise."""
+    def _explain(
+        self, seen: Sequence[View | Number], prior: Prior, known: Information
+    ) -> tuple[Fit, str]:
+        """The fit and its alarm. A beam is taken to be upright and smooth until the frames say
+        otherwise."""
         model, tilted = self._model, False
-        fit = Problem(model, Evidence(model, seen), prior, known).solve(self._point)
-        if fit.problem.evidence.tilts.size and (fit.misfit > GOOD_MISFIT or judge(fit)):
+        fit = first = Problem(model, Evidence(model, seen), prior, known).solve(self._point)
+        alarm = judge(fit)
+        if fit.problem.evidence.tilts.size and (fit.misfit > GOOD_MISFIT or alarm):
             evidence = Evidence(model, seen, fit_tilts=True)
             refit = Problem(model, evidence, prior, known).descend(fit.point)
             # More than this is a wrong streak, which must not pass for a tilt.
@@ -110,7 +114,7 @@ class AutoTracker(Checkpointed):
             # Fine structure only drags the inputs aside. A wrong calibration holds them there.
             if not unlikely(refit.point):
                 fit = refit
-        return fit
+        return fit, alarm if fit is first else judge(fit)
 
     def _standing_alarm(self, time_s: float) -> str:
         """An earlier frame's alarm. Spectra that fit do not clear it until that frame is

@@ -1,36 +1,46 @@
 """The paper's cost: how far predicted (z,E) images and spectra lie from measured ones (§4.3)."""
 
-import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Literal, TypeVar
+from functools import cache, cached_property, lru_cache
+from typing import Literal
 
 import numpy as np
 from scipy.special import ive
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.beam import WINDOW_SIGMAS, E, Shapes, Z, overlap, window_edges
 from beamhelm.loops.latent.models.columns import SIZE
-from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.models.model import LatentModel, shared_readout
 from beamhelm.loops.latent.models.shapes import COARSE, pooling
 from beamhelm.loops.latent.observations import Number, Observation, View, Width
 
 CostKind = Literal["overlap", "shape"]
-Values = TypeVar("Values", float, Floats)
+_EDGES = window_edges(0.0, 1.0, COARSE)
+_UNMEASURED = Width(1.0, 0.0, 0.0)
 
 
-def as_seen(width: Width, pixels: int, size: float, offset: float = 0.0) -> Floats:
+def as_seen(width: Width, pixels: int, size: float, offset: float = 0.0) -> Shapes:
     """The matrix that takes one side of a predicted window to the measured one, and blurs it."""
     rebin = overlap(window_edges(offset, size, pixels), window_edges(0.0, width.rms, pixels))
-    return _blurring(width, pixels) @ rebin
-
-
-def _blurring(width: Width, pixels: int) -> Floats:
-    variance = (width.shape_blur / width.rms * pixels / (2 * WINDOW_SIGMAS)) ** 2
-    # Below one pixel a sampled Gaussian is too narrow; this kernel has the right variance.
-    kernel = ive(np.arange(pixels), variance)
-    matrix: Floats = kernel[np.abs(np.arange(pixels) - np.arange(pixels)[:, None])]
+    matrix: Shapes = _blurring(np.array(width.shape_blur / width.rms), pixels) @ rebin
     return matrix
+
+
+def _blurring(blur_sigmas: Floats, pixels: int) -> Shapes:
+    """[..., pixel, pixel]"""
+    variances = (blur_sigmas[..., None] * (pixels / (2 * WINDOW_SIGMAS))) ** 2
+    apart = _apart(pixels)
+    # Below one pixel a sampled Gaussian is too narrow; this kernel has the right variance.
+    kernels = ive(apart[0], variances)
+    # Denormal numbers would slow down everything that follows.
+    matrices: Shapes = (kernels * (kernels > 1e-12)).astype(np.float32).take(apart, axis=-1)
+    return matrices
+
+
+@cache
+def _apart(pixels: int) -> Ints:
+    apart: Ints = np.abs(np.arange(pixels) - np.arange(pixels)[:, None])
+    return apart
 
 
 class Cost:
@@ -42,80 +52,110 @@ class Cost:
 
     def __init__(self, model: LatentModel, pulse: Sequence[Observation], kind: CostKind) -> None:
         self.model = model
-        self._views = [_Term(one, kind) for one in pulse if isinstance(one, View)]
+        views = [one for one in pulse if isinstance(one, View)]
         numbers = [one for one in pulse if isinstance(one, Number)]
-        at = model.columns.at
-        rows = [at(term.view.place, [E, SIZE + Z, SIZE + E]) for term in self._views]
-        rows += [at(number.place, [number.column]) for number in numbers]
-        self._rows = np.concatenate(rows)
-        self._readout = model.readout(self._rows)
-        self._values = np.array([number.value for number in numbers])
-        self._spans = np.array(
-            [4 * model.spread[at(n.place, [n.column])[0]] + n.noise for n in numbers]
-        )
-        weights = [term.view.weight for term in self._views] + [one.weight for one in numbers]
+        self._views, self._places = _Views(views, kind), tuple(view.place for view in views)
+        wanted = [(place, column) for place in self._places for column in (E, SIZE + E, SIZE + Z)]
+        wanted += [(one.place, one.column) for one in numbers]
+        self._rows = np.array([place * model.columns.width + column for place, column in wanted])
+        self._values = np.array([one.value for one in numbers])
+        self._spans = 4 * model.spread[self._rows[3 * len(views) :]] + [n.noise for n in numbers]
+        weights = [one.weight for one in views] + [one.weight for one in numbers]
         self._weights = np.array(weights) / sum(weights)
 
     def __call__(self, latent: Floats) -> float:
-        return float(self._weights @ self._terms(latent))
+        return float(self._of(*self._predict(latent)))
+
+    def with_untuned(self, latent: Floats) -> list[float]:
+        """The cost of this latent, and that of the mean latent."""
+        numbers, shapes = self._predict(latent)
+        usual, usual_shapes = _untuned(self.model, self._places)
+        both = self._of(np.array([numbers, usual[self._rows]]), np.array([shapes, usual_shapes]))
+        costs: list[float] = both.tolist()
+        return costs
 
     def nearest(self) -> Floats:
         """Training latents, in the order of how well their moments alone would match."""
-        numbers, count = self.model.example_numbers[:, self._rows].T, 3 * len(self._views)
-        moves = [term.move(*numbers[3 * i : 3 * i + 3]) for i, term in enumerate(self._views)]
-        missed = np.abs(numbers[count:].T - self._values) / self._spans
-        ranked: Floats = self.model.examples[np.argsort(self._weights @ [*moves, *missed.T])]
+        moments, missed = self._split(self.model.example_numbers[:, self._rows])
+        ranked: Floats = self.model.examples[
+            self._mean(self._views.moves(moments), missed).argsort()
+        ]
         return ranked
 
-    def _terms(self, latent: Floats) -> Floats:
-        """The cost's terms: those of the images and spectra, then those of the scalar
-        measurements."""
-        numbers = self._readout(latent)
-        shapes = self.model.coarse_phase_spaces(latent, [term.view.place for term in self._views])
-        terms = [
-            term(shapes[index], *numbers[3 * index : 3 * index + 3])
-            for index, term in enumerate(self._views)
-        ]
-        missed = np.abs(numbers[3 * len(terms) :] - self._values) / self._spans
-        return np.concatenate([terms, missed])
+    def _predict(self, latent: Floats) -> tuple[Floats, Shapes]:
+        numbers = shared_readout(self.model, self._rows)(latent)
+        return numbers, self.model.coarse_phase_spaces(latent, self._places)
+
+    def _of(self, numbers: Floats, shapes: Shapes) -> Floats:
+        moments, missed = self._split(numbers)
+        terms = self._views.terms(moments, shapes) if self._places else moments[..., 0]
+        return self._mean(terms, missed)
+
+    def _split(self, numbers: Floats) -> tuple[Floats, Floats]:
+        """The views' moments [..., view, 3], and the terms of the scalar measurements."""
+        views = len(self._places)
+        moments = numbers[..., : 3 * views].reshape(*numbers.shape[:-1], views, 3)
+        return moments, np.abs(numbers[..., 3 * views :] - self._values) / self._spans
+
+    def _mean(self, of_views: Floats, of_numbers: Floats) -> Floats:
+        mean: Floats = np.concatenate([of_views, of_numbers], axis=-1) @ self._weights
+        return mean
 
 
-class _Term:
-    def __init__(self, view: View, kind: CostKind) -> None:
-        self.view, self._kind = view, kind
-        self._widths = (view.energy, view.z)
-        # An axis that was not measured is summed over.
-        whole = np.ones((1, COARSE))
-        up, across = (pooling(side) if side > 1 else np.ones((1, 1)) for side in view.shape.shape)
-        self._measured = up @ view.shape @ across.T
-        self._blurs = [_blurring(width, COARSE) if width else whole for width in self._widths]
-        self._edges = window_edges(0.0, 1.0, COARSE)
+@lru_cache(maxsize=16)
+def _untuned(model: LatentModel, places: tuple[int, ...]) -> tuple[Floats, Shapes]:
+    latent = np.zeros(model.size)
+    return model.numbers(latent).ravel(), model.coarse_phase_spaces(latent, places)
 
-    @cached_property
-    def _aligned(self) -> list[Floats]:
-        return self._sides([width.unblurred for width in self.view.widths[::-1]], 0.0)
 
-    def __call__(self, shape: Shapes, energy_ev: float, log_z: float, log_energy: float) -> float:
-        sizes = [math.exp(log_energy), math.exp(log_z)]
-        offset = energy_ev - self.view.energy_ev
-        up, across = self._sides(sizes, offset) if self._kind == "overlap" else self._aligned
-        distance = 1.0 - float(np.minimum(up @ shape @ across.T, self._measured).sum())
-        aligning = self.move(energy_ev, log_z, log_energy) if self._kind == "shape" else 0.0
-        return distance + aligning
+class _Views:
+    """All of a pulse's views at once. Arrays are [view, axis], with energy before z.
 
-    def move(self, energy_ev: Values, log_z: Values, log_energy: Values) -> Values:
-        """The shift and the stretches that lay a prediction on the measurement."""
-        scale_ev = self.view.energy.rms if self.view.energy else math.inf
-        moved: Values = np.log1p(abs(energy_ev - self.view.energy_ev) / scale_ev)
-        for size, width in zip((log_energy, log_z), self._widths, strict=True):
-            if width:
-                moved += abs(np.log((np.exp(2 * size) + width.blur**2) / width.rms**2)) / 2
+    A prediction's `moments` are its energy, and the logarithms of its two sizes.
+    """
+
+    def __init__(self, views: Sequence[View], kind: CostKind) -> None:
+        self._kind = kind
+        self._energies_ev = np.array([view.energy_ev for view in views])
+        widths = [width for view in views for width in (view.energy, view.z)]
+        self._seen = np.array([width is not None for width in widths], bool).reshape(-1, 2)
+        filled = (width or _UNMEASURED for width in widths)
+        table = np.array([(w.rms, w.blur, w.shape_blur, w.unblurred) for w in filled])
+        self._rms, self._blur, shape_blur, self._unblurred = table.T.reshape(4, len(views), 2)
+        self._blurring = _blurring(shape_blur / self._rms, COARSE)
+        # An axis that was not measured is summed over, into its first pixel.
+        self._blurring[~self._seen, 0] = 1
+        self._measured = np.zeros((len(views), COARSE, COARSE), np.float32)
+        for measured, view in zip(self._measured, views, strict=True):
+            up, across = (pooling(side, COARSE if side > 1 else 1) for side in view.shape.shape)
+            measured[: len(up), : len(across)] = up @ view.shape.astype(np.float32) @ across.T
+
+    def terms(self, moments: Floats, shapes: Shapes) -> Floats:
+        if self._kind == "shape":
+            return self._distances(self._aligned, shapes) + self.moves(moments)
+        offsets = np.zeros_like(moments[..., 1:])
+        offsets[..., 0] = moments[..., 0] - self._energies_ev
+        return self._distances(self._sides(offsets, np.exp(moments[..., 1:])), shapes)
+
+    def moves(self, moments: Floats) -> Floats:
+        """The shift and the stretches that lay a prediction on each measurement."""
+        shift = np.log1p(np.abs(moments[..., 0] - self._energies_ev) / self._rms[:, 0])
+        stretches = np.log((np.exp(2 * moments[..., 1:]) + self._blur**2) / self._rms**2)
+        moved: Floats = shift * self._seen[:, 0] + np.vecdot(np.abs(stretches), self._seen) / 2
         return moved
 
-    def _sides(self, sizes: list[float], offset_ev: float) -> list[Floats]:
-        return [
-            blur @ overlap((shift + size * self._edges) / width.rms, self._edges) if width else blur
-            for blur, width, size, shift in zip(
-                self._blurs, self._widths, sizes, (offset_ev, 0.0), strict=True
-            )
-        ]
+    @cached_property
+    def _aligned(self) -> Shapes:
+        return self._sides(np.zeros_like(self._rms), self._unblurred)
+
+    def _sides(self, offsets: Floats, sizes: Floats) -> Shapes:
+        """As `as_seen`, [..., view, axis, pixel, pixel]."""
+        stretches = np.where(self._seen, sizes / self._rms, 1.0)
+        edges = (offsets * self._seen / self._rms)[..., None] + stretches[..., None] * _EDGES
+        sides: Shapes = self._blurring @ overlap(edges, _EDGES)
+        return sides
+
+    def _distances(self, sides: Shapes, shapes: Shapes) -> Floats:
+        predicted = sides[..., 0, :, :] @ shapes @ sides[..., 1, :, :].swapaxes(-1, -2)
+        distances: Floats = 1 - np.minimum(predicted, self._measured).sum((-2, -1), np.float64)
+        return distances

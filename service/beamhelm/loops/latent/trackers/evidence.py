@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.beam import E, Z
 from beamhelm.loops.latent.models.columns import SIZE, Columns
-from beamhelm.loops.latent.models.model import LatentModel, Readout
-from beamhelm.loops.latent.models.signature import SPECTRAL, WAVES, shift_slopes, signature
+from beamhelm.loops.latent.models.model import LatentModel, shared_readout
+from beamhelm.loops.latent.models.signature import (
+    SPECTRAL,
+    WAVES,
+    shift_slopes,
+    stretched_signature,
+)
 from beamhelm.loops.latent.observations import Number, View
+from beamhelm.loops.latent.trackers.algebra import cholesky, divide, identity
 from beamhelm.loops.latent.trackers.tracker import NINETY
 
 # What cleaning does to a view. Thresholds cut faint tails, which moves the rms (relative) and the
@@ -26,21 +31,22 @@ BLUR_ERROR, SMEAR_ERROR = 0.3, 0.03
 FINE_STRUCTURE = 0.015
 """The rms that structure which no model has, such as a ripple on the current, adds to each
 component."""
-_NUDGE = 1e-3
+_WAVES2 = (WAVES.T**2).astype(np.float64)
+_MOMENTS = 3
+"""A view's rows begin with the energy, the length and the energy spread. The rest are components."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Block:
-    """One observation's rows. The instrument turns a number `n` into `gain n`, or blurs it."""
+# What a block holds for each of its rows. The instrument turns a number `n` into `gain n`; a size
+# has the blur added in quadrature instead. The tilt is what one rms of an unknown tilt adds.
+_VALUE, _GAIN, _BLUR, _TILT, _VARIANCE, _MODES = range(6)
+
+
+class _Block(NamedTuple):
+    """One observation."""
 
     rows: Ints
-    values: Floats
-    gain: Floats
-    blur: Floats
-    """Added in quadrature to a size; zero for other rows."""
-    covariance: Floats
-    tilt: Floats | float = 0.0
-    """What one rms of an unknown tilt adds to each row."""
+    table: Floats
+    """[entry, row]. From `_MODES` on: how one rms of each error that rows share moves them."""
 
 
 class Evidence:
@@ -64,30 +70,29 @@ class Evidence:
         self.fit_tilts, self.structured = fit_tilts, structured
         self._bias = np.zeros(len(model.errors)) if bias is None else bias
         blocks = [_block(model.columns, observation) for observation in observations]
-        self.rows, self._values, self._gain, blur = (
-            np.concatenate([np.zeros(0, np.int64), *(getattr(block, part) for block in blocks)])
-            for part in ("rows", "values", "gain", "blur")
-        )
-        self._sizes = np.flatnonzero(blur)
+        self.rows = np.concatenate([np.zeros(0, np.int64), *(block.rows for block in blocks)])
+        tables = [np.zeros((_MODES, 0)), *(block.table[:_MODES] for block in blocks)]
+        self._values, self._gain, blur, tilt, variance = np.concatenate(tables, axis=1)
+        (self._sizes,) = blur.nonzero()
         self._blur2 = blur[self._sizes] ** 2
         self._rows = _rows_of(model, self.rows.tobytes())
-        stops = np.cumsum([len(block.rows) for block in blocks])
-        self.spans = {
-            seen.name: slice(stop - len(block.rows), stop)
-            for seen, stop, block in zip(observations, stops, blocks, strict=True)
-        }
+        self.spans: dict[str, slice] = {}
         """Each observation's residuals."""
-        covariance = self._rows.errors * np.outer(self._gain, self._gain)
-        tilts = np.zeros((len(self.rows), len(blocks)))
-        for index, (span, block) in enumerate(zip(self.spans.values(), blocks, strict=True)):
-            covariance[span, span] += block.covariance
-            tilts[span, index] = block.tilt
+        covariance = self._rows.errors * self._gain
+        covariance *= self._gain[:, None]
+        tilts, stop = np.zeros((len(blocks), len(self.rows))), 0
+        for index, (seen, block) in enumerate(zip(observations, blocks, strict=True)):
+            span = self.spans[seen.name] = slice(stop, stop := stop + len(block.rows))
+            modes = block.table[_MODES:]
+            covariance[span, span] += modes.T @ modes
+            tilts[index, span] = tilt[span]
         if fit_tilts:
-            covariance += tilts @ tilts.T
+            covariance += tilts.T @ tilts
         if structured:
-            covariance += np.diag(FINE_STRUCTURE**2 * self._rows.components)
-        self._root = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
-        self._tilts = self._whiten(tilts[:, tilts.any(axis=0)])
+            variance += FINE_STRUCTURE**2 * self._rows.components
+        covariance.flat[:: stop + 1] += variance
+        self._root = cholesky(covariance)
+        self._tilts = self._whiten(tilts[tilts.any(axis=1)].T)
         self.tilts = self._tilts[:, :0] if fit_tilts else self._tilts
         """What one rms of each camera's tilt adds to the residuals, [residual, camera]."""
 
@@ -95,15 +100,17 @@ class Evidence:
         """With `fit_tilts`: how many rms of a camera's tilt a fit needs to leave this residual."""
         return float(np.abs(residual @ self._tilts).max())
 
-    def linearise(self, latent: Floats) -> tuple[Floats, Floats]:
-        """Predicted less measured, and its Jacobian [residual, latent]."""
-        if not self.spans:
-            return np.zeros(0), np.zeros((0, len(latent)))
-        numbers, jacobian = self._rows.readout.linearise(latent)
-        seen, slopes = self._as_seen(numbers + self._bias[self.rows]), self._gain.copy()
-        slopes[self._sizes] = 1 - self._blur2 * np.exp(-2 * seen[self._sizes])
-        both = self._whiten(np.column_stack([seen - self._values, slopes[:, None] * jacobian]))
-        return both[:, 0], both[:, 1:]
+    def linearise(self, latent: Floats, basis: Floats) -> tuple[Floats, Floats]:
+        """Predicted less measured, and its Jacobian [residual, column of `basis`]."""
+        both = np.empty((len(self.rows), 1 + len(latent)))
+        if self.spans:
+            numbers, jacobian = shared_readout(self._model, self.rows).linearise(latent)
+            seen, slopes = (numbers + self._bias[self.rows]) * self._gain, self._gain.copy()
+            seen[self._sizes] = sizes = np.logaddexp(2 * seen[self._sizes], np.log(self._blur2)) / 2
+            slopes[self._sizes] = 1 - self._blur2 * np.exp(-2 * sizes)
+            both[:, 0], both[:, 1:] = seen - self._values, slopes[:, None] * (jacobian @ basis)
+            both = self._whiten(both)
+        return both[:, 0].copy(), both[:, 1:]
 
     def stretches(self, residuals: Sequence[int]) -> Floats:
         """What adding one to each of these predicted numbers does, [residual, number]."""
@@ -111,19 +118,19 @@ class Evidence:
         units[residuals, range(len(residuals))] = 1
         return self._whiten(units)
 
-    def without_tilts(self, columns: Floats) -> Floats:
-        """Residuals, or their slopes, less the part that `tilts` would account for."""
+    @cached_property
+    def tilt_directions(self) -> Floats:
+        """`D`, such that `D @ D.T @ residual` is the part that `tilts` would account for."""
         tilts = self.tilts
-        sizes = np.linalg.solve(np.eye(tilts.shape[1]) + tilts.T @ tilts, tilts.T @ columns)
-        return columns - tilts @ sizes
+        return divide(cholesky(identity(tilts.shape[1]) + tilts.T @ tilts), tilts)
 
-    def covariance_with(self, rows: Ints) -> Floats:
-        """Between the residuals and the model's errors in these rows, [residual, row]."""
-        return self._whiten(self._gain[:, None] * self._rows.errors_with_all[:, rows])
+    def covariance_with_published(self) -> Floats:
+        """Between the residuals and the model's errors in the published rows, [residual, row]."""
+        return self._whiten(self._gain[:, None] * self._rows.errors_with_published)
 
     def correction(self, residual: Floats) -> Floats:
         """What to add to every row: the bias, and the part of the model's error that is seen."""
-        weighted = solve_triangular(self._root, residual, lower=True, trans=1, check_finite=False)
+        weighted = divide(self._root, residual, transposed=True)
         correction: Floats = self._bias - (weighted * self._gain) @ self._rows.errors_with_all
         return correction
 
@@ -139,23 +146,17 @@ class Evidence:
         ordered: Ints = best[np.argsort(distances[best])]
         return ordered
 
-    def _as_seen(self, numbers: Floats) -> Floats:
-        seen: Floats = numbers * self._gain
-        seen[..., self._sizes] = np.logaddexp(2 * seen[..., self._sizes], np.log(self._blur2)) / 2
-        return seen
-
     def _whiten(self, columns: Floats) -> Floats:
-        white: Floats = solve_triangular(self._root, columns, lower=True, check_finite=False)
-        return white
+        return divide(self._root, columns.T).T
 
 
 class _Rows:
     """What depends only on which diagnostics are in use."""
 
     def __init__(self, model: LatentModel, rows: Ints) -> None:
-        self._model, self._rows = model, rows
         self.errors_with_all = model.errors[rows]
-        self.errors = self.errors_with_all[:, rows]
+        self.errors = self.errors_with_all.take(rows, axis=1)
+        self.errors_with_published = self.errors_with_all.take(model.columns.published_rows, axis=1)
         numbers, columns = model.example_numbers[:, rows], model.columns
         self.centre = numbers.mean(axis=0)
         # Components are many and bounded; sizes and centroids are few and have units.
@@ -163,10 +164,6 @@ class _Rows:
         self.metric = np.where(self.components, 2.0, 1 / (model.spread[rows] + 1e-30))
         self.examples = ((numbers - self.centre) * self.metric).astype(np.float32, order="C")
         self.norms = (self.examples**2).sum(axis=1)
-
-    @cached_property
-    def readout(self) -> Readout:
-        return self._model.readout(self._rows)
 
 
 @lru_cache(maxsize=16)
@@ -176,55 +173,61 @@ def _rows_of(model: LatentModel, rows: bytes) -> _Rows:
 
 def _block(columns: Columns, seen: View | Number) -> _Block:
     if isinstance(seen, Number):
-        rows, variance = columns.at(seen.place, [seen.column]), np.array([[seen.noise**2]])
-        return _Block(rows, np.array([seen.value]), np.ones(1), np.zeros(1), variance)
-    # The rows of an axis that was not measured are dropped at the end.
-    widths = seen.widths
-    stretch = np.array([width.rms / width.unblurred for width in widths])
-    components = signature(seen.shape, *stretch)
-    blur_sigmas = np.array([width.shape_blur / width.unblurred for width in widths])
-    transfer = np.exp(-(WAVES**2) @ blur_sigmas**2 / 2)
-    values = np.concatenate([[seen.energy_ev], np.log([w.rms for w in widths]), components])
-    keep = np.arange(len(values)) if seen.z else np.concatenate([[0, 2], 3 + SPECTRAL])
-    if not seen.energy:
-        keep = np.concatenate([[1], 3 + np.flatnonzero(WAVES[:, 1] == 0)])
+        table = np.zeros((_MODES, 1))
+        table[[_VALUE, _GAIN, _VARIANCE], 0] = seen.value, 1.0, seen.noise**2
+        return _Block(columns.at(seen.place, [seen.column]), table)
+    rows, keep = _view_rows(columns, seen.place, seen.z is not None, seen.energy is not None)
+    return _Block(rows, _view_table(seen)[:, keep])
+
+
+@lru_cache(maxsize=64)
+def _view_rows(columns: Columns, place: int, z: bool, energy: bool) -> tuple[Ints, Ints | slice]:
+    """The model's rows that a view measures, and where they stand among those of a whole frame."""
     every = np.concatenate([[E, SIZE + Z, SIZE + E], np.arange(columns.width)[columns.signature]])
-    modes = _error_modes(seen, components, stretch)[keep]
-    noise = np.where(keep < 3, 0.0, (COMPONENT_ERROR * _noise(seen)) ** 2)
-    return _Block(
-        columns.at(seen.place, every[keep]),
-        values[keep],
-        np.concatenate([np.ones(3), transfer])[keep],
-        np.concatenate([[0.0], [w.blur for w in widths], np.zeros(len(WAVES))])[keep],
-        modes @ modes.T + np.diag(noise),
-        seen.tilt_error * (keep == 1),
-    )
+    keep: Ints | slice = slice(None)
+    if not z:
+        keep = np.concatenate([[0, 2], _MOMENTS + SPECTRAL])
+    elif not energy:
+        keep = np.concatenate([[1], _MOMENTS + np.flatnonzero(WAVES[:, 1] == 0)])
+    return columns.at(place, every[keep]), keep
 
 
-def _error_modes(seen: View, components: Floats, stretch: Floats) -> Floats:
-    """How one rms of each of the instrument's errors moves the view's numbers, [row, error].
+def _view_table(seen: View) -> Floats:
+    """A block's table, as if both axes had been measured.
 
-    A wrong rms or centroid also moves the window, and with it the components. Saying so lets the
-    fit see through it.
+    A wrong rms or centroid also moves the window, and with it the components. Saying so in the
+    modes lets the fit see through it.
     """
-    centroid_error, size_error = (_noise(seen) * k for k in (TAIL_CENTROID_ERROR, TAIL_SIZE_ERROR))
-    modes = np.zeros((3 + len(components), 9))
-    modes[0, 0] = seen.energy_error * seen.energy_ev
-    modes[3:, 1:3] = shift_slopes(components) * -centroid_error
-    modes[0, 2] = centroid_error * seen.widths[1].unblurred
-    for axis, width in enumerate(seen.widths):
-        modes[1 + axis, 3 + axis] = seen.size_error
-        modes[1 + axis, 5 + axis] = size_error
-        nudged = stretch * np.where(np.arange(2) == axis, math.exp(_NUDGE), 1)
-        slope = (signature(seen.shape, *nudged) - components) / _NUDGE
-        modes[3:, 5 + axis] = -slope * size_error * stretch[axis] ** 2
+    widths, noise = seen.widths, math.hypot(seen.noise, LEAST_NOISE)
+    centroid_error, size_error = TAIL_CENTROID_ERROR * noise, TAIL_SIZE_ERROR * noise
+    sizes = [width.unblurred for width in widths]
+    stretches = [width.rms / size for width, size in zip(widths, sizes, strict=True)]
+    signature = stretched_signature(seen.shape, *stretches)
+    components, slopes = signature[0], signature[1:]
+
+    table = np.zeros((_MODES + 9, _MOMENTS + len(components)))
+    calibration, shifts, scales, tails, smears = (
+        table[_MODES + first : _MODES + first + 2] for first in (0, 1, 3, 5, 7)
+    )
+    table[_VALUE, 0], table[_TILT, 1] = seen.energy_ev, seen.tilt_error
+    calibration[0, 0], shifts[1, 0] = seen.energy_error * seen.energy_ev, centroid_error * sizes[1]
+    factors = []
+    for axis, (width, size, stretch) in enumerate(zip(widths, sizes, stretches, strict=True)):
         # Sharp features fade with any blur that is not in the configuration.
         unknown = max(BLUR_ERROR * width.blur**2, (width.most_blur**2 - width.blur**2) / NINETY)
-        smear = (unknown + (SMEAR_ERROR * width.rms) ** 2) / width.unblurred**2
-        modes[1 + axis, 7 + axis] = unknown / width.rms**2 / 2
-        modes[3:, 7 + axis] = -(WAVES[:, axis] ** 2 * components + slope) * smear / 2
-    return modes
-
-
-def _noise(seen: View) -> float:
-    return math.hypot(seen.noise, LEAST_NOISE)
+        smear = (unknown + (SMEAR_ERROR * width.rms) ** 2) / size**2
+        row = 1 + axis
+        table[_VALUE, row], table[_BLUR, row] = math.log(width.rms), width.blur
+        scales[axis, row], tails[axis, row] = seen.size_error, size_error
+        smears[axis, row] = unknown / width.rms**2 / 2
+        factors.append([(width.shape_blur / size) ** 2 / 2, size_error * stretch**2, smear / 2])
+    by_blur, by_tail, by_smear = -np.array(factors).T
+    table[_VALUE, _MOMENTS:], table[_VARIANCE, _MOMENTS:] = (
+        components,
+        (COMPONENT_ERROR * noise) ** 2,
+    )
+    table[_GAIN, :_MOMENTS], table[_GAIN, _MOMENTS:] = 1.0, np.exp(by_blur @ _WAVES2)
+    shifts[:, _MOMENTS:] = shift_slopes(components) * -centroid_error
+    tails[:, _MOMENTS:] = slopes * by_tail[:, None]
+    smears[:, _MOMENTS:] = (_WAVES2 * components + slopes) * by_smear[:, None]
+    return table

@@ -1,15 +1,16 @@
 """Fits one pulse by Levenberg-Marquardt, and finds how well that fixes each quantity."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Ints, Mask
-from beamhelm.loops.latent.models.model import LatentModel, Readout
+from beamhelm.core.arrays import Floats, Mask
+from beamhelm.loops.latent.models.model import LatentModel, shared_readout
+from beamhelm.loops.latent.trackers.algebra import cholesky, identity, inverse, solve
 from beamhelm.loops.latent.trackers.charge import ChargeAlone, charge_alone
 from beamhelm.loops.latent.trackers.evidence import Evidence
-from beamhelm.loops.latent.trackers.information import Information, inverse
+from beamhelm.loops.latent.trackers.information import Information
 from beamhelm.loops.latent.trackers.prior import Prior
 from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior
 
@@ -36,9 +37,10 @@ class Problem:
     """The information from earlier pulses."""
 
     def at(self, point: Floats) -> "Fit":
-        residual, jacobian = self.evidence.linearise(self.prior.latent(point))
+        latent = self.prior.latent(point)
+        residual, jacobian = self.evidence.linearise(latent, self.prior.basis)
         cost = float(residual @ residual + point @ point) + self.known.cost(point)
-        return Fit(self, point, residual, jacobian @ self.prior.basis, cost)
+        return Fit(self, point, latent, residual, jacobian, cost)
 
     def solve(self, start: Floats | None) -> "Fit":
         """From `start`; if that ends badly or is unknown, from the most alike training beams."""
@@ -60,12 +62,11 @@ class Problem:
 
     def descend(self, start: Floats) -> "Fit":
         """The minimum nearest to `start`."""
-        fit, damping, unit = self.at(start), 0.0, np.eye(len(start))
+        fit, damping, unit = self.at(start), 0.0, identity(len(start))
         before = self.known.precision + unit
         for _ in range(_MOST_STEPS):
             slope = fit.jacobian.T @ fit.residual + before @ fit.point - self.known.pull
-            curvature = fit.jacobian.T @ fit.jacobian + before
-            step = np.linalg.solve(curvature + damping * unit, -slope)
+            step = solve(fit.curvature + before + damping * unit, -slope)
             if -slope @ step < _SETTLED * fit.variance_scale:
                 break
             moved = fit.point + step
@@ -81,6 +82,7 @@ class Problem:
 class Fit:
     problem: Problem
     point: Floats
+    latent: Floats
     residual: Floats
     jacobian: Floats
     cost: float
@@ -110,23 +112,36 @@ class Fit:
     @cached_property
     def covariance(self) -> Floats:
         """The posterior covariance of the fitted point."""
-        return (self.information() + self.problem.known).covariance
+        return self._covariance(self.curvature)
+
+    @cached_property
+    def curvature(self) -> Floats:
+        return self.jacobian.T @ self.jacobian
+
+    def _covariance(self, curvature: Floats) -> Floats:
+        return inverse(curvature / self.variance_scale + self._assumed)
+
+    @cached_property
+    def _assumed(self) -> Floats:
+        """The precision before this pulse."""
+        return self.problem.known.precision + identity(len(self.point))
 
     @cached_property
     def charge_alone(self) -> ChargeAlone | None:
         return charge_alone(self.problem.model, self.problem.prior, self.point, self.covariance)
 
     def information(self, span: slice = slice(None)) -> Information:
-        scale = self.variance_scale**-0.5
-        residual, jacobian = self.residual[span] * scale, self.jacobian[span] * scale
-        return Information.from_fit(self.point, residual, jacobian)
+        jacobian = self.jacobian[span]
+        weighted = jacobian.T / self.variance_scale
+        precision = weighted @ jacobian
+        return Information(precision, precision @ self.point - weighted @ self.residual[span])
 
     @cached_property
     def slopes(self) -> Floats:
         """The Jacobian of the published rows with respect to the point."""
-        prior = self.problem.prior
-        _, readout = _published(self.problem.model)
-        return readout.linearise(prior.latent(self.point))[1] @ prior.basis
+        model = self.problem.model
+        _, slopes = shared_readout(model, model.columns.published_rows).linearise(self.latent)
+        return slopes @ self.problem.prior.basis
 
     def posterior(self, alarm: str = "") -> Posterior:
         """Linear-Gaussian inference on the point and on the model's own errors together.
@@ -135,42 +150,38 @@ class Fit:
         length that a TCAV saw is as good as the TCAV, however far off the model is there.
         """
         model, evidence, prior = self.problem.model, self.problem.evidence, self.problem.prior
-        (rows, _), latent = _published(model), prior.latent(self.point)
-        shared = evidence.covariance_with(rows)
+        rows, scale = model.columns.published_rows, self.variance_scale
+        shared, tilts = evidence.covariance_with_published(), evidence.tilt_directions
         # The intervals are those of a fit that allows for a tilt, stretched to reach this one.
-        untilt, scale = evidence.without_tilts, self.variance_scale
-        jacobian, tilted = untilt(self.jacobian), self.residual - untilt(self.residual)
-        precision = self.jacobian.T @ jacobian / scale + self.problem.known.precision
-        covariance = inverse(precision + np.eye(len(self.point)))
-        moved = covariance @ self.jacobian.T @ tilted / scale
-        slopes = self.slopes - shared.T @ jacobian
-        explained = (shared * untilt(shared)).sum(axis=0) / (np.diag(model.errors)[rows] + 1e-300)
-        squares = NINETY**2 * ((slopes @ covariance) * slopes).sum(axis=1)
-        squares += model.margins[rows] ** 2 * (1 - explained).clip(0) * scale
+        tilted, by_point, by_row = self.residual @ tilts, self.jacobian.T @ tilts, shared.T @ tilts
+        covariance = self._covariance(self.curvature - by_point @ by_point.T)
+        moved = covariance @ (by_point @ tilted) / scale
+        slopes = self.slopes - shared.T @ self.jacobian + by_row @ by_point.T
+        shown = np.vecdot(shared, shared, axis=0) - np.vecdot(by_row, by_row)
+        unseen = np.maximum(1 - shown / (model.errors.diagonal()[rows] + 1e-300), 0)
+        squares = NINETY**2 * np.vecdot(slopes @ covariance, slopes)
+        squares += model.margins[rows] ** 2 * unseen * scale
         if evidence.structured:
             squares += (_STRUCTURED_PEAK * model.columns.peaks) ** 2
         if alone := self.charge_alone:
             # Only its training range says that the charge is right, so the currents reach further.
             squares += (self.slopes @ alone.shift * model.columns.currents) ** 2
             covariance = covariance + np.outer(alone.shift, alone.shift) / NINETY**2
-        half_widths = np.sqrt(squares) + np.abs(slopes @ moved + shared.T @ tilted)
-        root = np.linalg.cholesky(covariance + np.outer(moved, moved) / NINETY**2).T @ prior.basis.T
-        numbers = model.numbers(latent).ravel() + evidence.correction(self.residual)
-        constrained = self._constrained(slopes)
-        return Posterior(latent, root, numbers, half_widths, alarm, prior.readbacks, constrained)
+        half_widths = np.sqrt(squares) + np.abs(slopes @ moved + by_row @ tilted)
+        root = (prior.basis @ cholesky(covariance + moved[:, None] * (moved / NINETY**2))).T
+        numbers = model.numbers(self.latent).ravel() + evidence.correction(self.residual)
+        seen = self._constrained(slopes)
+        return Posterior(self.latent, root, numbers, half_widths, alarm, prior.readbacks, seen)
 
     def _constrained(self, unexplained: Floats) -> Mask:
         """Which rows follow the beam when a setting changes, rather than a readback or a memory.
 
         `unexplained` are the rows' slopes, less what the pulse shows of the model's own error.
         """
-        problem = self.problem
-        assumed = np.eye(len(self.point)) + problem.known.precision
-        inputs = problem.model.inputs
-        settings = inputs.to_latent[:, [not one.slow for one in inputs.inputs]]
-        moves = np.linalg.solve(problem.prior.basis, settings)
-        missed = np.linalg.norm(unexplained @ (self.covariance @ (assumed @ moves)), axis=1)
-        seen: Mask = missed < _MOST_MISSED * np.linalg.norm(self.slopes @ moves, axis=1)
+        moves = self.problem.prior.inverse_basis @ self.problem.model.inputs.fast_directions
+        missed = unexplained @ (self.covariance @ (self._assumed @ moves))
+        whole = self.slopes @ moves
+        seen: Mask = np.vecdot(missed, missed) < _MOST_MISSED**2 * np.vecdot(whole, whole)
         return seen
 
 
@@ -181,9 +192,3 @@ def _strayed(start: Floats, point: Floats) -> bool:
 
 def unlikely(point: Floats) -> bool:
     return bool(point @ point > len(point))
-
-
-@lru_cache(maxsize=4)
-def _published(model: LatentModel) -> tuple[Ints, Readout]:
-    rows = model.columns.published_rows
-    return rows, model.readout(rows)

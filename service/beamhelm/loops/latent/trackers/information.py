@@ -9,10 +9,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State
-
-
-def inverse(matrix: Floats) -> Floats:
-    return np.asarray(np.linalg.inv(matrix), np.float64)
+from beamhelm.loops.latent.trackers.algebra import identity, inverse, solve
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +26,6 @@ class Information:
     def none(cls, size: int) -> Self:
         return cls(np.zeros((size, size)), np.zeros(size))
 
-    @classmethod
-    def from_fit(cls, point: Floats, residual: Floats, jacobian: Floats) -> Self:
-        return cls(jacobian.T @ jacobian, jacobian.T @ (jacobian @ point - residual))
-
     def __add__(self, other: Self) -> Self:
         return type(self)(self.precision + other.precision, self.pull + other.pull)
 
@@ -42,15 +35,15 @@ class Information:
     @property
     def covariance(self) -> Floats:
         """The posterior covariance."""
-        return inverse(self.precision + np.eye(len(self.pull)))
+        return inverse(self.precision + identity(len(self.pull)))
 
     def cost(self, point: Floats) -> float:
         return float(point @ self.precision @ point - 2 * self.pull @ point)
 
     def faded(self, correlation: Floats | float) -> Self:
         """What it says of a later point, given each element's correlation between the two."""
-        spread = np.eye(len(self.pull)) + self.precision * (1 - correlation**2)
-        kept = np.linalg.solve(spread, np.column_stack([self.precision, self.pull])).T * correlation
+        spread = identity(len(self.pull)) + self.precision * (1 - correlation**2)
+        kept = solve(spread, np.column_stack([self.precision, self.pull])).T * correlation
         return type(self)(kept[:-1].T * correlation, kept[-1])
 
     def diffused(self, variances: Floats) -> Self:
@@ -58,7 +51,7 @@ class Information:
         covariance = self.covariance
         widths, axes = np.linalg.eigh(covariance + np.diag(variances))
         precision = (axes / widths.clip(max=1)) @ axes.T
-        return type(self)(precision - np.eye(len(widths)), precision @ covariance @ self.pull)
+        return type(self)(precision - identity(len(widths)), precision @ covariance @ self.pull)
 
     def save(self) -> State:
         return encode(np.vstack([self.precision, self.pull]))

@@ -13,9 +13,10 @@ from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Number, View
 from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.trackers.alarms import judge
+from beamhelm.loops.latent.trackers.algebra import inverse
 from beamhelm.loops.latent.trackers.evidence import Evidence
 from beamhelm.loops.latent.trackers.fit import GOOD_MISFIT, Fit, Problem
-from beamhelm.loops.latent.trackers.information import Information, Memory, inverse
+from beamhelm.loops.latent.trackers.information import Information, Memory
 from beamhelm.loops.latent.trackers.lessons import Lessons
 from beamhelm.loops.latent.trackers.prior import InputReadbacks, Prior
 from beamhelm.loops.latent.trackers.tracker import NINETY, Posterior

@@ -13,8 +13,9 @@ from scipy.spatial.distance import cdist
 from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.checkpointed import Checkpointed, State
 from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.trackers.algebra import inverse
 from beamhelm.loops.latent.trackers.fit import Fit
-from beamhelm.loops.latent.trackers.information import Information, inverse
+from beamhelm.loops.latent.trackers.information import Information
 from beamhelm.loops.latent.trackers.prior import InputReadbacks
 from beamhelm.loops.latent.trackers.tracker import Posterior
 

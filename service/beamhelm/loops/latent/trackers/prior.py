@@ -11,6 +11,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.config import LatentLoop
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Observation, Readback
+from beamhelm.loops.latent.trackers.algebra import inverse
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Prior:
 
     centre: Floats
     basis: Floats
+    inverse_basis: Floats
     readbacks: dict[str, float]
     """The readbacks by input, each in its own unit."""
     standardised: Floats
@@ -34,7 +36,7 @@ class Prior:
         return self.centre + point @ self.basis.T
 
     def point(self, latent: Floats) -> Floats:
-        return np.asarray(np.linalg.solve(self.basis, latent - self.centre), np.float64)
+        return self.inverse_basis @ (latent - self.centre)
 
 
 class InputReadbacks(Checkpointed):
@@ -47,6 +49,7 @@ class InputReadbacks(Checkpointed):
         inputs, size = model.inputs, model.size
         self.origin = inputs.origin if inputs.exact else np.zeros(size)
         self.axes = inputs.to_latent if inputs.exact else np.eye(size)
+        self._inverse_axes = inverse(self.axes)
         self.offset_rms = np.ones(size)
         """The prior rms of each offset, over the rms of its input's range."""
         self.noise = np.zeros(size)
@@ -82,4 +85,5 @@ class InputReadbacks(Checkpointed):
             standardised[at] = (value - inputs.mean[at]) / inputs.rms[at]
             rms[at] = self.offset_rms[at]
         centre = self.origin + self.axes @ standardised
-        return Prior(centre, self.axes * rms, values, standardised, len(values) == self.read.sum())
+        bases = self.axes * rms, self._inverse_axes / rms[:, None]
+        return Prior(centre, *bases, values, standardised, len(values) == self.read.sum())

@@ -7,6 +7,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.loops.latent.models.model import LatentModel
+from beamhelm.loops.latent.trackers.algebra import identity, solve
 from beamhelm.loops.latent.trackers.fit import Fit
 
 # Chi-squared: what a step must explain, and how near to the best another input is also named.
@@ -49,9 +50,9 @@ class StepFinder(Checkpointed):
             stepped = np.flatnonzero(read**2 > _CLEAR * jitter).tolist()
             return " and ".join(self._moved(at, read[at]) for at in stepped)
         # A fit follows a step in full only along the directions that it sees.
-        follows = np.eye(len(change)) - fit.covariance
-        noise = follows @ (jitter * follows + fit.covariance / 2) + 1e-3 * np.eye(len(change))
-        weighted = np.linalg.solve(noise, follows)
+        follows = identity(len(change)) - fit.covariance
+        noise = follows @ (jitter * follows + fit.covariance / 2) + 1e-3 * identity(len(change))
+        weighted = solve(noise, follows)
         pulls, precisions = change @ weighted, (follows * weighted).sum(axis=0) + 0.5
         scores = pulls**2 / precisions
         if scores.max() < _CLEAR:
