@@ -1,15 +1,20 @@
 """A latent loop's whole process, for each pulse of the simulator's three cameras.
 
 To compare with another checkout, name its folder in BEAMHELM_BASELINE. Each runs its own simulator
-and its own shipped model.
+and its own shipped model, since neither model explains the other's beam. Both run at once, so that
+any other load on the host falls on both alike.
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from beamhelm.core.loopback import free_port, loopback_environment
 from benchmarks.harness import Figure, duration
@@ -19,17 +24,29 @@ EXAMPLE = "from beamhelm_sim.example import latent_loop; print(latent_loop(None)
 
 
 def run(quick):
-    seconds = 3 if quick else 12
-    ours_s, result = _cpu_per_pulse_s({}, seconds), ""
+    environments = [{}]
     if baseline := os.environ.get("BEAMHELM_BASELINE"):
         path = os.pathsep.join(str(Path(baseline, part)) for part in ("service", "sim_ioc"))
-        theirs_s = _cpu_per_pulse_s({"PYTHONPATH": path}, seconds)
-        result = f", against the baseline's {duration(theirs_s)}: {ours_s / theirs_s:.2f} of it"
-    yield Figure("CPU for a latent tick with three cameras, recorded", duration(ours_s) + result)
+        environments.append({"PYTHONPATH": path})
+    with ExitStack() as stack:
+        services = [stack.enter_context(_running(os.environ | one)) for one in environments]
+        totals = [[_totals(one) for one in services]]
+        for _ in range(1 if quick else 5):
+            time.sleep(3 if quick else 5)
+            totals.append([_totals(one) for one in services])
+    cpu_s, pulses = np.diff(totals, axis=0).T
+    ours_s, *others = cpu_s / pulses
+    result = duration(statistics.median(ours_s))
+    for theirs_s in others:
+        ratios = ours_s / theirs_s
+        result += f", against the baseline's {duration(statistics.median(theirs_s))}: "
+        result += f"{statistics.median(ratios):.2f} of it ({min(ratios):.2f} to {max(ratios):.2f})"
+    yield Figure("CPU for a latent tick with three cameras, recorded", result)
 
 
-def _cpu_per_pulse_s(environment, seconds):
-    port, environment = free_port(), os.environ | environment
+@contextmanager
+def _running(environment):
+    port = free_port()
     loop = subprocess.check_output([sys.executable, "-c", EXAMPLE], env=environment, text=True)
     with TemporaryDirectory() as folder:
         service = Service(Path(folder), loop)
@@ -38,16 +55,16 @@ def _cpu_per_pulse_s(environment, seconds):
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as simulator:
             try:
                 with service:
-                    return _watch(service, seconds)
+                    service.wait(lambda status: status.counts.get("pulses", 0) > 10, "latent", 90)
+                    yield service
             finally:
                 simulator.terminate()
 
 
-def _watch(service, seconds):
-    first = service.wait(lambda status: status.counts.get("pulses", 0) > 10, "latent", 90)
+def _totals(service):
+    """The CPU time of all the worker's threads, and the pulses that it has fitted."""
     (worker,) = service.workers()
-    cpu_s = sum(worker.cpu_times()[:2])
-    time.sleep(seconds)
-    last, cpu_s = service.status("latent"), sum(worker.cpu_times()[:2]) - cpu_s
-    assert not last.estimate.alarm, last.estimate.alarm
-    return cpu_s / (last.counts["pulses"] - first.counts["pulses"])
+    status = service.status("latent")
+    assert not status.estimate.alarm, status.estimate.alarm
+    assert not status.counts["refused"], status.masked
+    return sum(worker.cpu_times()[:2]), status.counts["pulses"]

@@ -5,6 +5,7 @@ loses nothing.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 
 from pydantic import BaseModel
@@ -105,7 +106,9 @@ class ConditionStatus(BaseModel):
     ok: bool
 
 
-class QuantityStatus(BaseModel):
+@dataclass
+class QuantityStatus:
+    # Not a model: each status has hundreds, and a model is slow to make and to pickle.
     value: float | list[float]
     low: float | list[float] | None
     high: float | list[float] | None

@@ -207,14 +207,9 @@ def _outdated(status: EstimateStatus) -> EstimateStatus:
 
 
 def _describe(estimate: Estimate) -> EstimateStatus:
-    def plain(value: float | Floats | None) -> Any:
-        return None if value is None else np.asarray(value).tolist()
-
     quantities = {
-        key: QuantityStatus.model_construct(
-            value=plain(q.value), low=plain(q.low), high=plain(q.high), label=q.label
-        )
-        for key, q in estimate.quantities.items()
+        key: QuantityStatus(_plain(one.value), _plain(one.low), _plain(one.high), one.label)
+        for key, one in estimate.quantities.items()
     }
     return EstimateStatus.model_construct(
         quantities=quantities,
@@ -222,9 +217,14 @@ def _describe(estimate: Estimate) -> EstimateStatus:
         stale=bool(estimate.stale),
         alarm=estimate.alarm,
         instruments={
-            name: InstrumentStatus(**asdict(one)) for name, one in estimate.instruments.items()
+            name: InstrumentStatus(stamp_s=one.stamp_s, age_s=one.age_s, problem=one.problem)
+            for name, one in estimate.instruments.items()
         },
     )
+
+
+def _plain(value: float | Floats | None) -> Any:
+    return value if value is None or type(value) is float else np.asarray(value).tolist()
 
 
 def _listed(values: Floats) -> list[float | None]:

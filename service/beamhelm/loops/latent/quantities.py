@@ -86,7 +86,7 @@ class Publisher:
         model, latent, root = self._model, posterior.latent, posterior.root
         seen = [one for one in pulse if not isinstance(one, Readback)]
         tuned, untuned = Cost(model, seen, "overlap").with_untuned(latent) if seen else (0.0, 0.0)
-        half = None if root is None else NINETY * np.sqrt(np.vecdot(root, root, axis=0))
+        half = None if root is None else NINETY * np.sqrt(np.vecdot(root.T, root.T))
         quantities = {
             "latent": Quantity(latent, *(() if half is None else (latent - half, latent + half))),
             "residual": Quantity(tuned),
@@ -149,8 +149,8 @@ class Publisher:
         if root is None:
             pairs = zip(inputs.names, values, strict=True)
             return {f"input:{name}": Quantity(value) for name, value in pairs}
-        spread = root @ inputs.from_latent.T
-        left = np.sqrt(np.vecdot(spread, spread, axis=0) + inputs.missed**2)
+        spread = inputs.from_latent @ root.T
+        left = np.sqrt(np.vecdot(spread, spread) + inputs.missed**2)
         halves, priors = (NINETY * left * inputs.rms).tolist(), (left >= _PRIOR_SHARE).tolist()
         for one, value, half, prior in zip(inputs.inputs, values, halves, priors, strict=True):
             quantities[f"input:{one.name}"] = _labelled(

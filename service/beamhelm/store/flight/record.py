@@ -26,7 +26,6 @@ def _fields(cls: Any, *but: str) -> tuple[str, ...]:
 _SNAPSHOT = _fields(Snapshot, "waveforms")
 _PROPOSAL = _fields(Proposal, "estimate", "summaries")
 _ESTIMATE = _fields(Estimate, "quantities")
-_QUANTITY = _fields(Quantity, "value", "low", "high")
 
 
 def dumps(value: object) -> str:
@@ -90,18 +89,18 @@ def _split(source: object, names: tuple[str, ...], arrays: Arrays) -> State:
 
 
 def _flatten(quantities: Mapping[str, Quantity]) -> tuple[State, NDArray[np.float64]]:
-    """Each quantity's label, shape, count of value and limits, and flags; and all the numbers."""
+    """Each quantity's label, shape, and count of value and limits; and all the numbers."""
     scalar_shapes, vector_shapes = {}, {}
     scalars: list[Any] = []
     vectors: list[Any] = []
     for key, one in quantities.items():
-        parts = [part for part in (one.value, one.low, one.high) if part is not None]
-        label, *flags = [getattr(one, name) for name in _QUANTITY]
-        if isinstance(one.value, float) or not np.ndim(one.value):
-            scalar_shapes[key] = label, (), len(parts), *flags
+        value, low, high = one.value, one.low, one.high
+        parts = (value,) if low is None else (value, low) if high is None else (value, low, high)
+        if isinstance(value, float) or not (shape := np.asarray(value).shape):
+            scalar_shapes[key] = one.label, (), len(parts)
             scalars += parts
         else:
-            vector_shapes[key] = label, np.shape(one.value), len(parts), *flags
+            vector_shapes[key] = one.label, shape, len(parts)
             vectors += parts
     return scalar_shapes | vector_shapes, np.concatenate(
         [scalars, *vectors], None, dtype=np.float64
@@ -188,11 +187,11 @@ class Record:
 
     def _estimate(self, kept: State) -> Estimate:
         quantities, offset, numbers = {}, 0, self.arrays["estimate"]
-        for key, (label, shape, count, *flags) in kept["quantities"].items():
+        for key, (label, shape, count) in kept["quantities"].items():
             size = count * math.prod(shape)
             parts = numbers[offset : offset + size].reshape(count, *shape)
             low, high = (*parts[1:], None, None)[:2]
-            quantities[key] = Quantity(parts[0], low, high, label, *flags)
+            quantities[key] = Quantity(parts[0], low, high, label)
             offset += size
         instruments = {
             name: InstrumentState(**state) for name, state in kept.get("instruments", {}).items()

@@ -27,7 +27,7 @@ def pixel_noise(image: Image) -> float:
     middle = steps.size // 2
     steps.partition(middle)
     # The median of |a - b| is 0.954 σ for Gaussian noise.
-    return steps.item(middle) / 0.954
+    return float(steps[middle]) / 0.954
 
 
 def level_and_scatter(image: Image, least_scatter: float) -> tuple[float, float]:
@@ -55,7 +55,8 @@ class HotPixels(NamedTuple):
     def within(self, box: tuple[slice, slice]) -> NDArray[np.bool_]:
         rows, columns = box
         inside: NDArray[np.bool_] = (self.rows >= rows.start) & (self.rows < rows.stop)
-        return inside & (self.columns >= columns.start) & (self.columns < columns.stop)
+        inside &= (self.columns >= columns.start) & (self.columns < columns.stop)
+        return inside
 
 
 def mend_hot_pixels(image: Image, noise: float) -> HotPixels:

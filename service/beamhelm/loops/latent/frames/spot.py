@@ -122,7 +122,8 @@ def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
 
 def _profiles(beam: Image) -> list[Floats]:
     """The sum of each column, and of each row."""
-    return [cv2.reduce(beam, axis, cv2.REDUCE_SUM, dtype=cv2.CV_64F).ravel() for axis in (0, 1)]
+    sums = (cv2.reduce(beam, axis, cv2.REDUCE_SUM, dtype=cv2.CV_64F) for axis in (0, 1))
+    return [np.asarray(one, np.float64).ravel() for one in sums]
 
 
 def _trimmed(islands: Islands, beam: Image, noise: float) -> tuple[Islands, Image, list[Floats]]:

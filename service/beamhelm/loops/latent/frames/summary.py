@@ -114,7 +114,7 @@ def summarise(
 
 def _picture(spot: Spot, along: int) -> NDArray[np.uint8]:
     # Interpolating the running sums rebins exactly, in one pass over the pixels.
-    counts = np.asarray(cv2.integral(spot.lit_pixels(), sdepth=cv2.CV_64F))
+    counts = np.asarray(cv2.integral(spot.lit_pixels(), sdepth=cv2.CV_64F), np.float64)
     for axis in (1, 0):
         centre_px = spot.centroid_px[axis] + 0.5 - spot.corner_px[axis]
         counts = _between(counts, window_edges(centre_px, spot.rms_px[axis], BINS)).T

@@ -94,4 +94,5 @@ def _exponents(pixels: int) -> tuple[NDArray[np.complex128], NDArray[np.complex1
     width, numbers = 2 * WINDOW_SIGMAS / pixels if pixels > 1 else 0.0, np.arange(_HIGHEST + 1)
     phases = 1j * np.outer((np.arange(pixels) - (pixels - 1) / 2) * width, numbers)
     # Binning blurs too. Undoing it makes windows of any number of pixels agree.
-    return phases, np.zeros_like(phases) + (numbers * width) ** 2 / 24
+    binning = np.broadcast_to((numbers * width) ** 2 / 24, phases.shape)
+    return phases.astype(np.complex128), binning.astype(np.complex128, order="C")

@@ -33,7 +33,7 @@ FINE_STRUCTURE = 0.015
 component."""
 _WAVES2 = (WAVES.T**2).astype(np.float64)
 _MOMENTS = 3
-"""A view's rows begin with the energy, the length and the energy spread. The rest are components."""
+"""A view's rows are the energy, the length and the energy spread, and then the components."""
 
 
 # What a block holds for each of its rows. The instrument turns a number `n` into `gain n`; a size

@@ -157,7 +157,7 @@ class Fit:
         covariance = self._covariance(self.curvature - by_point @ by_point.T)
         moved = covariance @ (by_point @ tilted) / scale
         slopes = self.slopes - shared.T @ self.jacobian + by_row @ by_point.T
-        shown = np.vecdot(shared, shared, axis=0) - np.vecdot(by_row, by_row)
+        shown = np.vecdot(shared.T, shared.T) - np.vecdot(by_row, by_row)
         unseen = np.maximum(1 - shown / (model.errors.diagonal()[rows] + 1e-300), 0)
         squares = NINETY**2 * np.vecdot(slopes @ covariance, slopes)
         squares += model.margins[rows] ** 2 * unseen * scale
@@ -168,7 +168,7 @@ class Fit:
             squares += (self.slopes @ alone.shift * model.columns.currents) ** 2
             covariance = covariance + np.outer(alone.shift, alone.shift) / NINETY**2
         half_widths = np.sqrt(squares) + np.abs(slopes @ moved + by_row @ tilted)
-        root = (prior.basis @ cholesky(covariance + moved[:, None] * (moved / NINETY**2))).T
+        root = cholesky(covariance + moved[:, None] * (moved / NINETY**2)).T @ prior.basis.T
         numbers = model.numbers(self.latent).ravel() + evidence.correction(self.residual)
         seen = self._constrained(slopes)
         return Posterior(self.latent, root, numbers, half_widths, alarm, prior.readbacks, seen)
