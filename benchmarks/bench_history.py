@@ -7,12 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
+from beamhelm import api
 from beamhelm.core.config.service import load_service
 from beamhelm.core.status import Event
 from beamhelm.store.history import trends
-from beamhelm.store.history.events import add_events, find_events
+from beamhelm.store.history.events import add_events
 from beamhelm.store.history.published import Series
+from beamhelm.web.history import add_history
 from benchmarks.harness import Figure
 from benchmarks.inputs import lengthen, record, write_ring
 from benchmarks.stopwatch import call, command
@@ -27,8 +31,16 @@ def run(quick):
         config = write_ring(Path(name, "ring"), 4)
         folder = load_service(config).history_dir("orbit")
         yield from _events(config, folder, 100 if quick else 100 * 366)
-        yield from _trend(folder, 1 if quick else 31)
+        yield from _trend(config, folder, 1 if quick else 31)
         yield from _window(config, *((100, 2) if quick else (20_000, 50)))
+
+
+def _get(config, *paths):
+    add_history(app := FastAPI(), load_service(config), known=str)
+    with TestClient(app) as client:
+        return call(
+            *(lambda p=p: client.get(f"/api/loops/orbit/{p}").raise_for_status() for p in paths)
+        )
 
 
 def _events(config, folder, count):
@@ -43,10 +55,13 @@ def _events(config, folder, count):
     week = "--since", START_S + 864 * max(count - 700, 0)
     yield Figure(f"`history`, all of {count:,} events", command(*history))
     yield Figure("`history --since`, their last week", command(*history, *week))
-    yield Figure("A search of them, as for HTTP", call(lambda: find_events(folder, search="x=77:")))
+    yield Figure(
+        "GET `history`: 5,000, or a search",
+        _get(config, "history?limit=5000", "history?search=x=77:"),
+    )
 
 
-def _trend(folder, days):
+def _trend(config, folder, days):
     """Each table's first row is written as in service, and the others are copies of it."""
     writer = trends.TrendWriter(folder, 1e9, 0.1)
     series = [Series(f"sensor:{i}") for i in range(NUMBERS)]
@@ -58,9 +73,10 @@ def _trend(folder, days):
             starts_s = START_S - np.arange(min(span_s, days * 86400), 0, -step_s)
             db.executemany(f"{copy} LIMIT 1", starts_s[:, None].tolist())
     size_mb = (folder / trends.FILE).stat().st_size / 1e6
+    trend = "series/trend?key=sensor:500"
     yield Figure(
-        f"One of {NUMBERS} trends over {days} days, from {size_mb:.0f} MB, as for HTTP",
-        call(lambda: trends.read_trend(folder, "sensor:500", -math.inf, math.inf, 1000)),
+        f"GET one of {NUMBERS} trends over {days} days, from {size_mb:.0f} MB, as JSON or CSV",
+        _get(config, "series", trend, f"{trend}&format=csv&points=20000"),
     )
 
 
@@ -73,3 +89,7 @@ def _window(config, ticks, copies):
         result = command("export", folder, folder / out, *window)
         yield Figure(f"`export` of ten minutes to `{out}`, of {ticks * copies:,} ticks", result)
     yield Figure("`replay` of them", command("replay", folder, *window))
+    read = call(lambda: list(api.open_recording(folder, since_s, since_s + 600).records()))
+    yield Figure("Their records, from Python", read)
+    yield Figure("`report` of a trip", command("report", folder, "--out", folder / "trip.html"))
+    yield Figure("GET `report`", _get(config, "report"))

@@ -19,13 +19,15 @@ from caproto.sync import client as ca
 from beamhelm import api
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.epics.catalog import loop_pvs
+from beamhelm.store.table import write_table
 from benchmarks.harness import Figure, duration
 from benchmarks.ioc_ring import running_site
 from benchmarks.stopwatch import call, command, side_by_side
 from rig.service import BEAMHELM
 from rig.waiting import until
 
-SMALL_ANSWERS = ("/healthz", "/readyz", "/api/loops/orbit/trend", "/")
+SMALL_ANSWERS = ("/healthz", "/readyz", "/api/loops/orbit/trend", "/", "/views/orbit.js")
+PATIENT = {"timeout": 10, "repeater": False}
 
 
 def run(quick):
@@ -36,12 +38,8 @@ def run(quick):
 
 def _ring(correctors):
     with running_site(correctors, 1 if correctors < 100 else 4, shot_s=0.1) as site:
-        service = site.service(0.1)
-
-        def cli(*words, **more):
-            environment = service.environment
-            return command(*words, "--config", service.config, environment=environment, **more)
-
+        service = site.service(0.1, "set_from_pvs = true")
+        cli = partial(_cli, service.config, environment=service.environment)
         # A warning, such as a slow IOC, ends `check` with 1.
         yield "`check`", cli("check", exits=(0, 1))
         began_s = time.perf_counter()
@@ -51,7 +49,24 @@ def _ring(correctors):
             yield from _http(service)
             yield from _pvs(service.client, "orbit", service.ca_port)
             yield from _python(api.connect(service.config))
+            yield from _puts(correctors)
+            yield from _settings(cli, site)
             yield from _commands(cli, service, correctors)
+
+
+def _cli(config, *words, **options):
+    return command(*words, "--config", config, **options)
+
+
+def _settings(cli, site):
+    yield "`set`, `send`", cli("set", "orbit", "gain=0.3")
+    yield "`modes`", cli("modes", "orbit")
+    table = site.folder / "offsets.csv"
+    write_table(table, ["name", "offset"], [[one.name, 0.001] for one in site.wiring.sensors])
+    yield "`offsets`, of every BPM", cli("offsets", "orbit", table, "--yes")
+    for words in (("save", "one"), ("diff", "one"), ("load", "one", "--yes"), ("list",)):
+        yield f"`preset {words[0]}`", cli("preset", words[0], "orbit", *words[1:])
+    yield "`history`", cli("history", "orbit")
 
 
 def _commands(cli, service, correctors):
@@ -79,8 +94,13 @@ def _http(service):
     yield "GET `layout`", get("/api/loops/orbit/layout")
     yield "GET `/api/events`, to the first status", get("/api/events")
     yield "GET `/metrics`", get("/metrics")
-    yield "GET `/healthz`, `/readyz`, `trend`, `/`", get(*SMALL_ANSWERS)
-    for action, fields in (("mode", {"mode": "shadow"}), ("adjust", {"weights": {"M1": 0.5}})):
+    yield "GET `/healthz`, `/readyz`, `trend`, `/`, a view", get(*SMALL_ANSWERS)
+    yield "GET `history`, `series`", get("/api/loops/orbit/history", "/api/loops/orbit/series")
+    for action, fields in (
+        ("mode", {"mode": "shadow"}),
+        ("adjust", {"weights": {"M1": 0.5}}),
+        ("set", {"values": {"cut": 0.01}}),
+    ):
         yield f"POST `{action}`", call(partial(service.order, action, **fields))
 
 
@@ -97,12 +117,31 @@ def _get(port, path):
 def _pvs(client, loop, port):
     """Each as `caget` and `caput` go about it: search, connect, and then read or write."""
     os.environ.update(loopback_environment(port))
-    patient = {"timeout": 10, "repeater": False}
     pvs = loop_pvs(client.status(loop).kind, client.layout(loop))
-    reads = [partial(ca.read, f"BH:{loop}:{pv.suffix}", **patient) for pv in pvs]
+    reads = [partial(ca.read, f"BH:{loop}:{pv.suffix}", **PATIENT) for pv in pvs]
     yield f"Reading each of the {loop} loop's {len(pvs)} PVs", call(*reads, repeats=3)
-    put = partial(ca.write, f"BH:{loop}:Mode-Sel", 1, notify=True, **patient)
-    yield "Putting `Mode-Sel`", call(put)
+    yield "Putting `Mode-Sel`", call(partial(_put, f"{loop}:Mode-Sel", 1))
+
+
+def _put(name, value):
+    ca.write(
+        f"BH:{name}",
+        value.encode() + b"\0" if isinstance(value, str) else value,
+        notify=True,
+        **PATIENT,
+    )
+
+
+def _puts(correctors):
+    """A put is complete once the loop has answered."""
+    masks = [0.0] + [1.0] * (7 * correctors // 2 - 1)
+    for suffix, value in (
+        ("gain:x-SP", 0.4),
+        ("BpmEnableX-SP", masks),
+        ("Unmask-Cmd", "M*"),
+        ("Bump-Cmd", "two M7=0.001"),
+    ):
+        yield f"Putting `{suffix}`", call(partial(_put, f"orbit:{suffix}", value), repeats=1)
 
 
 def _python(client):
@@ -117,7 +156,10 @@ def _demo():
     with TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
         began_s = time.perf_counter()
         with subprocess.Popen(
-            [*BEAMHELM, "demo", f"--port={port}"], stdout=output, stderr=output
+            [*BEAMHELM, "demo", f"--port={port}"],
+            stdout=output,
+            stderr=output,
+            env=os.environ | {"TMPDIR": folder},
         ) as demo:
             try:
                 until(lambda: client.ready() and client.status("latent").estimate, 120)
@@ -132,5 +174,24 @@ def _demo():
                 yield Figure("GET `pictures`, not yet cached", pictures)
                 for measure, result in _pvs(client, "latent", int(ports[1])):
                     yield Figure(f"{measure}; the demo", result)
+                yield from _linac(*Path(folder).glob("*/beamhelm.toml"), client)
             finally:
                 demo.terminate()
+
+
+def _linac(config, client):
+    """A calibration then takes as long as its shots do, so one stands for the three."""
+    cli = partial(_cli, config)
+    until(lambda: client.status("spacing").mode == "closed", 60)
+    wanted = "IP:bunch_spacing=150e-6", "IP:energy=9.98e9", "IP:bunch_length=..80e-6"
+    for loop in ("latent", "spacing"):
+        results = (cli("plan", loop, *wanted[:count]) for count in (1, 3))
+        yield Figure(f"`plan {loop}`; 1 → 3 targets", " → ".join(results))
+    out = config.with_name("beam.h5"), "--overwrite"
+    results = (cli("particles", "latent", *out, "--count", count) for count in (10**4, 10**6))
+    yield Figure("`particles`; 10⁴ → 10⁶", " → ".join(results))
+    yield Figure("`forget`, `calibrate forget`", cli("forget", "latent", exits=(0, 1)))
+    cli("mode", "latent", "shadow")
+    camera = next(iter(client.layout("latent").instruments))
+    results = (cli("calibrate", "dark", "latent", camera, "--yes", "--shots", n) for n in (2, 20))
+    yield Figure("`calibrate dark`; 2 → 20 shots at 10 Hz", " → ".join(results))

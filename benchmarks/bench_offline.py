@@ -7,7 +7,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from beamhelm import api
-from benchmarks.inputs import camera_keys, record, write_frames, write_lattice, write_ring
+from beamhelm.core.config.file import load_config
+from beamhelm.engine.loop import Loop
+from beamhelm.loops.assembly import assemble
+from benchmarks.inputs import (
+    camera_keys,
+    record,
+    swaying_machine,
+    write_frames,
+    write_lattice,
+    write_lessons,
+    write_ring,
+)
 from benchmarks.stopwatch import call, command, side_by_side
 
 
@@ -16,6 +27,7 @@ def run(quick):
         (lambda n: f"{7 * n:,} × {n}", _tables, 4, 480),
         (lambda n: f"{4 * n} BPMs", _lattice, 8, 240),
         (lambda n: f"{n // 64} frames of {n}²", _frames, 256, 2048),
+        (lambda n: f"{n} shots", _lessons, 20, 200),
         (lambda n: f"{n} machines", _orbit_learning, 40, 200),
         (lambda n: f"{n} beams", _latent_learning, 40, 120),
     ):
@@ -35,6 +47,7 @@ def _tables(folder, correctors):
     yield "`OrbitCorrector.correct`", call(partial(ring.correct, orbit_m))
     recording = record(config, 200)
     yield "`replay`, 200 ticks", command("replay", recording)
+    yield "`report`", command("report", recording, "--out", folder / "trip.html")
     for kind, out in (("CSV", folder / "out.csv"), ("HDF5", folder / "out.h5")):
         yield f"`export` to {kind}, 200 ticks", command("export", recording, out)
 
@@ -42,6 +55,19 @@ def _tables(folder, correctors):
 def _lattice(folder, cells):
     lattice = write_lattice(folder / "ring.lte", cells)
     yield "`init`", command("init", folder / "site", "--lattice", lattice)
+    config = load_config(folder / "site/beamhelm.toml").loop("orbit")
+    parts = assemble(config.model_copy(update={"holds": ()}))
+    loop = Loop(parts, config, swaying_machine(parts))
+    for _ in range(30):
+        loop.tick()
+    bpm, commands = parts.wiring.sensors[len(parts.wiring.sensors) // 4], api.commands
+    for label, order in (
+        ("locate", commands.LocateKick()),
+        ("bump", commands.SetBump(name="one", offsets_m={bpm.name: 1e-5})),
+        ("bump --at", commands.SetBump(name="one", at="QD#3", angle_rad={"x": 1e-6, "y": 1e-6})),
+        ("reduce", commands.ReduceKicks(orbit_m=1e-6)),
+    ):
+        yield f"`{label}`, between two ticks", call(partial(loop.command, order), repeats=1)
 
 
 def _frames(folder, side):
@@ -53,6 +79,17 @@ def _frames(folder, side):
     camera, frame = api.BeamTracker("IP", **keys), np.array(np.load(stack, "r")[0])
     yield "`BeamTracker.track`", call(partial(camera.track, frame))
     yield "`BeamTracker.projections`", call(partial(camera.projections, camera.track(frame), "IP"))
+    frames = np.load(stack, "r")
+    yield "`BeamTracker.measure_tilt`", call(partial(_tilt, camera, frames), repeats=1)
+
+
+def _tilt(camera, frames):
+    camera.measure_tilt(frames, frames[:, :, ::-1])
+
+
+def _lessons(folder, shots):
+    frames, table, config = write_lessons(folder, shots)
+    yield "`learn`", command("learn", "latent", frames, table, folder / "out", "--config", config)
 
 
 def _orbit_learning(folder, machines):

@@ -1,5 +1,6 @@
 """Rings, recordings and camera frames of any size, to time the interfaces on."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -13,6 +14,7 @@ from beamhelm.engine.loop import Loop
 from beamhelm.loops.sources import Sources
 from beamhelm.physics.camera import Screen
 from beamhelm.store.flight.recorder import Recorder
+from beamhelm.store.table import write_table
 from benchmarks.bench_frame import two_bunches
 from benchmarks.ioc_ring import LOOP, Site
 from rig.recorded import START_S, Machine
@@ -43,30 +45,40 @@ def write_ring(folder, correctors):
     return folder / "beamhelm.toml"
 
 
-def record(config, ticks):
-    """Closes the loop on a swaying orbit in memory, and gives the recording's folder."""
-    sources = Sources("orbit", load_config(config).loop("orbit"))
-    response, rng = sources.parts.response, np.random.default_rng(1)
+def swaying_machine(parts):
+    """A ring in memory that has beam, and whose orbit sways."""
+    response, rng = parts.response, np.random.default_rng(1)
     sway_rad = rng.normal(0, 5e-6, response.shape[1])
 
     def sense(kicks_rad, time_s):
         noise_m = rng.normal(0, 1e-6, len(response))
         return response @ (kicks_rad + sway_rad * np.sin(time_s / 10)) + noise_m, {}
 
-    machine = Machine(sources.parts.wiring, sense)
-    machine.conditions[:] = 200.0
-    recorder = Recorder(config.parent / "recording", 1e10, lambda: sources.checkpoint(loop))
+    machine = Machine(parts.wiring, sense)
+    machine.conditions[: len(parts.wiring.permits)] = 200.0
+    return machine
+
+
+def record(config, ticks):
+    """Records a closed loop that loses its beam on the last tick. Gives the recording's folder."""
+    loaded = load_config(config)
+    sources, folder = Sources("orbit", loaded.loop("orbit")), loaded.service.recording_dir("orbit")
+    machine = swaying_machine(sources.parts)
+    recorder = Recorder(folder, 1e10, lambda: sources.checkpoint(loop))
     loop = Loop(sources.parts, sources.config, machine, recorder)
     recorder.maintain(0.0)
     for number in range(ticks):
         if number == 15:
             loop.command(SetMode(mode="closed", confirm=True))
             recorder.checkpoint()
+        if number == ticks - 1:
+            assert loop.mode == "closed", loop.reason
+            machine.conditions[:] = 0.0
         loop.tick()
         recorder.maintain(machine.time_s)
+    recorder.note(loop.events)
     recorder.close()
-    assert loop.mode == "closed", loop.reason
-    return config.parent / "recording"
+    return folder
 
 
 def lengthen(folder, copies, apart_s=0):
@@ -103,3 +115,23 @@ def write_frames(path, side, shots):
         stack[shot] = frames[shot % 4]
     stack.flush()
     return path
+
+
+def write_lessons(folder, shots):
+    """A latent loop with readbacks, and shots for `learn` in which four beams take turns."""
+    from beamhelm.studies.latent.beams import BeamSource
+
+    source, rng, camera = BeamSource(seed=5, particles=32_768), np.random.default_rng(4), "TCAV-IP"
+    rig = source.rig
+    four = [rig.render(source.truth(i), [*rig.readbacks, camera], 1, rng) for i in range(4)]
+    taken, settings = [four[shot % 4] for shot in range(shots)], rig.config().cameras[camera]
+    np.save(folder / "shots.npy", [one[camera].reshape(settings.rows, -1) for one in taken])
+    rows = [[float(one[name]) for name in rig.readbacks] for one in taken]
+    write_table(folder / "shots.csv", list(rig.readbacks), rows)
+    tables = {f"measurements.{name}": one for name, one in rig.readbacks.items()}
+    lines = ['[loops.latent]\nkind = "latent"']
+    for name, table in (tables | {f"cameras.{camera}": settings}).items():
+        keys = table.model_dump(exclude_defaults=True, exclude={"screen_in"})
+        lines += [f"[loops.latent.{name}]", *(f"{k} = {json.dumps(v)}" for k, v in keys.items())]
+    (folder / "beamhelm.toml").write_text("\n".join(lines))
+    return folder / "shots.npy", folder / "shots.csv", folder / "beamhelm.toml"

@@ -43,8 +43,8 @@ class Site:
         write_devices(folder / "devices.csv", self.wiring)
         write_response(folder / "response.csv", self.wiring, self.response)
 
-    def service(self, period_s):
-        return Service(self.folder, LOOP.format(period_s=period_s), self.iocs)
+    def service(self, period_s, keys=""):
+        return Service(self.folder, LOOP.format(period_s=period_s), self.iocs, keys)
 
     def run_clock(self, running):
         """Stopped, the BPMs update only when `SHOT` is processed."""

@@ -1,5 +1,6 @@
 """A running service, and what it has recorded."""
 
+import math
 from pathlib import Path
 
 from beamhelm.store.flight.recording import Recording
@@ -13,6 +14,11 @@ def connect(service: Path | str, token: str = "") -> Client:
     return Client.from_config(Path(service))
 
 
-def open_recording(path: Path | str) -> Recording:
-    """A loop's folder under `state_dir`, or one segment. The service may still be writing it."""
-    return Recording(path)
+def open_recording(
+    path: Path | str, since_s: float = -math.inf, until_s: float = math.inf
+) -> Recording:
+    """A loop's folder under `state_dir`, or one segment, between two Unix times.
+
+    The service may still be writing it.
+    """
+    return Recording(path, since_s, until_s)

@@ -180,7 +180,7 @@ def _setpoints(wiring: Wiring, which: str, then: Floats | None, now: Floats | No
         return ""
     if then is None or now is None:
         return f"a step was {which} only in the {'rerun' if then is None else 'recording'}"
-    if np.array_equal(then, now, equal_nan=True):
+    if then.tobytes() == now.tobytes() or np.array_equal(then, now, equal_nan=True):
         return ""
     gaps = np.abs(now - then) / [actuator.max_step for actuator in wiring.actuators]
     worst = int(np.argmax(gaps))
