@@ -1,14 +1,16 @@
 """A year's events, a month's trend, and ten minutes out of a million ticks, which take 2 GB."""
 
+import asyncio
 import math
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from fastapi import FastAPI
-from fastapi.testclient import TestClient
+from httpx import ASGITransport, AsyncClient
 
 from beamhelm import api
 from beamhelm.core.config.service import load_service
@@ -37,10 +39,13 @@ def run(quick):
 
 def _get(config, *paths):
     add_history(app := FastAPI(), load_service(config), known=str)
-    with TestClient(app) as client:
-        return call(
-            *(lambda p=p: client.get(f"/api/loops/orbit/{p}").raise_for_status() for p in paths)
-        )
+    client = AsyncClient(transport=ASGITransport(app), base_url="http://127.0.0.1/api/loops/orbit")
+
+    def get(path):
+        runner.run(client.get(path)).raise_for_status()
+
+    with asyncio.Runner() as runner:
+        return call(*(partial(get, path) for path in paths))
 
 
 def _events(config, folder, count):

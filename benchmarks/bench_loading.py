@@ -38,6 +38,7 @@ def _loading(correctors, iocs, quick):
             ("`preset load`", "preset", {"do": "load", "name": "masked"}),
             ("`preset save`", "preset", {"do": "save", "name": "again"}),
             ("`revert preset`", "revert", {"keys": ["preset"]}),
+            ("`bump`", "bump", {"name": "one", "offsets_m": {"M0": 1e-5}}),
             ("`mask`", "adjust", {"enabled": {"M8": False, "C8": False}}),
             ("`unmask`", "adjust", {"enabled": {"M8": True, "C8": True}}),
         ):

@@ -67,7 +67,7 @@ def _lattice(folder, cells):
         ("bump --at", commands.SetBump(name="one", at="QD#3", angle_rad={"x": 1e-6, "y": 1e-6})),
         ("reduce", commands.ReduceKicks(orbit_m=1e-6)),
     ):
-        yield f"`{label}`, between two ticks", call(partial(loop.command, order), repeats=1)
+        yield f"Working out `{label}`", call(partial(loop.command, order), repeats=1)
 
 
 def _frames(folder, side):

@@ -125,7 +125,7 @@ def write_lessons(folder, shots):
     rig = source.rig
     four = [rig.render(source.truth(i), [*rig.readbacks, camera], 1, rng) for i in range(4)]
     taken, settings = [four[shot % 4] for shot in range(shots)], rig.config().cameras[camera]
-    np.save(folder / "shots.npy", [one[camera].reshape(settings.rows, -1) for one in taken])
+    np.save(folder / "shots.npy", [one[camera].reshape(int(settings.rows), -1) for one in taken])
     rows = [[float(one[name]) for name in rig.readbacks] for one in taken]
     write_table(folder / "shots.csv", list(rig.readbacks), rows)
     tables = {f"measurements.{name}": one for name, one in rig.readbacks.items()}

@@ -12,6 +12,7 @@ from beamhelm.core.config.file import load_config
 from beamhelm.daemon.runtime import LoopRuntime
 from beamhelm.engine.measurement import ResponseMeasurement
 from beamhelm.engine.memory import MemoryMachine
+from beamhelm.loops.orbit.commands import SetBump
 from rig.recorded import ORBIT
 from rig.toy_ring import ToyRing
 from rig.waiting import until
@@ -144,9 +145,16 @@ def test_a_restart_drops_rejections_that_no_longer_fit(service, runtime, tmp_pat
     assert not service.start().status().excluded
 
 
+def test_a_bump_is_worked_out_beside_the_tick(runtime):
+    job = runtime.command(SetBump(name="one", offsets_m={"BPM005X": 1e-5}), "a test")
+    assert not runtime.loop.overrides.target.any()
+    assert until(lambda: job.due and runtime.advance(job)).ok
+    assert runtime.loop.overrides.target[4] == pytest.approx(1e-5)
+
+
 def load(runtime, controller):
     job = runtime.command(Load(controller=controller, confirm=True), "a test")
-    reply = until(lambda: runtime.advance(job))
+    reply = until(lambda: job.due and runtime.advance(job))
     assert reply.ok, reply.message
     run(runtime, 2)
 

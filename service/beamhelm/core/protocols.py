@@ -16,7 +16,18 @@ from beamhelm.core.status import PlaneModes
 from beamhelm.core.tick import Approved, Tick
 from beamhelm.core.wiring import Wiring
 
-Handler = Callable[[Any, Any, str], Reply | str]
+
+@dataclass(frozen=True)
+class Deferred:
+    """A handler's answer if it has slow arithmetic to do. The loop goes on ticking meanwhile."""
+
+    work: Callable[[], Any]
+    """Runs in a thread. It changes nothing, and spends its time inside NumPy."""
+    finish: Callable[[Any], Reply]
+    """Takes the result, between two ticks."""
+
+
+Handler = Callable[[Any, Any, str], Reply | str | Deferred]
 """Takes the `Loop`, the command and its origin. It raises `RefusedError`, or gives the reply."""
 
 Response_co = TypeVar("Response_co", covariant=True)

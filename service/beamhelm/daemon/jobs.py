@@ -19,6 +19,7 @@ import cloudpickle
 
 from beamhelm.core.commands import Command, Reply
 from beamhelm.core.errors import BeamhelmError, RefusedError, user_errors
+from beamhelm.core.protocols import Deferred
 
 LIMIT_S = 60.0
 
@@ -64,6 +65,10 @@ def in_thread(work: Callable[[], Result]) -> Steps[Result]:
     threading.Thread(target=run, daemon=True).start()
     yield future
     return future.result()
+
+
+def completed(deferred: Deferred) -> Steps[Reply]:
+    return deferred.finish((yield from in_thread(deferred.work)))
 
 
 def in_process(work: Callable[[], Result]) -> Steps[Result]:

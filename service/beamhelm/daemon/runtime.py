@@ -22,7 +22,7 @@ from beamhelm.daemon import logs
 from beamhelm.daemon.alarms import Alarms
 from beamhelm.daemon.board import Board
 from beamhelm.daemon.claim import Claim
-from beamhelm.daemon.jobs import Job, checked, unexpected
+from beamhelm.daemon.jobs import Job, checked, completed, unexpected
 from beamhelm.daemon.loader import Loader
 from beamhelm.daemon.presets import Presets
 from beamhelm.daemon.report import Report
@@ -170,7 +170,8 @@ class LoopRuntime:
             return Job(self._loader.revert(command, origin), command, origin)
         if isinstance(command, commands.Preset):
             return Job(self._presets.carry_out(command, origin), command, origin)
-        return self.loop.command(command, origin)
+        answer = self.loop.handle(command, origin)
+        return answer if isinstance(answer, Reply) else Job(completed(answer), command, origin)
 
     def conclude(self, command: Command, origin: str, reply: Reply) -> None:
         """Puts a command and its answer on record, and saves what it has changed."""

@@ -8,7 +8,7 @@ from beamhelm.core.arrays import Mask
 from beamhelm.core.commands import Command, Move, Reply
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.errors import NotYetError, RefusedError
-from beamhelm.core.protocols import Journal, Machine, Parts, Sink
+from beamhelm.core.protocols import Deferred, Journal, Machine, Parts, Sink
 from beamhelm.core.snapshot import Snapshot
 from beamhelm.core.status import Event, Exclusion, Outcome
 from beamhelm.core.text import some
@@ -59,6 +59,11 @@ class Loop(Cycle):
 
     def command(self, command: Command, origin: str = "") -> Reply:
         """Raises `RefusedError`, having changed nothing, if the command cannot be carried out."""
+        answer = self.handle(command, origin)
+        return answer.finish(answer.work()) if isinstance(answer, Deferred) else answer
+
+    def handle(self, command: Command, origin: str) -> Reply | Deferred:
+        """Like `command`, but leaves any slow work to the caller."""
         self.admit(command)
         handler = self.parts.handlers.get(command.action) or HANDLERS.get(command.action)
         if handler is None:

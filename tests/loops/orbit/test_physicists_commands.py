@@ -18,6 +18,7 @@ from beamhelm.api.commands import (
 )
 from beamhelm.core.arrays import rms
 from beamhelm.core.errors import RefusedError
+from beamhelm.loops.orbit.kick_search import find_kick
 from beamhelm.loops.orbit.twiss import Twiss
 from beamhelm.physics.ring.lattice import load_ring
 
@@ -36,6 +37,20 @@ def test_the_optics_table_gives_the_tracked_matrix(small_site):
             for devices in (ring.bpms, ring.correctors)
         )
         assert twiss.response(bpms, correctors, plane)[0] == pytest.approx(block, abs=1e-3)
+
+
+@pytest.mark.parametrize("plane", [0, 1])
+def test_the_search_for_a_kick_agrees_with_trying_each_element(small_site, plane, rng):
+    twiss = Twiss.read(small_site / "optics.csv")
+    bpms = twiss.at(rng.choice(len(twiss.elements), 30, replace=False), plane)
+    orbits = twiss.response(bpms, twiss.at(slice(None), plane), plane)[0]
+    for orbit_m in 1e-5 * orbits.T[::7] + rng.normal(0, 1e-6, 30):
+        kicks = orbit_m @ orbits / np.sum(orbits**2, axis=0)
+        left_m = np.sqrt(np.mean((orbit_m[:, None] - orbits * kicks) ** 2, axis=0))
+        found = find_kick(twiss, bpms, orbit_m, "xy"[plane])
+        row = twiss.elements.index(found.element)
+        assert (found.kick_rad, found.left_m) == pytest.approx((kicks[row], left_m[row]), rel=1e-6)
+        assert found.left_m < 1.2 * left_m.min()
 
 
 @pytest.mark.parametrize(("place", "number", "beyond_m"), [("id#3", 3, 0), ("0.7", 1, 0.15)])

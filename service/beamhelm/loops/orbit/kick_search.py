@@ -40,10 +40,10 @@ class Kick:
 
 def find_kick(twiss: Twiss, bpms: Point, orbit_m: Floats, plane: str) -> Kick:
     """A magnet is preferred to a drift that fits no better."""
-    axis = PLANES.index(plane)
-    orbits = twiss.response(bpms, twiss.at(slice(None), axis), axis)[0]
-    kicks = orbit_m @ orbits / np.sum(orbits**2, axis=0)
-    misfits = np.mean((orbit_m[:, None] - orbits * kicks) ** 2, axis=0)
+    products, squares = _products(twiss, bpms, orbit_m, PLANES.index(plane))
+    kicks, whole = products / squares, orbit_m @ orbit_m
+    # Below the floor, the subtraction leaves only rounding error.
+    misfits = np.maximum(whole - kicks * products, 1e-13 * whole) / len(orbit_m)
     order = np.argsort(misfits)
     good = order[misfits[order] <= misfits.min() * (1 + _EQUALLY_GOOD / len(orbit_m))]
     best, *others = good[twiss.magnets[good]] if twiss.magnets[good].any() else good[:1]
@@ -56,3 +56,27 @@ def find_kick(twiss: Twiss, bpms: Point, orbit_m: Floats, plane: str) -> Kick:
         float(np.sqrt(misfits[best])),
         [twiss.elements[row] for row in others],
     )
+
+
+def _products(twiss: Twiss, bpms: Point, orbit_m: Floats, plane: int) -> tuple[Floats, Floats]:
+    """For a kick at each element: its response at the BPMs times the orbit, and times ittwiss.
+
+    On either side of the kick that response is a sum of a cosine, a sine and the dispersion.
+    Running sums over the BPMs thus do the work of a matrix of BPMs by elements.
+    """
+    turn, kicked = twiss.turn_phase[plane], twiss.at(slice(None), plane)
+    order = np.argsort(bpms.phase % turn)
+    phases, root = bpms.phase[order] % turn, np.sqrt(bpms.beta_m[order])
+    waves = [root * np.cos(phases), root * np.sin(phases), bpms.dispersion_m[order]]
+    columns = np.column_stack([*waves, orbit_m[order]])
+    sums = np.cumsum([np.zeros((4, 4)), *(columns[:, :, None] * columns[:, None])], axis=0)
+    upstream = sums[np.searchsorted(phases, kicked.phase % turn)]
+    size = np.sqrt(kicked.beta_m) / (2 * np.sin(turn / 2))
+    momentum = -kicked.dispersion_m / (twiss.compaction * twiss.circumference_m)
+    products, squares = np.zeros((2, len(size)))
+    for side, shift in ((upstream, -turn / 2), (sums[-1] - upstream, turn / 2)):
+        crest = kicked.phase % turn + shift
+        mix = np.column_stack([size * np.cos(crest), size * np.sin(crest), momentum])
+        products += np.einsum("ei,ei->e", mix, side[:, :3, 3])
+        squares += np.einsum("ei,eij,ej->e", mix, side[:, :3, :3], mix)
+    return products, squares

@@ -1,10 +1,13 @@
 """The handlers that move an orbit loop's target: its golden orbit, BPM offsets and bumps."""
 
+from functools import partial
+
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.commands import Move
+from beamhelm.core.commands import Move, Reply
 from beamhelm.core.errors import RefusedError, UnconfirmedError
+from beamhelm.core.protocols import Deferred
 from beamhelm.core.text import some
 from beamhelm.engine import moves
 from beamhelm.engine.changes import with_effect
@@ -65,21 +68,25 @@ def set_offsets(loop: Loop, command: SetOffsets, origin: str) -> str:
     return retarget(loop, OFFSETS, {name: y for name, y in offsets.items() if y}, command, origin)
 
 
-def set_bump(twiss: Twiss | None, loop: Loop, command: SetBump, origin: str) -> str:
-    key, wiring, made_by = BUMP + command.name, loop.parts.wiring, ""
-    if loop.guard.fast and loop.guard.fast.running:
-        raise RefusedError("the fast feedback would undo this; stop it while the bump is made")
+def set_bump(twiss: Twiss | None, loop: Loop, command: SetBump, origin: str) -> Reply | Deferred:
+    key, wiring = BUMP + command.name, loop.parts.wiring
+
+    def finish(orbit_m: Floats, made_by: str = "") -> Reply:
+        if loop.guard.fast and loop.guard.fast.running:
+            raise RefusedError("the fast feedback would undo this; stop it while the bump is made")
+        bump = {name: y for name, y in loop.overrides.by_sensor(orbit_m).items() if y}
+        return Reply(message=retarget(loop, key, bump, command, origin, made_by))
+
     if command.at:
-        orbit_m, made_by = _source_bump(require_twiss(twiss), loop, command)
-    elif command.offsets_m:
+        work = partial(_source_bump, require_twiss(twiss), loop, command)
+        return Deferred(work, lambda found: finish(*found))
+    if command.offsets_m:
         offsets_m = by_name(command.offsets_m, wiring.sensors, "BPM")
-        orbit_m = local_bump(require_matrix(loop), wiring, offsets_m, loop.guard.actuators_on)
-    elif key in loop.overrides.save():
-        orbit_m = np.zeros(len(wiring.sensors))
-    else:
+        matrix, in_use = require_matrix(loop), loop.guard.actuators_on
+        return Deferred(partial(local_bump, matrix, wiring, offsets_m, in_use), finish)
+    if key not in loop.overrides.save():
         raise RefusedError(f"there is no bump named {command.name!r}")
-    bump = {name: y for name, y in loop.overrides.by_sensor(orbit_m).items() if y}
-    return retarget(loop, key, bump, command, origin, made_by)
+    return finish(np.zeros(len(wiring.sensors)))
 
 
 def _source_bump(twiss: Twiss, loop: Loop, command: SetBump) -> tuple[Floats, str]:
