@@ -8,6 +8,7 @@ from scipy.constants import speed_of_light
 
 from beamhelm.core.beam import ELECTRON_EV, E, X, Z
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.physics.linac.loading import load_linac
 from beamhelm.physics.linac.projections import observe
 from beamhelm.store.particles import read_particles
 from rig.particle_files import write_bunch
@@ -83,3 +84,40 @@ def test_other_codes_files_read_as_openpmd_does(tmp_path, writer):
     ours, theirs = (observe(one, [one], 1e-3, 16) for one in (ours, theirs))
     np.testing.assert_allclose(ours.size, theirs.size, rtol=0.01)
     assert ours.covariance[0, Z, E] == pytest.approx(theirs.covariance[0, Z, E], rel=0.02)
+
+
+def write_opal(path, group, mass_gev=0.51099892e-3, flavour="opal-t"):
+    """As OPAL-t dumps a step. The reference particle has been through a bend."""
+    with h5py.File(path, "w") as file:
+        step = file.create_group("Step#0")
+        step.attrs.update(MASS=[mass_gev], RefPartR=[2.0, 0, 30], OPAL_flavour=np.bytes_(flavour))
+        step.update({key: group[key] for key in ("x", "y", "z")})
+        step.update({key: group[key] / ELECTRON_EV for key in ("px", "py", "pz")})
+        step.update(q=-group.weight, id=np.arange(len(group))[::-1])
+    return path
+
+
+def test_opals_particles_stay_on_the_beams_axis_with_their_weights_and_ids(tmp_path):
+    path = write_bunch(tmp_path / "b.h5", snapshot=True, weight=np.linspace(1e-13, 2e-13, 500))
+    ours = read_particles(write_opal(tmp_path / "opal.h5", ParticleGroup.from_hdf5(path)))
+    theirs = read_particles(path)
+    np.testing.assert_allclose(ours.coordinates, theirs.coordinates, rtol=1e-9)
+    np.testing.assert_allclose(ours.charge_c * ours.weights, theirs.charge_c * theirs.weights)
+    assert ours.ids[0] == 499
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"mass_gev": 0.938}, "not electrons"), ({"flavour": "opal-cycl"}, "OPAL-t")],
+)
+def test_opals_other_beams_are_refused(tmp_path, changes, message):
+    group = ParticleGroup.from_hdf5(write_bunch(tmp_path / "b.h5", snapshot=True))
+    with pytest.raises(BeamhelmError, match=message):
+        read_particles(write_opal(tmp_path / "opal.h5", group, **changes))
+
+
+def test_a_particle_file_gives_its_own_moments_to_a_linac_with_a_base(tmp_path):
+    write_bunch(tmp_path / "b.h5")
+    (tmp_path / "linac.toml").write_text('base = "hires"\n[beam]\nfile = "b.h5"\n')
+    beam = load_linac(str(tmp_path / "linac.toml")).beam
+    assert (beam.charge_c, beam.energy_ev) == pytest.approx((500e-13, 1e8), rel=1e-3, abs=0)

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 from beamphysics import ParticleGroup, particle_paths
-from beamphysics.interfaces import astra, elegant, genesis, lucretia, opal
+from beamphysics.interfaces import astra, elegant, genesis, lucretia
 from scipy.constants import speed_of_light
 
 from beamhelm.core.arrays import Floats
@@ -97,19 +97,44 @@ def _read_group(path: Path) -> ParticleGroup:
 def _from_hdf5(path: Path, file: h5py.File) -> ParticleGroup:
     if "page1" in file:
         _only_one(path, [name for name in file if name.startswith("page")])
+        _check_count(path, len(file["page1/columns/x"]))
         return ParticleGroup(data=elegant.elegant_h5_to_data(file))
     if "slicecount" in file:
+        slices = (one for one in file.values() if isinstance(one, h5py.Group) and "x" in one)
+        _check_count(path, sum(len(one["x"]) for one in slices))
         return ParticleGroup(data=genesis.genesis4_par_to_data(file))
     if steps := [file[name] for name in file if name.startswith("Step#")]:
-        return ParticleGroup(data=opal.opal_to_data(_only_one(path, steps)))
+        return ParticleGroup(data=_from_opal(path, _only_one(path, steps)))
     beams = [
         species
         for step in (file[name] for name in particle_paths(file))
         for species in ([step] if "position" in step else step.values())
     ]
-    if np.max(_only_one(path, beams).attrs["numParticles"]) > MAX_PARTICLES:
-        raise BeamhelmError(f"{path} holds more than {MAX_PARTICLES} particles")
+    _check_count(path, np.max(_only_one(path, beams).attrs["numParticles"]))
     return ParticleGroup.from_hdf5(file)
+
+
+def _check_count(path: Path, count: int) -> None:
+    """HDF5 compresses, so the file's size is no limit."""
+    if count > MAX_PARTICLES:
+        raise BeamhelmError(f"{path} holds more than {MAX_PARTICLES} particles")
+
+
+def _from_opal(path: Path, step: h5py.Group) -> dict[str, Any]:
+    """A phase-space dump of OPAL-t, whose coordinates are relative to the reference particle.
+
+    beamphysics adds that particle's place on the floor, which after a bend is metres off the
+    axis. It also drops the IDs and the weights.
+    """
+    if step.attrs.get("OPAL_flavour") not in (b"opal-t", "opal-t"):
+        raise BeamhelmError(f"{path} is not a phase-space dump of OPAL-t; a monitor's is not read")
+    _check_count(path, len(step["x"]))
+    mass_ev = 1e9 * step.attrs["MASS"][0]
+    if abs(mass_ev / ELECTRON_EV - 1) > 1e-3:
+        raise BeamhelmError(f"{path} holds particles of {mass_ev:g} eV, not electrons or positrons")
+    data = {key: step[key][:] for key in ("x", "y", "z", "id")}
+    data |= {key: ELECTRON_EV * step[key][:] for key in ("px", "py", "pz")}
+    return data | {"t": 0.0, "status": 1, "species": "electron", "weight": step["q"][:]}
 
 
 def _from_elegant(path: Path) -> dict[str, Any]:

@@ -74,7 +74,8 @@ def _with_base(keys: dict[str, Any]) -> dict[str, Any]:
     base = _with_base(tomllib.loads((BUILT_IN / f"{name}.toml").read_text("utf-8")))
     if isinstance(keys.get("inputs"), list):
         keys["inputs"] = base["inputs"] + keys["inputs"]
-    if isinstance(keys.get("beam"), dict):
+    # A particle file is another beam, whose charge and sizes the base's must not hide.
+    if isinstance(keys.get("beam"), dict) and "file" not in keys["beam"]:
         keys["beam"] = base["beam"] | keys["beam"]
     return base | keys
 
