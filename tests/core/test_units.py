@@ -37,3 +37,14 @@ def test_equal_units_have_one_meaning(one, other):
     assert same_unit(one, other) == same_unit(other, one)
     if parse_unit(one) and parse_unit(other):
         assert same_unit(one, other) == (parse_unit(one) == parse_unit(other))
+
+
+@given(
+    st.sampled_from([("n", "nano", 1e-9), ("µ", "micro", 1e-6), ("m", "milli", 1e-3)]),
+    st.sampled_from([("m", "metres"), ("rad", "radian"), ("A", "amps"), ("s", "second")]),
+    st.sampled_from([str, str.upper, str.title]),
+    st.sampled_from(["{}", "[{}]", "({})", " {} "]),
+)
+def test_a_unit_has_its_size_however_it_is_spelt(prefix, names, case, frame):
+    for text in (prefix[0] + names[0], case(prefix[1] + names[1])):
+        assert parse_unit(frame.format(text)) == (names[0], prefix[2])

@@ -7,7 +7,7 @@ import typer
 
 from beamhelm.cli.app import app
 from beamhelm.cli.remote import ConfirmingRemote
-from beamhelm.cli.text import numbers, pairs
+from beamhelm.core.assignments import numbers, pairs
 from beamhelm.loops.latent.model_names import locate
 
 DeviceNames = Annotated[

@@ -9,7 +9,8 @@ import typer
 
 from beamhelm.cli.app import AsJson, app
 from beamhelm.cli.remote import SignedRemote
-from beamhelm.cli.text import aligned, numbers
+from beamhelm.cli.text import aligned
+from beamhelm.core.assignments import targets_and_bounds
 from beamhelm.core.errors import BeamhelmError
 
 _WANTED = (
@@ -27,7 +28,7 @@ def plan(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Apply it without a prompt.")] = False,
 ) -> None:
     """Give the settings for a wanted beam, and the beam to expect. `restore` undoes --apply."""
-    fields = _fields(wanted)
+    fields = targets_and_bounds(wanted)
     if apply and "apply" not in remote.client.layout(remote.loop).commands:
         raise BeamhelmError(
             f"{remote.loop} has no knobs to move; apply a plan on a `feedback` loop"
@@ -44,19 +45,6 @@ def plan(
     remote.send("apply", targets=settings, confirm=True)
     remote.quiet = as_json
     remote.follow()
-
-
-def _fields(assignments: list[str]) -> dict[str, dict[str, float]]:
-    found: dict[str, list[str]] = {"targets": [], "low": [], "high": []}
-    for assignment in assignments:
-        key, _, value = assignment.rpartition("=")
-        low, ranged, high = value.partition("..")
-        if not (key and ranged and (low or high)):
-            found["targets"].append(assignment)
-            continue
-        found["low"] += [f"{key}={low}"] if low else []
-        found["high"] += [f"{key}={high}"] if high else []
-    return {field: numbers(given) for field, given in found.items()}
 
 
 def _tables(planned: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ import typer
 
 from beamhelm.cli.app import AsJson, app, group
 from beamhelm.cli.remote import ConfirmingRemote, Remote, SignedRemote
-from beamhelm.cli.text import pairs
+from beamhelm.core.assignments import pairs
 from beamhelm.core.errors import BeamhelmError
 
 response = group("response", "Measure the response matrix.")

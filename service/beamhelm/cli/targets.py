@@ -7,14 +7,13 @@ import typer
 
 from beamhelm.cli.app import app
 from beamhelm.cli.remote import ConfirmingRemote, Remote
-from beamhelm.cli.text import comma_list, numbers
+from beamhelm.cli.text import comma_list
 from beamhelm.core.errors import BeamhelmError
 
 _TABLE = (
     "A CSV file of BPM names and positions, in each BPM's own unit unless the heading has one, "
     "as in `x (um)`."
 )
-_BEAM_KEYS = ("x", "y", "xp", "yp")
 OnlyCorrectors = Annotated[
     str, typer.Option(metavar="NAMES", help="Use only these: comma-separated names or patterns.")
 ]
@@ -71,14 +70,7 @@ def bump(
     correctors: OnlyCorrectors = "",
 ) -> None:
     """Add a closed local bump to the target, by offsets at BPMs or by position and angle."""
-    given = numbers(values or [], scale=1e-3)
-    fields: dict[str, object] = {"offsets_m": given}
-    if at:
-        beam = {key.lower().replace("'", "p"): value for key, value in given.items()}
-        if unknown := [key for key in beam if key not in _BEAM_KEYS]:
-            raise BeamhelmError(f"with --at, give {', '.join(_BEAM_KEYS)}, not {unknown[0]!r}")
-        fields = {
-            "position_m": {plane: beam[plane] for plane in "xy" if plane in beam},
-            "angle_rad": {plane: beam[f"{plane}p"] for plane in "xy" if f"{plane}p" in beam},
-        }
+    from beamhelm.loops.orbit.commands import bump_sizes
+
+    fields = bump_sizes(values or [], at_source=bool(at))
     remote.send("bump", name=name, at=at, correctors=comma_list(correctors), **fields)

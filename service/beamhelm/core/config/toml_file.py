@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,18 +21,23 @@ _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{MAX_KEY_PARTS}}}
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError."""
+    if deep := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise ValueError(f"line {line}: a key has more than {MAX_KEY_PARTS} parts")
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise ValueError("values are nested too deeply") from error
+
+
 def read_toml(path: Path, model: type[Model], **defaults: object) -> Model:
     """Validate the file, and resolve its paths against its folder."""
     try:
-        text = read_file(path, MAX_BYTES).decode("utf-8-sig")
-        if deep := _DEEP_KEY.search(text):
-            line = text.count("\n", 0, deep.start()) + 1
-            raise BeamhelmError(f"{path}, line {line}: a key has more than {MAX_KEY_PARTS} parts")
-        tables = tomllib.loads(text)
+        tables = parse_toml(read_file(path, MAX_BYTES).decode("utf-8-sig"))
         return model.model_validate(defaults | tables, context={"folder": path.resolve().parent})
     except ValidationError as error:
         raise BeamhelmError(f"{path}: {explain(error):.4000}") from error
-    except RecursionError as error:
-        raise BeamhelmError(f"{path}: values are nested too deeply") from error
     except ValueError as error:
         raise BeamhelmError(f"{path}: {error!s:.1000}") from error

@@ -1,10 +1,13 @@
 """The commands that only an orbit loop takes."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from beamhelm.core.assignments import numbers
 from beamhelm.core.commands import Command, Move, OneLineName
+from beamhelm.core.errors import RefusedError
 from beamhelm.core.status import Rule
 
 Position = Annotated[float, Field(ge=-1, le=1)]
@@ -55,6 +58,19 @@ class SetBump(Move):
         if bool(self.at) != beam or (self.at and self.offsets_m) or (self.correctors and not beam):
             raise ValueError("give offsets at BPMs, or a source point with a position or an angle")
         return self
+
+
+def bump_sizes(words: Sequence[str], at_source: bool) -> dict[str, dict[str, float]]:
+    """`SetBump`'s sizes from `BPM=MM`, or from `x=MM` and `xp=MRAD` at a source point."""
+    if not at_source:
+        return {"offsets_m": numbers(words, scale=1e-3)}
+    beam = numbers((word.lower().replace("'", "p") for word in words), scale=1e-3)
+    if unknown := [key for key in beam if key not in ("x", "y", "xp", "yp")]:
+        raise RefusedError(f"at a source point, give x, y, xp or yp, not {unknown[0]!r:.60}")
+    return {
+        "position_m": {plane: beam[plane] for plane in "xy" if plane in beam},
+        "angle_rad": {plane: beam[f"{plane}p"] for plane in "xy" if f"{plane}p" in beam},
+    }
 
 
 class ReduceKicks(Move):

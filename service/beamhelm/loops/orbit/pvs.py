@@ -8,7 +8,7 @@ from beamhelm.core.pv import Pv, Sample
 from beamhelm.core.status import Layout, LoopStatus
 from beamhelm.core.units import is_frequency
 from beamhelm.loops.feedback.pvs import mask_pvs, mode_pvs, waveform
-from beamhelm.loops.orbit.commands import SetBump
+from beamhelm.loops.orbit.commands import SetBump, bump_sizes
 
 BUMP_FORMS = "`NAME BPM=MM ...`, or `NAME at=PLACE` with `x`, `y` in mm and `xp`, `yp` in mrad"
 
@@ -54,18 +54,9 @@ def _rms(plane: str, status: LoopStatus) -> Sample | None:
 
 def _bump(text: str, _: LoopStatus) -> SetBump:
     name, *words = text.split()
-    given = dict(word.rpartition("=")[::2] for word in words)
-    try:
-        if "=" in name or "" in given or len(given) < len(words):
-            raise ValueError
-        at = given.pop("at", "")
-        sizes = {key: 1e-3 * float(value) for key, value in given.items()}
-    except ValueError:
-        raise RefusedError(f"put {BUMP_FORMS}") from None
-    if not at:
-        return SetBump(name=name, offsets_m=sizes)
-    sizes = {key.lower().replace("'", "p"): size for key, size in sizes.items()}
-    angles = {key[0]: sizes.pop(key) for key in ("xp", "yp") if key in sizes}
-    return SetBump.model_validate(
-        {"name": name, "at": at, "position_m": sizes, "angle_rad": angles}
-    )
+    places = [word for word in words if word.lower().startswith("at=")]
+    if "=" in name or len(places) > 1:
+        raise RefusedError(f"put {BUMP_FORMS}")
+    at = places[0].partition("=")[2] if places else ""
+    sizes = bump_sizes([word for word in words if word not in places], at_source=bool(at))
+    return SetBump.model_validate({"name": name, "at": at, **sizes})

@@ -1,6 +1,5 @@
 """`track`: saved frames, shot by shot, as reports."""
 
-import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.core.config.file import load_config
 from beamhelm.core.config.model import explain
+from beamhelm.core.config.toml_file import parse_toml
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import Estimate, Quantity, instrument_of
 from beamhelm.loops.latent.assembly import model_of
@@ -162,8 +162,8 @@ def _parse(keys: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise BeamhelmError(f"--set takes KEY=VALUE, not {pair!r}")
         try:
-            parsed[key] = text if key in _TEXT_KEYS else tomllib.loads(f"v={text}")["v"]
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            parsed[key] = text if key in _TEXT_KEYS else parse_toml(f"v={text}")["v"]
+        except ValueError as error:
             why = f"{text[:40]!r} is not a number or a [pair]"
             raise BeamhelmError(f"--set {key}: {why}") from error
     return parsed
