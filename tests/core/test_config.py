@@ -12,6 +12,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import free_port
 from rig.service import BEAMHELM
 from rig.toy_ring import ToyRing
+from rig.typed_files import rewrite
 
 GOOD = """
 [loops.orbit]
@@ -54,10 +55,15 @@ def test_paths_are_relative_to_a_file_that_notepad_saved(tmp_path):
     assert config.service.state_dir == tmp_path / "state"
 
 
+def test_a_file_name_may_start_with_a_tilde(tmp_path):
+    (tmp_path / "c.toml").write_text(GOOD.replace("devices.csv", "~no-such-user.csv"))
+    assert load_config(tmp_path / "c.toml").loops["orbit"].devices.name == "~no-such-user.csv"
+
+
 @given(st.integers(0, len(GOOD)), st.integers(0, 12), st.binary(max_size=8))
 def test_any_damage_is_accepted_or_explained(tmp_path_factory, start, length, junk):
     path = tmp_path_factory.getbasetemp() / "damaged.toml"
-    path.write_bytes(GOOD[:start].encode() + junk + GOOD[start + length :].encode())
+    rewrite(path, GOOD[:start].encode() + junk + GOOD[start + length :].encode())
     try:
         outcome = (
             "period" if all(loop.period_s > 0 for loop in load_config(path).loops.values()) else ""

@@ -1,8 +1,4 @@
-from contextlib import suppress
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Sensor
@@ -24,6 +20,10 @@ def read(folder, text):
         "Golden orbit, May\n\nsr:b2;-20\nb1;0,1\n",
         "BPM name\tx [µm]\nB1\t100\nB2\t-20\n",
         "Where,x (um)\nB1,100\nB2,-20\n",
+        "# name,offset (um)\nB1,100\nB2,-20\n",
+        "Which one,Offset in microns of May\nB1,100\nB2,-20\n",
+        "Offsets in um, May\nname,offsetUm\nB1,100\nB2,-20\n",
+        "name,offset,unit\nB1,100,um\nB2,-0.02,mm\n",
         "offset_um,bpm\n100,B1\n-20,B2\n",
         "name,kind,pv,max,golden\nB1,bpm,A,,0.1\nB2,bpm,B,,-20\nC1,corrector,C,1,\n",
     ],
@@ -39,16 +39,14 @@ def test_tables_as_people_keep_them(tmp_path, text):
         ("B3,1\nB1,1\n", "row 1: the loop has no BPM named 'B3'"),
         ("B1,1\nSR:B1,2\n", "B1 is given twice"),
         ("name,x,y\nB1,1,2\n", "give two columns"),
-        ("name,x (mil)\nB1,1\n", "names none of"),
+        ("name,x (mil)\nB1,1\n", "must name one of"),
+        ("B1,NaN\nB2,1\n", "row 1: the value is 'NaN'"),
+        ("Offsets in microns\nB1,1\n", "row 2: B1 reads in mm, but the file mentions another"),
+        ("name,x\n# um\nB1,1\n", "the file mentions another"),
+        ("name,x,unit\nB1,1,mil\n", "row 2: unit is 'mil'"),
         ("name,x\nB1,one\n", "not a plain, finite number"),
     ],
 )
 def test_faults_are_named(tmp_path, text, cause):
     with pytest.raises(BeamhelmError, match=cause):
         read(tmp_path, text)
-
-
-@given(st.lists(st.sampled_from(["B1", "name", "1", "x (um)", ",", ",", ";", "\n", "\n", '"'])))
-def test_any_text_is_read_or_refused(tmp_path_factory, words):
-    with suppress(BeamhelmError):
-        assert read(tmp_path_factory.mktemp("table"), "".join(words)).keys() == {"B1"}

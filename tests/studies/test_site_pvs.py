@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -13,9 +13,12 @@ from beamhelm.cli.main import command_tree
 from beamhelm.core.config.file import load_config
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.orbit.assembly import assemble
+from beamhelm.loops.orbit.config import RingConfig
 from beamhelm.studies.pv_patterns import fill
+from beamhelm.studies.pytac import pytac_site
 from beamhelm.studies.site import loop_ring
-from rig.pytac_files import write_pytac
+from rig.pytac_files import HEADERS, write_pytac
+from rig.typed_files import damaged, rewrite, spreadsheets
 
 LATTICES = Path(__file__).parents[1] / "data" / "lattices"
 LATTICE = LATTICES / "fixed-rf.lte"
@@ -68,6 +71,13 @@ def test_any_pattern_is_filled_or_refused(pieces):
         assert len(fill("--bpm-pv", "".join(pieces), {"number": 1, "plane": "x"})) < 1000
 
 
+@given(st.text(max_size=9), st.text(max_size=9), st.integers(0, 999), st.integers(1, 9))
+def test_a_pattern_keeps_its_own_text_and_pads_its_numbers(start, end, number, width):
+    before, after = (text.replace("{", "{{").replace("}", "}}") for text in (start, end))
+    filled = fill("--bpm-pv", f"{before}{{number:0{width}}}{after}", {"number": number})
+    assert filled == start + str(number).zfill(width) + end
+
+
 @pytest.mark.parametrize("energy", [3000, 3e9])
 def test_pytacs_files_give_the_table(tmp_path, energy):
     write_pytac(tmp_path / "mode", LATTICE, energy)
@@ -89,3 +99,44 @@ def test_pytacs_files_for_another_lattice_are_refused(tmp_path):
     write_pytac(tmp_path / "mode", tmp_path / "other.lte")
     with pytest.raises(BeamhelmError, match=r"epics_devices.csv, row \d+: .* no element from"):
         init(tmp_path / "site", {"--pytac": tmp_path / "mode"})
+
+
+@pytest.fixture(scope="module")
+def pytac(tmp_path_factory):
+    """A folder to write in, the text of each of its files, and the site that they give."""
+    folder = tmp_path_factory.mktemp("pytac") / "mode"
+    write_pytac(folder, LATTICE)
+    texts = {name: (folder / f"{name}.csv").read_text() for name in HEADERS}
+    return folder, texts, pytac_site(folder, RingConfig(lattice=LATTICE))
+
+
+@settings(max_examples=6)
+@given(spreadsheets)
+def test_pytacs_files_read_the_same_from_a_spreadsheet(pytac, spreadsheet):
+    folder, texts, expected = pytac
+    for name, text in texts.items():
+        spreadsheet.save(folder / f"{name}.csv", text, shuffle=name != "elements")
+    site = pytac_site(folder, RingConfig(lattice=LATTICE))
+    assert (site.wiring, site.rf, site.current_pv) == (expected.wiring, expected.rf, "DCCT:SIGNAL")
+
+
+@settings(max_examples=15)
+@given(st.sampled_from(list(HEADERS)), st.data())
+def test_any_damage_to_pytacs_files_gives_a_site_or_names_the_folder(pytac, spoilt, data):
+    folder, texts, _ = pytac
+    for name, text in (texts | {spoilt: data.draw(damaged(texts[spoilt]))}).items():
+        rewrite(folder / f"{name}.csv", text)
+    try:
+        wiring = pytac_site(folder, RingConfig(lattice=LATTICE)).wiring
+        outcome = all(0 < one.scale < 1e300 for one in wiring.actuators)
+    except BeamhelmError as error:
+        outcome = str(folder) in str(error)
+    assert outcome
+
+
+@pytest.mark.parametrize(("row", "cause"), [("", "no row's field is"), ("energy,3", "in MeV")])
+def test_pytacs_energy_is_not_guessed(tmp_path, row, cause):
+    write_pytac(tmp_path / "mode", LATTICE)
+    (tmp_path / "mode" / "simple_devices.csv").write_text(f"field,value\n{row}\n")
+    with pytest.raises(BeamhelmError, match=cause):
+        pytac_site(tmp_path / "mode", RingConfig(lattice=LATTICE))

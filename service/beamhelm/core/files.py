@@ -1,9 +1,15 @@
 """Opens the files that users name. A device or a pipe could block, or never end."""
 
+import os
 import stat
 from pathlib import Path
 
 from beamhelm.core.errors import BeamhelmError
+
+
+def beside(folder: Path, path: Path | str) -> Path:
+    """A path as a file in `folder` names it. `Path.expanduser` would raise on `~old.csv`."""
+    return folder / os.path.expanduser(path)  # noqa: PTH111
 
 
 def check_file(path: Path, max_bytes: int | None = None) -> None:

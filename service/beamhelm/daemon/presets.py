@@ -151,6 +151,9 @@ class Presets:
             elif isinstance(value, dict) and isinstance(configured, dict):
                 # A sensor that had no golden value then must not take the table's now.
                 changed[key] = dict.fromkeys(configured.keys() & saved.pvs.keys(), 0.0) | value
+                unknown += [
+                    f"{key} at {name}" for name in value if name not in overrides.sensor_index
+                ]
             elif type(value) is type(configured) and _is_mask_or_weight(value):
                 changed[key] = value
             else:

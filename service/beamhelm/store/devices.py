@@ -110,7 +110,7 @@ def _read(path: Path, required: Sequence[str], more: Sequence[str] = ()) -> Tabl
         meant = get_close_matches(key, absent_auxiliary, 1, 0.87) or meant
         if meant and key not in map(column_key, (*COLUMNS, *AUXILIARY_COLUMNS)):
             column = (absent | absent_auxiliary)[meant[0]]
-            raise BeamhelmError(f"{path}: unknown column {heading!r}; is it {column}?")
+            raise BeamhelmError(f"{path}: unknown column {heading!r:.60}; is it {column}?")
     _check_identities(table)
     return table
 

@@ -5,12 +5,11 @@ It holds `about.json`, `values.json` and, if the loop had a matrix, `response.cs
 
 import re
 from pathlib import Path
-from typing import Literal, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Literal
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.config.model import Strict, explain
+from beamhelm.core.config.json_file import read_json
+from beamhelm.core.config.model import Strict
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.text import some
 from beamhelm.core.wiring import Wiring
@@ -19,8 +18,6 @@ from beamhelm.store.response import keep_response
 from beamhelm.store.saved_state import Value
 
 MAX_BYTES = 20_000_000
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class PresetInfo(Strict):
@@ -80,21 +77,10 @@ def write_preset(
 
 
 def read_info(preset: Path) -> PresetInfo:
-    return _read(preset / "about.json", PresetInfo)
+    return read_json(preset / "about.json", PresetInfo, MAX_BYTES)
 
 
 def read_preset(preset: Path) -> tuple[PresetValues, Path | None]:
     """A preset's values, and its matrix's file."""
     matrix = preset / "response.csv" if read_info(preset).has_matrix else None
-    return _read(preset / "values.json", PresetValues), matrix
-
-
-def _read(path: Path, model: type[Model]) -> Model:
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
-        raise BeamhelmError(f"{path} is missing, or is not a file of at most {MAX_BYTES} bytes")
-    try:
-        return model.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        raise BeamhelmError(
-            f"{path} is damaged or from a newer Beamhelm: {explain(error):.300}"
-        ) from error
+    return read_json(preset / "values.json", PresetValues, MAX_BYTES), matrix

@@ -26,24 +26,32 @@ _FLAGS |= dict.fromkeys(("0", "0.0", "false", "no", "n", "off"), False)
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 """1,234 and 1.234 are a thousand apart in different countries."""
 _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
-"""With both marks, as in 1,234.5 or 1.234,5, there is no doubt which is which."""
-_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+"""Otherwise a mark between thousands is beyond doubt: 1,234.5, 1.234.567 or 1 234."""
+COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
 """A spreadsheet's errors, such as #REF!, must not make a row vanish."""
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 @lru_cache
 def column_key(heading: str) -> str:
-    """`Max step`, `MAX_STEP` and `maxStep` are one column."""
-    return re.sub(r"[\s_-]", "", heading).casefold()
+    """`Max step`, `MAX_STEP` and `maxStep` are one column. NumPy puts a `#` before a header."""
+    return re.sub(r"^#+|[\s_-]", "", heading).casefold()
 
 
 class Table:
     def __init__(
-        self, path: Path, separator: str, headings: list[str], records: list[tuple[int, list[str]]]
+        self,
+        path: Path,
+        separator: str,
+        headings: list[str],
+        records: list[tuple[int, list[str]]],
+        header_line: int = 0,
+        remarks: Sequence[str] = (),
     ) -> None:
-        self.path, self.separator = path, separator
+        self.path, self.separator, self.header_line = path, separator, header_line
+        self.remarks = remarks
+        """The title lines and the comments."""
         self.headings = [_text(heading) for heading in headings]
         self.rows = [Row(self, line, cells) for line, cells in records]
         self._places: dict[str, list[int]] = {}
@@ -110,12 +118,14 @@ class Row:
         if not text:
             raise self.error(f"{column} is missing")
         plain = text.replace("\N{MINUS SIGN}", "-")
-        if _AMBIGUOUS.fullmatch(plain) and self.table.decimal_marks != {plain[-4]}:
-            raise self.error(
-                f"{column} is {text!r}, where {plain[-4]!r} may mark decimals or thousands; "
-                "write it with no thousands separator, or with a fourth decimal"
-            )
-        if grouped := _GROUPED.fullmatch(plain):
+        column = column or "the value"
+        if _AMBIGUOUS.fullmatch(plain):
+            if self.table.decimal_marks != {plain[-4]}:
+                raise self.error(
+                    f"{column} is {text!r}, where {plain[-4]!r} may mark decimals or thousands; "
+                    "write it with no thousands separator, or with a fourth decimal"
+                )
+        elif grouped := _GROUPED.fullmatch(plain):
             plain = plain.replace(grouped[1], "")
         with suppress(ValueError):
             if math.isfinite(value := float(plain.replace(",", "."))):
@@ -149,26 +159,33 @@ def find_table(path: Path, likeness: Callable[[list[str]], int], header: str) ->
                 for cells in csv.reader([text[: csv.field_size_limit()]], delimiter=separator)
             }
             if not any(scores.values()):
-                raise BeamhelmError(f"{path}: found no row with {header}")
-            skipped, separator = max(scores, key=scores.__getitem__)
-            return _read_rows(path, [*opening[skipped:], *file], skipped, separator)
+                raise BeamhelmError(
+                    f"{path}: found no row with {header}, between commas, semicolons or tabs"
+                )
+            # A header that is commented out counts only if there is no other as good.
+            skipped, separator = max(scores, key=lambda at: (scores[at], opening[at[0]][0] != "#"))
+            lines = [*opening[skipped:], *islice(file, MAX_ROWS)]
+            return _read_rows(path, opening[:skipped], lines, separator)
     except UnicodeDecodeError as error:
         raise BeamhelmError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from error
     except csv.Error as error:
         raise BeamhelmError(f"{path}: not a CSV table: {error}") from error
 
 
-def _read_rows(path: Path, lines: list[str], skipped: int, separator: str) -> Table:
+def _read_rows(path: Path, title: list[str], lines: list[str], separator: str) -> Table:
     if len(lines) > MAX_ROWS:
         raise BeamhelmError(f"{path}: a table may have at most {MAX_ROWS} rows")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     headings = next(reader)
     width = max(place for place, heading in enumerate(headings) if heading.strip()) + 1
-    records = []
+    records, remarks = [], list(title)
     for cells in reader:
-        line, joined = skipped + reader.line_num, "".join(cells)
+        line, joined = len(title) + reader.line_num, "".join(cells)
         content = joined.strip()
-        if not content or _COMMENT.match(content) or cells == headings:
+        if COMMENT.match(content):
+            remarks.append(" ".join(cells))
+            continue
+        if not content or cells == headings:
             continue
         if "".join(cells[width:]).strip():
             raise BeamhelmError(f"{path}, row {line}: there are more cells than headings")
@@ -177,7 +194,7 @@ def _read_rows(path: Path, lines: list[str], skipped: int, separator: str) -> Ta
         ):
             raise BeamhelmError(f"{path}, row {line}: a quote opened above has swallowed rows")
         records.append((line, cells))
-    return Table(path, separator, headings[:width], records)
+    return Table(path, separator, headings[:width], records, len(title) + 1, remarks)
 
 
 def _text(cell: str) -> str:

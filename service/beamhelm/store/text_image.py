@@ -6,12 +6,10 @@ import unicodedata
 import numpy as np
 
 from beamhelm.core.arrays import Floats
+from beamhelm.store.table import COMMENT, MAX_TITLE_LINES
 
 MAX_BYTES = 200_000_000
-MAX_TITLE_LINES = 50
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?")
-_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")
-"""A spreadsheet's errors, such as #REF!, must not make a row vanish."""
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -21,7 +19,7 @@ def parse_text_image(text: str, least_columns: int) -> Floats:
     lines = [
         (number, line)
         for number, line in enumerate(plain.splitlines(), 1)
-        if line.strip(" \t,;|") and not _COMMENT.match(line)
+        if line.strip(" \t,;|") and not COMMENT.match(line.lstrip())
     ]
     for start, (_, line) in enumerate(lines[:MAX_TITLE_LINES]):
         for separator in (";", "|", ",", None):

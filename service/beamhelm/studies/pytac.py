@@ -22,6 +22,8 @@ _STEERERS = {"x": "hstr", "y": "vstr"}
 _BY_RIGIDITY = {"hstr", "vstr", "quadrupole", "sextupole", "multipole", "bend"}
 _LENGTH_UNITS = {1.0: "m", 1e-3: "mm", 1e-6: "um", 1e-9: "nm"}
 _SAME_PLACE_M = 5e-3
+_LEAST_ENERGY_MEV = 20
+"""A smaller number is an energy in GeV."""
 
 
 def pytac_site(folder: Path, source: RingConfig) -> Site:
@@ -51,7 +53,17 @@ def _families(devices: list[Signal]) -> str:
 
 
 def _element_id(row: Row) -> int:
-    return int(row.required_number("el_id"))
+    return _id(row, "el_id")
+
+
+def _id(row: Row, column: str) -> int:
+    if not (number := row.required_number(column)).is_integer():
+        raise row.error(f"{column} is {number:g}, which is not a whole number")
+    return int(number)
+
+
+def _field(row: Row) -> str:
+    return row.text("field").casefold()
 
 
 class _Files:
@@ -61,7 +73,7 @@ class _Files:
         self.devices = defaultdict[str, list[Row]](list)
         """By pytac's field, in ring order."""
         for row in sorted(devices, key=_element_id):
-            self.devices[row.text("field")].append(row)
+            self.devices[_field(row)].append(row)
         elements = self._rows("elements", "type", "length")
         self._families = defaultdict[int, set[str]](set)
         for number, row in enumerate(elements, 1):
@@ -71,28 +83,33 @@ class _Files:
         self._ends_m = np.cumsum([0.0, *(row.required_number("length") for row in elements)])
         self._lattice_ends_m = lattice.get_s_pos(at.All)
         conversions = self._rows("unitconv", "el_id", "field", "uc_type", "uc_id", "eng_units")
-        self._conversions = {(_element_id(row), row.text("field")): row for row in conversions}
+        self._conversions = {(_element_id(row), _field(row)): row for row in conversions}
         self._slopes = self._read_slopes()
-        values = self._rows("simple_devices", "field", "value")
-        energy = next(
-            (r.required_number("value") for r in values if r.text("field") == "energy"), 0
-        )
-        # pytac has given the energy in eV, and later in MeV.
-        self._rigidity = (energy * (1e6 if energy < 1e6 else 1) or lattice.energy) / at.clight
+        self._rigidity = self._read_energy_ev() / at.clight
 
     def _rows(self, name: str, *columns: str) -> list[Row]:
         return read_table(self._folder / f"{name}.csv", columns).rows
 
-    def _read_slopes(self) -> dict[tuple[str, str], float]:
+    def _read_energy_ev(self) -> float:
+        """The lattice's own will not do: a deck that gives none is taken to be at 1 GeV."""
+        rows = [r for r in self._rows("simple_devices", "field", "value") if _field(r) == "energy"]
+        if not rows:
+            raise BeamhelmError(f"{self._folder / 'simple_devices.csv'}: no row's field is energy")
+        if (energy := rows[0].required_number("value")) < _LEAST_ENERGY_MEV:
+            raise rows[0].error(f"the energy is {energy:g}; give it in MeV")
+        # pytac has given the energy in eV, and later in MeV.
+        return energy * (1e6 if energy < 1e6 else 1)
+
+    def _read_slopes(self) -> dict[tuple[str, int], float]:
         """Each conversion's physics units for one engineering unit, by its type and number."""
         slopes, curves = {}, defaultdict(list)
         if (self._folder / "uc_poly_data.csv").exists():
             for row in self._rows("uc_poly_data", "uc_id", "coeff", "val"):
                 if row.required_number("coeff") == 1:
-                    slopes["poly", row.text("uc_id")] = row.required_number("val")
+                    slopes["poly", _id(row, "uc_id")] = row.required_number("val")
         if (self._folder / "uc_pchip_data.csv").exists():
             for row in self._rows("uc_pchip_data", "uc_id", "eng", "phy"):
-                curves[row.text("uc_id")].append([*map(row.required_number, ("eng", "phy"))])
+                curves[_id(row, "uc_id")].append([*map(row.required_number, ("eng", "phy"))])
         for number, points in curves.items():
             (least, first), (most, last) = min(points), max(points)
             slopes["pchip", number] = (last - first) / (most - least) if most > least else 0.0
@@ -116,7 +133,8 @@ class _Files:
 
     def corrector(self, row: Row, plane: str) -> Actuator:
         conversion, scale = self._conversion(row)
-        if conversion.text("uc_type") != "null" and self._families[_element_id(row)] & _BY_RIGIDITY:
+        converted = conversion.text("uc_type").casefold() != "null"
+        if converted and self._families[_element_id(row)] & _BY_RIGIDITY:
             scale /= self._rigidity
         low, high = (conversion.number(column) for column in ("lower_lim", "upper_lim"))
         low_rad = -LIMIT_RAD if low is None else low * scale
@@ -131,10 +149,10 @@ class _Files:
         )
 
     def _conversion(self, device: Row) -> tuple[Row, float]:
-        row = self._conversions.get((_element_id(device), device.text("field")))
+        row = self._conversions.get((_element_id(device), _field(device)))
         if row is None:
             raise device.error(f"unitconv.csv has no row for {device.text('name')}")
-        kind, number = row.text("uc_type"), row.text("uc_id")
+        kind, number = row.text("uc_type").casefold(), _id(row, "uc_id")
         slope = 1.0 if kind == "null" else self._slopes.get((kind, number), 0.0)
         if slope <= 0:
             raise row.error(f"the {kind} conversion {number} is missing, or does not rise")
@@ -154,7 +172,7 @@ class _Files:
                 f"{device.text('name')}; give the lattice of the same mode"
             )
         # Thin elements share a place, so go by name, and failing that by type.
-        kind = at.Corrector if device.text("field").endswith("kick") else at.Monitor
+        kind = at.Corrector if _field(device).endswith("kick") else at.Monitor
         named = [i for i in there if self._lattice[i].FamName.casefold() in self._families[number]]
         typed = [i for i in there if isinstance(self._lattice[i], kind)]
         return self._labels[(named or typed or there)[0]]

@@ -147,6 +147,7 @@ def test_another_cameras_calibration_or_a_damaged_one_is_not_used(tmp_path):
     bench.run(MeasureResolution(shots=2))
     with pytest.raises(BeamhelmError, match="measured on pva://CAM"):
         Bench(tmp_path, image="pva://OTHER")
-    (tmp_path / "calibration-cam.json").write_text('{"version": 2')
-    with pytest.raises(BeamhelmError, match=r"calibration-cam\.json is not used"):
-        Bench(tmp_path)
+    for text in ('{"version": 2', '{"pv": "pva://CAM", "resolution": [NaN, 0, 0]}'):
+        (tmp_path / "calibration-cam.json").write_text(text)
+        with pytest.raises(BeamhelmError, match=r"cam\.json is not used: it (is damaged|holds a)"):
+            Bench(tmp_path)

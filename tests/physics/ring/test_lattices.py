@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from beamhelm.core.arrays import rms
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.physics.ring.files import read_lattice
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.physics.ring.plant import draw_plant
+from rig.typed_files import rewrite
 
 CASES = Path(__file__).parents[2] / "data" / "lattices"
 CELL = """
@@ -210,7 +212,7 @@ def test_a_madx_sequence_loads(toy, tmp_path):
         (CELL, None, r"marks no corrector; name them with --correctors \(it has QF, S1, B, QD\)"),
         (CELL, "S1,COR*", r"'COR\*' matches no element"),
         (CELL.replace("-1.3", "-9"), "S1", "no stable closed orbit"),
-        (CELL.replace("22.5 dtor", "22.5 what"), "S1", "cannot read.*Line"),
+        (CELL.replace("22.5 dtor", "22.5 what"), "S1", "cannot read line 5 of toy.lte"),
         (CELL.replace("S1: KSEXT", "S1: ODD"), "QF", "ODD is not defined"),
         ("", "S1", "no line or sequence"),
     ],
@@ -231,3 +233,36 @@ def test_rubbish_is_refused_with_a_message(tmp_path_factory, suffix, content):
     path.write_bytes(content)
     with pytest.raises(BeamhelmError, match=path.name):
         load_ring(path)
+
+
+@pytest.fixture(scope="module")
+def strength_of_qf(tmp_path_factory, pytestconfig):
+    """With this strengths file. The deck has a value of its own, which would hide a misread."""
+    folder = tmp_path_factory.mktemp("strengths")
+    deck = (pytestconfig.rootpath / "tests/data/lattices/ring.madx").read_text()
+    (folder / "ring.madx").write_text("kqf = 2.0;\n" + deck.replace("k1=2.0", "k1:=kqf"))
+
+    def read(text):
+        rewrite(folder / "may.str", text)
+        return read_lattice(folder / "ring.madx", strengths=[folder / "may.str"])[0][0].PolynomB[1]
+
+    return read
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from(["", "\ufeff", "! May\n", "/* May\n*/", "title, 'May';\n", "other = 1;"]),
+    st.sampled_from(["kqf = ", "KQF:=", "kqf =\n", "qf, k1 = ", "qf->k1 = "]),
+    st.floats(0.1, 9),
+    st.sampled_from([";", "", "\n", ";\r\nreturn;", "; // new"]),
+)
+def test_a_strength_is_read_however_it_is_typed(strength_of_qf, start, name, value, end):
+    assert strength_of_qf(f"{start}{name}{value}{end}") == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    "text", ["\nkqf = 2,1;", "kqd = 1\nkqf = 2.1\n", "May\nkqf = 2.1;", "# May\nkqf := 2.1;"]
+)
+def test_a_strength_that_would_be_passed_over_is_refused(strength_of_qf, text):
+    with pytest.raises(BeamhelmError, match=r"line 2 of may\.str: .* as in `name = 1\.5;`"):
+        strength_of_qf(text)

@@ -12,6 +12,8 @@ from pydantic import (
     ValidationInfo,
 )
 
+from beamhelm.core.files import beside
+
 
 class Strict(BaseModel):
     """Frozen, finite, and closed to unknown keys. Field docstrings feed the reference manual."""
@@ -27,7 +29,7 @@ class Strict(BaseModel):
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context["folder"], path.expanduser()) if info.context else path
+    return beside(info.context["folder"], path) if info.context else path
 
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_the_file)]

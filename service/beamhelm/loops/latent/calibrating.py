@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from beamhelm.core.config.json_file import read_json
 from beamhelm.core.errors import BeamhelmError, RefusedError
-from beamhelm.core.files import read_file
 from beamhelm.core.protocols import Handler
 from beamhelm.core.status import Outcome
 from beamhelm.core.wiring import Actuator
@@ -176,13 +176,17 @@ def restore(camera: TcavCamera, folder: Path) -> Path | None:
         if not path.exists():
             return None
         _read(camera, path)
-    except (BeamhelmError, ValidationError, OSError) as error:
-        raise BeamhelmError(f"{path} is not used: {' '.join(str(error).split()):.200}") from error
+    except (BeamhelmError, OSError) as error:
+        cause = str(error).replace(str(path), "it")
+        raise BeamhelmError(f"{path} is not used: {cause:.300}") from error
     return path
 
 
 def _read(camera: TcavCamera, path: Path) -> None:
-    kept = CalibrationFile.model_validate_json(read_file(path, _MAX_FILE_BYTES))
+    kept = read_json(path, CalibrationFile, _MAX_FILE_BYTES)
+    measured = (*(kept.resolution or ()), *(kept.scan or ()), *(kept.tilt or ()))
+    if not np.isfinite([number or 0.0 for number in measured]).all():
+        raise BeamhelmError("it holds a number that is not finite")
     if kept.pv != camera.waveform:
         raise BeamhelmError(f"it was measured on {kept.pv}")
     known = camera.calibrations

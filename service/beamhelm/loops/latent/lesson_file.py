@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from beamhelm.core.config.json_file import read_json
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.files import read_file
 from beamhelm.core.protocols import Stateful
 from beamhelm.store.atomic import write_atomically
 
@@ -27,8 +27,8 @@ def save_lessons(path: Path, learner: Stateful, digest: str) -> None:
 
 
 def load_lessons(path: Path, learner: Stateful, digest: str) -> None:
+    kept = read_json(path, _LessonFile, MAX_BYTES)
     try:
-        kept = _LessonFile.model_validate_json(read_file(path, MAX_BYTES))
         if kept.model != digest:
             raise ValueError("it was learned with another model")
         learner.load(kept.state)

@@ -4,12 +4,14 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from beamhelm.core.files import beside
+
 PAPER_CNN = "paper-cnn"
 
 
 def locate(model: Path, folder: Path = Path()) -> Path:
     """A bundle's absolute path, or else the shipped model's name. A folder of that name wins."""
-    path = folder / model.expanduser()
+    path = beside(folder, model)
     return model if model == Path(PAPER_CNN) and not path.exists() else path.absolute()
 
 

@@ -76,6 +76,8 @@ class Twiss:
         length_m, compaction, *phases = map(ends[0].required_number, whole)
         if not all((length_m, compaction, *phases)):
             raise ends[0].error(f"none of {', '.join(whole)} may be zero")
+        if (outside := (s_m < 0) | (s_m > length_m + 1e-6)).any():
+            raise rows[int(outside.argmax())].error(f"s_m must be from 0 to {length_m:g}")
         return cls(
             [row.text("element") for row in rows],
             np.array([row.flag("magnet", False) for row in rows]),

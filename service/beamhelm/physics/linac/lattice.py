@@ -10,11 +10,10 @@ import torch
 from cheetah.utils.warnings import DirtyNameWarning, PhysicsWarning
 
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.files import check_file
 from beamhelm.physics.linac.catalogue import ElementEntry, Linac
 from beamhelm.physics.linac.collective import Csr, LineKick, Wake
 from beamhelm.physics.linac.drives import Drive, apply, exit_of, find_drives
-from beamhelm.physics.linac.loading import MAX_LATTICE_BYTES
+from beamhelm.physics.linac.loading import read_names
 from beamhelm.physics.linac.optics import (
     Compression,
     DesignEnergy,
@@ -92,7 +91,7 @@ def precision(elements: list[cheetah.Element]) -> torch.dtype:
 def _read_lattice(linac: Linac) -> list[cheetah.Element]:
     if linac.lattice is None:
         return []
-    check_file(linac.lattice, MAX_LATTICE_BYTES)
+    read_names(linac.lattice)  # Refuses a lattice that is too large, as Cheetah does not.
     try:
         return list(cheetah.Segment.from_lattice_json(str(linac.lattice)).flattened().elements)
     except CHEETAH_REFUSALS as error:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from beamhelm.physics.linac.catalogue import BUILT_IN, Knob, Linac, built_in
 from beamhelm.physics.linac.source import Source
 
 MAX_LATTICE_BYTES = 20_000_000
+MAX_ELEMENTS = 100_000
 
 # Name, type of element, parameter, mode, unit, and the range's low end, design and high end.
 _OF_ELEMENTS = (
@@ -109,11 +111,15 @@ def _tracked_elements(linac: Linac) -> list[tuple[str | None, str]]:
 
 
 def read_names(path: Path) -> list[tuple[str | None, str]]:
-    content = read_file(path, MAX_LATTICE_BYTES)
+    """The name and type of each element of a lattice that Cheetah has saved."""
+    content, members = read_file(path, MAX_LATTICE_BYTES), count(1)
 
     def flattened(name: str) -> Iterator[tuple[str | None, str]]:
         if name in saved["lattices"]:
             for member in saved["lattices"][name]:
+                # Segments that repeat one another let a small file unfold without end.
+                if next(members) > MAX_ELEMENTS:
+                    raise BeamhelmError(f"{path}: it may unfold to at most {MAX_ELEMENTS} elements")
                 yield from flattened(member)
         else:
             yield name, saved["elements"][name][0]
@@ -123,5 +129,5 @@ def read_names(path: Path) -> list[tuple[str | None, str]]:
         return list(flattened(saved["root"]))
     except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise BeamhelmError(
-            f"{path}: not a lattice as Cheetah's to_lattice_json writes it: {error!r}"
+            f"{path}: not a lattice as Cheetah's to_lattice_json writes it: {error!r:.200}"
         ) from error

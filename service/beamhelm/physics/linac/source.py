@@ -1,13 +1,13 @@
 """The description of a linac's incoming beam."""
 
 import math
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from beamhelm.core.beam import ELECTRON_EV, Name, momentum_ev
 from beamhelm.core.config.model import ConfigPath, Strict
+from beamhelm.core.files import beside
 from beamhelm.physics.linac.file_source import read_source
 from beamhelm.physics.linac.spots import SpotShape, is_gaussian
 
@@ -61,7 +61,7 @@ class Source(SpotShape):
     def _from_file(cls, keys: Any, info: ValidationInfo) -> Any:
         if not (isinstance(keys, dict) and isinstance(keys.get("file"), str) and info.context):
             return keys
-        return read_source(info.context["folder"] / Path(keys["file"]).expanduser()).keys | keys
+        return read_source(beside(info.context["folder"], keys["file"])).keys | keys
 
     @model_validator(mode="after")
     def _whole(self) -> Self:

@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
 import at
 from at.load import elegant, madx
+from at.load.file_input import ElementDescr
 
+from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.files import check_file
 
 MAX_BYTES = 50_000_000
@@ -34,6 +37,9 @@ _WIGGLERS = ("WIGGLER", "CWIGGLER", "GFWIGGLER", "UKICKMAP")
 # These commands of MAD-X change the lattice, and pyAT passes over them.
 _NOT_RUN = ("match", "seqedit", "exec", "if", "while", "ealign", "efcomp", "readtable")
 _BRACKETED_VALUE = re.compile(r"(?<![\w.])(?!line\b)([\w.]+\s*:?=)\s*\(", re.IGNORECASE)
+_ONE_ASSIGNMENT = "write each value as in `name = 1.5;`, and start a comment with `!`"
+_ASSIGNMENT = re.compile(r"[\w.]+:?=")
+_ATTRIBUTE_ASSIGNMENT = re.compile(r"^\s*([\w.]+)\s*->\s*(?=\w+\s*:?=)")
 
 
 class _OpenWiggler(elegant.DRIF):  # type: ignore[misc]
@@ -60,6 +66,26 @@ class LineParser:
             check_file(folder / name, MAX_BYTES)
             self.files.append((folder / name).resolve())
         super().parse_files(*names, **options)  # type: ignore[misc]
+
+    def parse_lines(self, lines: Iterable[str], **options: Any) -> None:
+        file = Path(getattr(lines, "name", "")).name
+        try:
+            # A byte-order mark would become part of the first name, and so hide its value.
+            text = [line.removeprefix("\ufeff") for line in lines]
+            super().parse_lines(self._mended(text), **options)  # type: ignore[misc]
+        except UnicodeDecodeError as error:
+            raise BeamhelmError(f"{file} is not UTF-8 text") from error
+        except Exception as error:
+            # pyAT names no file, and counts lines from zero.
+            if place := re.match(r"(?s)Line (\d+) (.*)", str(error)):
+                number = min(int(place[1]) + 1, len(text))
+                raise BeamhelmError(
+                    f"cannot read line {number} of {file}: {place[2]:.300}"
+                ) from error
+            raise
+
+    def _mended(self, lines: list[str]) -> list[str]:
+        return lines
 
     def line(self, name: str) -> at.Lattice:
         return self.lattice(use=name)  # type: ignore[attr-defined]
@@ -101,9 +127,33 @@ class ElegantParser(LineParser, elegant.ElegantParser):  # type: ignore[misc]
 
 
 class MadxParser(LineParser, madx.MadxParser):  # type: ignore[misc]
+    def _mended(self, lines: list[str]) -> list[str]:
+        # pyAT joins lines without a space, and drops a last statement that has no semicolon.
+        return [*(f" {line}" for line in lines), ";"]
+
     def _statement(self, line: str) -> bool:
+        waiting = len(self.postponed)
         # pyAT keeps a file name's letter case only between double quotes.
-        return bool(super()._statement(line.replace("'", '"')))
+        line = line.replace("'", '"')
+        # It takes `qf->k1 = 2` for a new variable, but understands `qf, k1 = 2`.
+        goes_on = bool(super()._statement(_ATTRIBUTE_ASSIGNMENT.sub(r"\1,", line)))
+        # Only in a strengths file: a deck's own commands have keys, such as `betx`, of any name.
+        if len(self.in_file) > 1:
+            for _, label, command, *arguments in self.postponed[waiting:]:
+                keys = [command, *(one.partition("=")[0] for one in arguments if "=" in one)]
+                if not label and any(map(self._is_variable, keys)):
+                    raise ValueError(_ONE_ASSIGNMENT)
+        return goes_on
+
+    def _is_variable(self, name: str) -> bool:
+        value = self.get(self._gen_key(name.removesuffix(":")))
+        return value is not None and not isinstance(value, ElementDescr)
+
+    def _decode(self, label: str | None, command: str, *arguments: str) -> None:
+        # pyAT would take `k = 2,1` for `k = 2`, and `a = 1 b = 2` for `a = 1`.
+        if not label and any(arguments) and _ASSIGNMENT.match(command):
+            raise ValueError(_ONE_ASSIGNMENT)
+        super()._decode(label, command, *arguments)
 
     def _format_statement(self, line: str) -> str:
         # pyAT takes a value that opens with a bracket for a list.
