@@ -2,18 +2,38 @@
 
 import random
 import socket
+from collections.abc import Iterator
 from contextlib import suppress
 
 from beamhelm.core.errors import BeamhelmError
+
+# Below the ephemeral range: the kernel may give a client's search socket a port of that range on
+# which an IOC is listening, since both allow reuse.
+_BLOCKS = range(20_000, 32_000, 60)
+_SPACING = 3
+"""A service that finds its port taken by a simulator moves up by two."""
+
+
+def _reserved_ports() -> Iterator[int]:
+    """Each block is reserved by a name in Linux's abstract socket namespace, which is freed when
+    this process ends."""
+    for first in random.SystemRandom().sample(_BLOCKS, len(_BLOCKS)):
+        with socket.socket(socket.AF_UNIX) as name, suppress(OSError):
+            name.bind(f"\0beamhelm-ports-{first}")
+            name.detach()
+            yield from range(first, first + _BLOCKS.step, _SPACING)
+
+
+_ports = _reserved_ports()
 
 
 def free_port() -> int:
     """A loopback port that is free for both TCP and UDP, as Channel Access needs.
 
-    It lies below the ephemeral range: the kernel may give a client's search socket a port of that
-    range on which an IOC is listening, since both allow reuse.
+    No other call gets it while this process lives, here or in another process, so it stays free
+    for a server that is slow to start.
     """
-    for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
+    for port in _ports:
         with (
             socket.socket() as tcp,
             socket.socket(type=socket.SOCK_DGRAM) as udp,
