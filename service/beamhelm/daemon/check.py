@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from beamhelm.core.arrays import Floats
 from beamhelm.core.config.loop import LoopConfig
 from beamhelm.core.snapshot import ChannelInfo, Snapshot
 from beamhelm.core.wiring import Signal, Wiring
@@ -109,5 +110,16 @@ def _watch(loop: Cycle) -> dict[str, float]:
         frames = [guard.freshness.waveform_stamps_s.get(name, np.nan) for name in wiring.waveforms]
         history.append(np.concatenate([guard.freshness.stamps_s, frames]))
         time.sleep(READ_EVERY_S)
-    updates = (np.diff(history, axis=0) > 0).sum(axis=0)
-    return dict(zip(pvs, (updates / elapsed_s).tolist(), strict=True))
+    return dict(zip(pvs, update_rates_hz(np.array(history), elapsed_s).tolist(), strict=True))
+
+
+def update_rates_hz(stamps_s: Floats, watched_s: float) -> Floats:
+    """From each read's timestamps, reads by PVs. Where there are enough updates, their usual
+    interval gives the rate, since a count would miss those that came while this process stalled."""
+    intervals_s = np.diff(stamps_s, axis=0)
+    intervals_s[~(intervals_s > 0)] = np.nan
+    updates = np.isfinite(intervals_s).sum(axis=0)
+    rates_hz: Floats = updates / watched_s
+    if (steady := updates >= 3).any():
+        rates_hz[steady] = 1 / np.nanmedian(intervals_s[:, steady], axis=0)
+    return rates_hz
