@@ -4,21 +4,34 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from threadpoolctl import threadpool_limits
 
 from beamhelm.core.loopback import free_port, loopback_environment
 
 # libca reads the environment once, at its first call, so this must come before any test.
 os.environ.update(loopback_environment(free_port()))
+# For torch and the tests' child processes, as `_one_thread` is for what is loaded already.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
+# Hypothesis mixes in the constants of whichever of our modules are loaded, and has no setting for
+# it. A test's examples would then depend on the tests that ran before it.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_collection_modifyitems(items):
     """The long tests start first, so that none is left to run alone at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "system")
+    items.sort(key=lambda item: item.path.parent.name not in ("system", "sim"))
 
 
 @pytest.fixture(scope="session")
@@ -132,6 +145,7 @@ def own_linac(tmp_path, pytestconfig):
 
 @pytest.fixture(scope="session")
 def facet():
+    """Give it a generator with each call. Its own would depend on the tests that ran before."""
     from beamhelm.physics.linac.loading import load_linac
     from beamhelm.physics.linac.plant import LinacPlant
 

@@ -100,10 +100,10 @@ def test_epics_base_reads_and_stops_a_loop(port):
         assert run("caget", "-w20", "-t", "BH:orbit:Mode-Sts").stdout == "off\n"
 
 
-def search(port, name):
+def search(port, name, timeout_s=0.5):
     """Whether a unicast search, from a fresh source port, is answered."""
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
-        udp.settimeout(0.5)
+        udp.settimeout(timeout_s)
         request = bytes(caproto.VersionRequest(0, 13)) + bytes(caproto.SearchRequest(name, 1, 13))
         udp.sendto(request, ("127.0.0.1", port))
         with contextlib.suppress(TimeoutError):
@@ -130,7 +130,7 @@ def test_a_real_ioc_on_the_same_port_keeps_every_search(port, tmp_path, ioc_firs
 
     first, second = (ioc, service) if ioc_first else (service, ioc)
     with first(), second():
-        assert all(search(port, "TEST:BPM") for _ in range(30))
+        assert all(search(port, "TEST:BPM", timeout_s=10) for _ in range(30))
 
 
 def test_the_repeater_passes_on_a_real_iocs_beacons(port, tmp_path, monkeypatch):
@@ -172,7 +172,6 @@ def test_the_repeater_passes_on_a_real_iocs_beacons(port, tmp_path, monkeypatch)
 def test_a_client_stops_a_loop_whatever_its_user_name(port, user):
     console = StandIn()
     with serving_pvs(console), socket.socket() as tcp:
-        until(lambda: search(port, "BH:Heartbeat"))
         circuit, channel = open_channel(tcp, port, "BH:orbit:Mode-Sel", user)
         tcp.sendall(b"".join(circuit.send(channel.write([0]))))
         until(lambda: console.submitted)
@@ -184,7 +183,6 @@ def test_a_put_may_come_as_a_string_as_from_caput(port, suffix, text):
     console = StandIn()
     console.layouts["orbit"].settings = {"gain.x": Setting(configured=0.5, words=("auto",))}
     with serving_pvs(console, set_from_pvs=True), socket.socket() as tcp:
-        until(lambda: search(port, "BH:Heartbeat"))
         circuit, channel = open_channel(tcp, port, f"BH:orbit:{suffix}")
         tcp.sendall(b"".join(circuit.send(channel.write([text], caproto.ChannelType.STRING, 1))))
         until(lambda: console.submitted)
@@ -216,7 +214,6 @@ def test_a_stalled_monitor_is_dropped_and_holds_up_no_one(port, monkeypatch):
         return False
 
     with serving_pvs(console), socket.socket() as stalled, pyepics() as call:
-        until(lambda: search(port, "BH:Heartbeat"))
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         circuit, channel = open_channel(stalled, port, "BH:orbit:Reason-Sts")
         stalled.sendall(b"".join(circuit.send(*(channel.subscribe() for _ in range(150)))))

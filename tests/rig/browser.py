@@ -32,27 +32,39 @@ class Page:
         return self.driver.execute_script(script, selector)
 
     def sees(self, selector, words):
-        until(lambda: words in self.text(selector), 30, lambda: self.text("body"))
+        until(lambda: words in self.text(selector), what=lambda: self.text("body"))
+
+    def settles(self, read, expected):
+        """The page is drawn in parts, and again whenever the connection has been silent."""
+        until(lambda: read() == expected, what=read)
 
     def find(self, selector):
         return until(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector))[0]
 
     def press(self, label, within="body"):
-        """Aims and clicks in one go, as an update in between could move or disable the button."""
-        script = """const button = [...document.querySelectorAll(`${arguments[1]} button:enabled`)]
-                .find((one) => one.checkVisibility() && one.innerText === arguments[0]);
-            if (!button) return false;
-            button.scrollIntoView({block: "nearest"});
-            const {x, y, width, height} = button.getBoundingClientRect();
-            if (document.elementFromPoint(x + width / 2, y + height / 2) !== button) return false;
-            button.focus();
-            button.click();
+        self.click(f"{within} button:enabled", label)
+
+    def click(self, selector, label=None):
+        """Aims and clicks in one go, as an update in between could move or replace the target."""
+        script = """const [selector, label] = arguments;
+            const target = [...document.querySelectorAll(selector)]
+                .find((one) => one.checkVisibility() && (!label || one.innerText === label));
+            if (!target) return false;
+            target.scrollIntoView({block: "nearest"});
+            const {x, y, width, height} = target.getBoundingClientRect();
+            const hit = document.elementFromPoint(x + width / 2, y + height / 2);
+            if (!target.contains(hit)) return false;
+            target.focus();
+            target.click();
             return true"""
         until(
-            lambda: self.driver.execute_script(script, label, within),
-            30,
-            lambda: f"no uncovered button {label!r} in: {self.text('body')}",
+            lambda: self.driver.execute_script(script, selector, label),
+            what=lambda: f"no uncovered {selector} {label!r} in: {self.text('body')}",
         )
+
+    def attribute(self, selector, name):
+        script = "return document.querySelector(arguments[0])?.getAttribute(arguments[1])"
+        return until(lambda: self.driver.execute_script(script, selector, name))
 
     def enter_token(self, token):
         self.find("dialog input[type=password]").send_keys(token)

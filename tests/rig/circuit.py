@@ -7,7 +7,7 @@ import caproto as ca
 
 class Circuit:
     def __init__(self, port, *names):
-        self._socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        self._socket = socket.create_connection(("127.0.0.1", port), timeout=120)
         self._circuit = ca.VirtualCircuit(ca.CLIENT, ("127.0.0.1", port), priority=0)
         self._channels = {name: ca.ClientChannel(name, self._circuit) for name in names}
         self._send(ca.VersionRequest(0, 13), ca.HostNameRequest("h"), ca.ClientNameRequest("u"))

@@ -2,11 +2,14 @@
 
 import ast
 import os
-import signal
 import subprocess
 import sys
 
 from beamhelm.core.loopback import free_port, loopback_environment
+from rig.processes import freeze, thaw
+
+# With one repeater for all parallel tests, a service would lose it whenever another test ends.
+OWN_REPEATER = dict.fromkeys(("EPICS_CA_REPEATER_PORT", "EPICS_CAS_BEACON_PORT"), str(free_port()))
 
 # Each line of standard input is a field to get or put. QSRV2 serves pvAccess if asked to.
 CONSOLE = """
@@ -65,7 +68,7 @@ class Ioc:
         self.process = None
 
     def start(self, **settings):
-        environment = os.environ | loopback_environment(self.port) | settings
+        environment = os.environ | loopback_environment(self.port) | OWN_REPEATER | settings
         environment["EPICS_PVAS_SERVER_PORT"] = str(self.pva_port)
         environment["EPICS_PVAS_BROADCAST_PORT"] = str(self.search_port)
         with self._path.with_suffix(".log").open("a") as log:
@@ -97,10 +100,10 @@ class Ioc:
         self._ask(name, value if isinstance(value, str) else [repr(float(x)) for x in numbers])
 
     def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
+        freeze(self.process)
 
     def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
+        thaw(self.process)
 
     def stop(self):
         if self.process:

@@ -39,7 +39,7 @@ class CameraIoc(Ioc):
     def show(self, frame):
         with mock.patch.dict(os.environ, EPICS_CA_ADDR_LIST=f"127.0.0.1:{self.port}"):
             counts = frame.view(np.int16).ravel()
-            write("CAM:image1:ArrayData", counts, notify=True, timeout=20, repeater=False)
+            write("CAM:image1:ArrayData", counts, notify=True, timeout=60, repeater=False)
 
 
 def camera_table(keys):

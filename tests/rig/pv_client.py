@@ -10,13 +10,14 @@ PYEPICS = """
 import json, sys, warnings
 import epics
 def read(name):
-    pv = epics.get_pv(name, connect=True, timeout=20, auto_monitor=False)
+    pv = epics.get_pv(name, connect=True, timeout=60, auto_monitor=False)
     text = "char" in pv.type or "enum" in pv.type
+    control = pv.get_ctrlvars(timeout=60)
     # After a caput, get_pv returns that call's monitored PV, whose cached value may lag.
-    reading = pv.get_with_metadata(as_string=text, use_monitor=False)
-    return pv.get_ctrlvars() | reading | {"writable": pv.write_access}
+    reading = pv.get_with_metadata(as_string=text, use_monitor=False, timeout=60)
+    return control | reading | {"writable": pv.write_access}
 def put(name, value):
-    return epics.caput(name, value, wait=True)
+    return epics.caput(name, value, wait=True, connection_timeout=60)
 for line in sys.stdin:
     function, *arguments = json.loads(line)
     answer = globals()[function](*arguments)

@@ -8,8 +8,16 @@ from rig.waiting import until
 both_protocols = pytest.mark.parametrize("pva", [False, True], ids=["ca", "pva"])
 
 
-def corrected(status):
-    return status.mode == "closed" and status.rms_m and max(status.rms_m.values()) < 2e-6
+def corrected(status, within_m=2e-6):
+    planes_m = status.rms_m.values()
+    return status.mode == "closed" and len(planes_m) == 2 and max(planes_m) < within_m
+
+
+def writing(s, writes=2):
+    s.service.close_loop()
+    start = s.service.status().writes
+    s.service.wait(lambda status: status.writes >= start + writes)
+    return s
 
 
 def closed(s):

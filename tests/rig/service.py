@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -11,7 +12,8 @@ import psutil
 from beamhelm.core.kind import command_table
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.web.client import Client
-from rig.waiting import until
+from rig.ioc import OWN_REPEATER
+from rig.waiting import PATIENCE_S, until
 
 BEAMHELM = [sys.executable, "-m", "beamhelm"]
 
@@ -27,6 +29,7 @@ class Service:
             f"{service}\n{loops}"
         )
         self.environment = os.environ | loopback_environment(self.ca_port, *(i.port for i in iocs))
+        self.environment |= OWN_REPEATER
         if iocs:
             self.environment["EPICS_PVA_ADDR_LIST"] = " ".join(
                 f"127.0.0.1:{i.search_port}" for i in iocs
@@ -50,7 +53,8 @@ class Service:
             )
         try:
             until(
-                lambda: self.client.ready() or self.process.poll() is not None, 60, lambda: self.log
+                lambda: self.client.ready() or self.process.poll() is not None,
+                what=lambda: self.log,
             )
             assert self.process.poll() is None, self.log
         except BaseException:
@@ -69,14 +73,13 @@ class Service:
             capture_output=True,
             text=True,
             env=self.environment,
-            timeout=100,
             check=False,
         )
 
     def status(self, loop="orbit"):
         return self.client.status(loop)
 
-    def wait(self, condition, loop="orbit", timeout_s=30.0):
+    def wait(self, condition, loop="orbit", timeout_s=PATIENCE_S):
         """The first status that meets the condition."""
 
         def met():
@@ -90,8 +93,10 @@ class Service:
         return until(met, timeout_s, situation)
 
     def ticks(self, count, loop="orbit"):
-        start = self.status(loop).ticks
-        return self.wait(lambda status: status.ticks >= start + count, loop)
+        """The status after this many ticks that began after this call."""
+        asked_s = time.time()
+        first = self.wait(lambda status: status.wall_s > asked_s, loop).ticks
+        return self.wait(lambda status: status.ticks >= first + count - 1, loop)
 
     def submit(self, action, loop="orbit", **fields):
         return self.client.submit(loop, command_table()[action](**fields))
@@ -108,7 +113,7 @@ class Service:
         """The exit code after SIGTERM."""
         self.process.terminate()
         try:
-            return self.process.wait(20)
+            return self.process.wait(PATIENCE_S)
         finally:
             self.kill()
 

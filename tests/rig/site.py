@@ -1,6 +1,7 @@
 """A toy ring on a real IOC, and a service in shadow on it."""
 
-import fcntl
+import os
+import re
 from types import SimpleNamespace
 
 from rig.ioc import Ioc
@@ -19,8 +20,11 @@ holds = [{{ pv = "{prefix}SR:INJECTION", equals = "Idle" }}]
 [loops.orbit.guard]
 {guard}
 """
-# These waits are cut short.
-GUARD = {"max_age_s": 1.5, "settle_timeout_s": 2, "resume_delay_s": 0.5}
+# On a busy machine any process may stall for a second or two, which is not to pause or trip the
+# loop. A test of one of these limits sets its own.
+GUARD = {"read_timeout_s": 3, "max_age_s": 10, "resume_delay_s": 0.5}
+# The one-writer claim on a pvAccess PV goes by its name alone, so parallel tests need their own.
+OWN_NAMES = f"T{os.getpid()}:"
 
 
 def start_site(
@@ -38,16 +42,15 @@ def start_site(
     service="",
     run=True,
     others=(),
-    locks=None,
     **tables,
 ):
     ring = ring or ToyRing()
+    database, prefix = (database or ring.database()) + extra, ""
     if pva:
-        # pvAccess does not name its server, so parallel tests would claim each other's PVs.
-        turn = stack.enter_context((locks / "pva").open("w"))
-        fcntl.flock(turn, fcntl.LOCK_EX)
-    ioc = stack.enter_context(Ioc(folder, (database or ring.database()) + extra, pva, access))
-    prefix = "pva://" if pva else ""
+        names = sorted(set(re.findall(r'record\(\w+, "(.+?)"', database)))
+        database += "".join(f'alias("{name}", "{OWN_NAMES}{name}")\n' for name in names)
+        prefix = f"pva://{OWN_NAMES}"
+    ioc = stack.enter_context(Ioc(folder, database, pva, access))
     ring.write_tables(folder, prefix, **tables)
     keys = "\n".join(f"{k} = {v}" for k, v in (GUARD | (guard or {})).items() if v is not None)
     loops = LOOP.format(period_s=period_s, controller=controller, prefix=prefix, guard=keys) + more

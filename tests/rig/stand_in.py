@@ -14,6 +14,7 @@ from beamhelm.core.loopback import free_port
 from beamhelm.core.status import Device, Layout, LoopStatus, QuantityLayout
 from beamhelm.epics.server import serve
 from beamhelm.web import server
+from rig.waiting import until
 
 TOKEN = "a-token-for-these-tests-only"
 HOSTILE = "<script>window.hacked=1</script>"
@@ -118,11 +119,14 @@ def serving_http(console, port=None, **settings):
 
 @contextlib.contextmanager
 def serving_pvs(console, **settings):
+    serving = threading.Event()
+
     async def main(stop):
-        server = asyncio.create_task(serve(console, ServiceConfig(**settings)))
+        server = asyncio.create_task(serve(console, ServiceConfig(**settings), serving.set))
         await stop.wait()
         server.cancel()
         await server
 
     with in_background(main):
+        until(serving.is_set)
         yield

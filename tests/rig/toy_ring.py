@@ -2,7 +2,7 @@
 
 Orbits are in mm and kicks in mrad, so the matrix is in m/rad. A corrector's `:LOG` keeps every
 value that its setpoint received, and `:GAIN` scales its effect. A BPM's `:ERR` is its reading with
-no kicks.
+no kicks, and `SR:DISTURBANCE` is added to all of them.
 """
 
 import numpy as np
@@ -64,22 +64,24 @@ class ToyRing:
         return text
 
     def monitors(self, slow=False, without=()):
-        text = ""
-        for name, row, error in zip(self.bpms, self.response, self.error_mm, strict=True):
+        still = {"FTVL": "DOUBLE", "NELM": len(self.bpms), "INP": [0.0] * len(self.bpms)}
+        text = record("waveform", "SR:DISTURBANCE", PINI="YES", **still)
+        for i, (name, row) in enumerate(zip(self.bpms, self.response, strict=True)):
             if name in without:
                 continue
             pv, inputs, terms = self.pv(name), {}, []
             for letter, j in zip("ABCDEFGH", np.flatnonzero(row), strict=False):
                 inputs[f"INP{letter}"] = f"{self.pv(self.correctors[j])}:KICK"
                 terms.append(f"{row[j]:+.5f}*{letter}")
-            text += record("ao", f"{pv}:ERR", VAL=error, PINI="YES")
+            text += record("ao", f"{pv}:ERR", VAL=self.error_mm[i], PINI="YES")
             text += record(
                 "calc",
                 pv,
                 SCAN="1 second" if slow else ".1 second",
                 EGU="mm",
                 INPL=f"{pv}:ERR",
-                CALC=f"L+K*(RNDM-.5){''.join(terms)}",
+                INPJ=f"SR:DISTURBANCE.[{i}]",
+                CALC=f"J+L+K*(RNDM-.5){''.join(terms)}",
                 K=self.noise_mm * 12**0.5,
                 **inputs,
             )
@@ -118,5 +120,5 @@ class ToyRing:
         return np.array([ioc.get(self.pv(name)) for name in self.bpms])
 
     def disturb(self, ioc, orbit_mm):
-        for name, error in zip(self.bpms, self.error_mm + orbit_mm, strict=True):
-            ioc.put(f"{self.pv(name)}:ERR", error)
+        """In one put, since an orbit that only some BPMs show would have them rejected."""
+        ioc.put("SR:DISTURBANCE", list(orbit_mm))

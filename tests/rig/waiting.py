@@ -1,7 +1,10 @@
 import time
 
+PATIENCE_S = 120.0
+"""Only a test that fails waits this long, so it can allow for a very slow machine."""
 
-def until(condition, timeout_s=30.0, what=None):
+
+def until(condition, timeout_s=PATIENCE_S, what=None):
     """The condition's first true value. `what` describes the situation if none comes."""
     deadline_s = time.monotonic() + timeout_s
     while not (value := condition()):

@@ -8,19 +8,20 @@ from caproto.sync import client
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm_sim.fault_client import fault_states, request, switch_fault
 from rig.service import BEAMHELM
-from rig.waiting import until
+from rig.waiting import PATIENCE_S, until
 
 
 class Simulator:
     """`beamhelm sim` in its own process, seen through caproto's client."""
 
-    def __init__(self, config, *options):
+    def __init__(self, config, pulse_pv):
         self.config, self.port = config, free_port()
         self.environment = os.environ | loopback_environment(self.port)
+        self.pulse_pv = pulse_pv
         self._log = config.parent / f"sim{self.port}.log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*BEAMHELM, "sim", "--config", config, *options],
+                [*BEAMHELM, "sim", "--config", config],
                 env=self.environment,
                 stdout=log,
                 stderr=log,
@@ -50,26 +51,28 @@ class Simulator:
 @pytest.fixture(scope="session")
 def simulate():
     @contextmanager
-    def start(config, *options):
-        sim = Simulator(config, *options)
+    def start(config, pulse_pv="SIM:LI:TRUE:inputs"):
+        """`pulse_pv` is one that is posted on every pulse."""
+        sim = Simulator(config, pulse_pv)
         try:
-            until(lambda: "serving" in sim.log or sim.process.poll() is not None, 90)
+            until(lambda: "serving" in sim.log or sim.process.poll() is not None)
             assert sim.process.poll() is None, sim.log
             yield sim
         finally:
             sim.process.terminate()
-            sim.process.wait(20)
+            sim.process.wait(PATIENCE_S)
 
     return start
 
 
 @pytest.fixture
 def sim(simulator, monkeypatch):
-    """The module's simulator, with its faults cleared afterwards."""
+    """The module's simulator, which afterwards shows no fault."""
     for name, value in loopback_environment(simulator.port).items():
         monkeypatch.setenv(name, value)
     yield simulator
     for fault, state in fault_states().items():
         if state != "off":
             switch_fault(fault, ["off"])
+    simulator.next(simulator.pulse_pv)
     assert "Traceback" not in simulator.log

@@ -8,8 +8,9 @@ import psutil
 
 from beamhelm.core.loopback import free_port
 from beamhelm.web.client import Client
+from rig.processes import has_exited
 from rig.service import BEAMHELM
-from rig.waiting import until
+from rig.waiting import PATIENCE_S, until
 
 
 def test_the_loops_write_and_replay_and_ctrl_c_leaves_nothing(tmp_path):
@@ -24,10 +25,10 @@ def test_the_loops_write_and_replay_and_ctrl_c_leaves_nothing(tmp_path):
         start_new_session=True,
     ) as demo:
         try:
-            until(lambda: client.ready() or demo.poll() is not None, 90)
+            until(lambda: client.ready() or demo.poll() is not None)
             until(lambda: client.status("latent").writes > 3, what=client.statuses)
             until(lambda: client.status("orbit").writes > 3, what=client.statuses)
-            until(lambda: max(client.status("orbit").rms_m.values()) < 70e-6)
+            until(lambda: max(client.status("orbit").rms_m.values(), default=1) < 70e-6)
             until(lambda: client.status("spacing").writes > 2, what=client.statuses)
             (config,) = tmp_path.glob("beamhelm-demo-*/beamhelm.toml")
             replayed = subprocess.check_output([*BEAMHELM, "replay", "--config", config], text=True)
@@ -35,13 +36,13 @@ def test_the_loops_write_and_replay_and_ctrl_c_leaves_nothing(tmp_path):
             family = psutil.Process(demo.pid).children(recursive=True)
         finally:
             os.killpg(demo.pid, signal.SIGINT)
-            output = demo.communicate(timeout=30)[0]
+            output = demo.communicate(timeout=PATIENCE_S)[0]
     assert demo.returncode == 0, output
     assert client.url in output
     untuned, tracked = map(float, re.search(r"open .* (\S+) -> (\S+)", output).groups())
     assert tracked < untuned / 2
     assert output.endswith("Stopped.\n")
-    assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    until(lambda: all(map(has_exited, family)), 10)
     assert not list(tmp_path.glob("beamhelm-demo-*"))
 
 

@@ -97,11 +97,15 @@ def test_spectra_and_scalars_follow_the_configuration(sim):
 
 def test_the_knob_undoes_a_phase_step(sim):
     def spacing_um():
-        return np.mean([sim.next("SIM:LI:TRUE:IP:bunch_spacing").data[0] for _ in range(3)]) * 1e6
+        """Of ten pulses, each of which jitters by 1.3 um."""
+        pv = "SIM:LI:TRUE:IP:bunch_spacing"
+        seen = {sim.next(pv).data[0]}
+        until(lambda: seen.add(sim.get(pv)) or len(seen) == 10)
+        return 1e6 * np.mean(list(seen))
 
     before = spacing_um()
     switch_fault(Fault.PHASE_STEP, [example.KNOB])
-    assert spacing_um() < before - 10
+    assert spacing_um() == pytest.approx(before - 15, abs=5)
     assert sim.put("SIM:LI:L2_phase:SP", -38.65)
     until(lambda: sim.get("SIM:LI:L2_phase:RB") < -38.64)
     assert spacing_um() == pytest.approx(before, abs=8)

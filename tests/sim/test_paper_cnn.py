@@ -3,6 +3,7 @@
 import pytest
 
 from beamhelm_sim import example
+from beamhelm_sim.demo import with_patient_reads
 from rig.service import Service
 
 INCOMING = """
@@ -28,7 +29,6 @@ def simulator(simulate, loops, tmp_path_factory):
         yield started
 
 
-@pytest.mark.timeout(240)
 def test_the_service_follows_a_step_that_only_the_incoming_camera_shows(sim, loops, tmp_path):
     def follows(status):
         if not status.estimate or status.estimate.alarm or status.estimate.stale:
@@ -38,7 +38,7 @@ def test_the_service_follows_a_step_that_only_the_incoming_camera_shows(sim, loo
         return found["input:x_offset"].value > 70e-6 and found["IP:bunch_length"].value == length_m
 
     sim.search_port = sim.port
-    with Service(tmp_path, loops, [sim]) as service:
+    with Service(tmp_path, with_patient_reads(loops), [sim]) as service:
         assert sim.put("SIM:LI:x_offset:SP", 110e-6)
-        service.wait(follows, "latent", 120)
+        service.wait(follows, "latent", 300)
         assert "Traceback" not in service.log

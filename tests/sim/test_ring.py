@@ -17,8 +17,9 @@ from beamhelm.web.client import Client
 from beamhelm_sim.fault_client import switch_fault
 from beamhelm_sim.fault_names import Fault
 from beamhelm_sim.network import check_names
+from rig.processes import has_exited
 from rig.service import BEAMHELM
-from rig.waiting import until
+from rig.waiting import PATIENCE_S, until
 
 DEVICES = """\
 name,kind,plane,pv,readback_pv,unit,min,max,max_step,calibration
@@ -37,6 +38,7 @@ http_port = {port}
 kind = "orbit"
 devices = "devices.csv"
 response = "response.csv"
+guard.read_timeout_s = 3
 permits = [{{ pv = "T:CURRENT", min = 5.0 }}, {{ pv = "T:MODE", equals = "User beam" }}]
 holds = [{{ pv = "T:TOPUP", equals = 0 }}, {{ pv = "T:FOFB", equals = 0, hands_over = true }}]
 """
@@ -48,7 +50,7 @@ def simulator(simulate, tmp_path_factory):
     (folder / "devices.csv").write_text(DEVICES)
     (folder / "response.csv").write_text(RESPONSE)
     (folder / "beamhelm.toml").write_text(CONFIG.format(port=free_port()))
-    with simulate(folder / "beamhelm.toml") as started:
+    with simulate(folder / "beamhelm.toml", pulse_pv="T:C1:RB") as started:
         yield started
 
 
@@ -112,7 +114,7 @@ def test_a_monitor_gets_new_values(sim):
             subscription.interrupt()
 
     subscription.add_callback(note)
-    subscription.block(duration=20, timeout=10, repeater=False)
+    subscription.block(duration=PATIENCE_S, timeout=10, repeater=False)
     assert len(stamps) >= 3
 
 
@@ -170,15 +172,15 @@ def test_a_service_with_the_same_settings_closes_and_is_found(sim):
     service = subprocess.Popen([*BEAMHELM, "run", "--config", sim.config], env=sim.environment)
     try:
         client = Client.from_config(sim.config)
-        until(client.ready, 60)
+        until(client.ready)
         until(lambda: client.submit("orbit", SetMode(mode="closed", confirm=True)).ok)
-        until(lambda: client.status("orbit").rms_m["x"] < 40e-6, what=client.statuses)
+        until(lambda: client.status("orbit").rms_m.get("x", 1) < 40e-6, what=client.statuses)
         until(
             lambda: sim.read("BH:orbit:Mode-Sts", caproto.ChannelType.STRING).data[0] == b"closed"
         )
     finally:
         service.terminate()
-        service.wait(20)
+        service.wait(PATIENCE_S)
 
 
 @pytest.mark.parametrize(
@@ -205,11 +207,4 @@ def test_a_killed_simulator_leaves_no_plant(simulate, simulator):
         plants = psutil.Process(doomed.process.pid).children()
         assert plants
         doomed.process.kill()
-
-        def gone(plant):
-            try:
-                return plant.status() == psutil.STATUS_ZOMBIE
-            except psutil.NoSuchProcess:
-                return True
-
-        until(lambda: all(map(gone, plants)))
+        until(lambda: all(map(has_exited, plants)))

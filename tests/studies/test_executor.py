@@ -12,7 +12,8 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.loopback import free_port
 from beamhelm.store.dataset import Dataset
 from beamhelm.studies.executor import Workers, ordered_map, sample_rng
-from rig.waiting import until
+from rig.processes import has_exited
+from rig.waiting import PATIENCE_S, until
 
 SAMPLES = 60
 WORK = """
@@ -66,12 +67,6 @@ def assert_complete(folder):
     np.testing.assert_array_equal(Dataset.open(folder / "set", "test").read()["x"], expected)
 
 
-def has_exited(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
 def test_a_killed_local_worker_loses_nothing(start, tmp_path):
     (tmp_path / "die").touch()
     assert start("-c", GENERATE, 4, "2,").wait() == 0
@@ -83,11 +78,11 @@ def test_a_killed_local_worker_loses_nothing(start, tmp_path):
 def test_an_interrupted_run_leaves_no_process_and_resumes(start, tmp_path, how):
     (tmp_path / "stall").touch()
     run = start("-c", GENERATE, 10, "2,")
-    until(lambda: len(list(tmp_path.glob("set/0*.h5"))) == 4, 60)
+    until(lambda: len(list(tmp_path.glob("set/0*.h5"))) == 4)
     children = psutil.Process(run.pid).children()
     assert len(children) >= 2
     os.killpg(run.pid, signal.SIGINT) if how == "Ctrl-C" else run.kill()
-    assert run.wait(30) != 0
+    assert run.wait(PATIENCE_S) != 0
     until(lambda: all(map(has_exited, children)))
     assert len(Dataset.open(tmp_path / "set", "test")) == 40
     (tmp_path / "stall").unlink()

@@ -13,6 +13,6 @@ def stack():
 
 
 @pytest.fixture
-def site(tmp_path, tmp_path_factory, stack):
+def site(tmp_path, stack):
     """Starts a real IOC with a toy ring, and a service in shadow on it."""
-    return partial(start_site, tmp_path, stack, locks=tmp_path_factory.getbasetemp().parent)
+    return partial(start_site, tmp_path, stack)

@@ -15,12 +15,14 @@ from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
 from beamhelm.core.loopback import free_port
+from beamhelm_sim.demo import with_patient_reads
 from rig.camera import KEYS, gaussian, photograph
 from rig.ioc import record
 from rig.ioc_camera import CameraIoc, camera_table
 from rig.service import Service
+from rig.waiting import until
 
-LOOP = '[loops.latent]\nkind = "latent"\nstale_after_s = 1.0\n'
+LOOP = with_patient_reads('[loops.latent]\nkind = "latent"\nstale_after_s = 1.0\n')
 OUTPUTS = {
     "IP:bunch_length": "OUT:MODEL",
     "residual": "OUT:RES",
@@ -35,6 +37,13 @@ def wait(service, condition):
 def length_m(estimate):
     found = estimate.quantities.get("cam:measured:bunch_length")
     return found.value if found else None
+
+
+def measured(service, shots, loop="latent"):
+    def current(status):
+        return status.counts.get("measured", 0) > shots and not status.estimate.stale
+
+    return service.wait(current, loop)
 
 
 def offline(*arguments):
@@ -57,15 +66,17 @@ def test_an_alarm_withholds_the_models_outputs_but_not_the_measurement(
         monkeypatch.setenv("EPICS_CA_ADDR_LIST", f"127.0.0.1:{service.ca_port}")
 
         def severity(key):
-            reply = ca_read(f"BH:latent:{key}", data_type="time", timeout=10, repeater=False)
+            reply = ca_read(f"BH:latent:{key}", data_type="time", timeout=60, repeater=False)
             return reply.metadata.severity
 
-        def written():
+        def written(writes=0):
             """What arrives in each output from now on; 1 if nothing does."""
-            service.ticks(3, "latent")
+            service.ticks(2, "latent")
             for pv in OUTPUTS.values():
                 ioc.put(pv, 1)
-            service.ticks(8, "latent")
+            before = service.ticks(1, "latent").writes
+            service.wait(lambda status: status.writes >= before + writes, "latent")
+            service.ticks(3 if writes else 8, "latent")
             return [ioc.get(pv) for pv in OUTPUTS.values()]
 
         dark = wait(service, lambda estimate: "no beam" in estimate.instruments["cam"].problem)
@@ -74,7 +85,7 @@ def test_an_alarm_withholds_the_models_outputs_but_not_the_measurement(
         wait(service, lambda estimate: not estimate.stale)
         assert written() == [1, 1, 1]
         service.close_loop("latent")
-        model, residual, direct = written()
+        model, residual, direct = written(writes=5)
         assert (model, direct) == pytest.approx((true_m, true_m), rel=0.1)
         assert residual < 0.5
 
@@ -83,13 +94,16 @@ def test_an_alarm_withholds_the_models_outputs_but_not_the_measurement(
             + screen.shoot(beam, place, rng)[::-1] // 2
         )
         wait(service, lambda estimate: estimate.alarm and not estimate.stale)
-        model, residual, direct = written()
+        model, residual, direct = written(writes=5)
         assert (model, residual < 1, direct < 1e-3) == (1, True, True)
-        assert (severity("IP:bunch_length"), severity("cam:measured:bunch_length")) == (3, 0)
+        until(lambda: severity("cam:measured:bunch_length") == 0)
+        assert severity("IP:bunch_length") == 3
 
         ioc.put("IN", 0)
-        state = wait(service, lambda estimate: estimate.stale).estimate.instruments["cam"]
-        assert (state.problem, state.age_s > 0.5) == ("screen out", True)
+        out = wait(
+            service, lambda one: one.stale and one.instruments["cam"].problem == "screen out"
+        )
+        assert out.estimate.instruments["cam"].age_s > 0.5
         assert (written(), severity("cam:measured:bunch_length")) == ([1, 1, 1], 3)
         assert service.stop() == 0
     recording = tmp_path / "state" / "latent"
@@ -114,7 +128,7 @@ def test_every_shot_is_measured_and_a_calibration_outlives_a_restart(rng, tmp_pa
             assert service.wait(lambda status: status.outcome, "latent").outcome.ok
         ioc.show(photograph(z, energy, rng, spot_px=6.0))
         with Service(tmp_path, loops, [ioc]) as service:
-            status = service.wait(lambda status: status.counts.get("measured", 0) > 30, "latent")
+            status = measured(service, 30)
             assert length_m(status.estimate) == pytest.approx(30e-6, rel=0.01)
             assert status.counts["measured"] > 2 * status.ticks / 3
             stamps_s = status.estimate.quantities["cam:measured:shots:time"].value[-20:]
@@ -128,7 +142,7 @@ def ntndarray(frame, search_port):
     pv, done = SharedPV(nt=NTNDArray(), initial=frame), threading.Event()
 
     def shoot():
-        for shot in range(1, 2000):
+        for shot in range(1, 20_000):
             if done.wait(0.03):
                 return
             pv.post(frame, timestamp=1e9 + 0.03 * shot)
@@ -157,6 +171,6 @@ def test_an_ntndarray_is_read_with_its_own_shape(rng, tmp_path):
     service.environment["EPICS_PVA_ADDR_LIST"] = f"127.0.0.1:{port}"
     with ntndarray(photograph(*gaussian(rng, 30e-6), rng), port), service:
         for name in ("latent", "every"):
-            status = service.wait(lambda status: status.counts.get("measured", 0) > 5, name)
+            status = measured(service, 5, name)
             assert length_m(status.estimate) == pytest.approx(30e-6, rel=0.01)
             assert not status.unconnected

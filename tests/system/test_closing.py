@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from rig.ioc import Ioc, record
+from rig.ring_loop import corrected
 from rig.service import Service
 from rig.toy_ring import ToyRing
 from rig.waiting import until
@@ -22,10 +23,6 @@ permits = [{ pv = "SR:CURRENT", min = 5.0 }]
 """
 
 
-def corrected(status):
-    return status.rms_m and max(status.rms_m.values()) < 2e-6
-
-
 def test_the_documented_files_close_the_loop_on_a_real_ioc(tmp_path):
     ring = ToyRing()
     ring.write_tables(tmp_path)
@@ -35,7 +32,9 @@ def test_the_documented_files_close_the_loop_on_a_real_ioc(tmp_path):
         assert ring.puts(ioc) == 0
 
         url = f"{service.client.url}/api/loops/orbit/mode"
-        assert httpx.put(url, json={"mode": "closed"}, trust_env=False).status_code == 401
+        assert (
+            httpx.put(url, json={"mode": "closed"}, trust_env=False, timeout=60).status_code == 401
+        )
         closing = service.cli("mode", "orbit", "closed")
         assert "the orbit rms should go in x from" in closing.stdout, closing.stderr
         service.wait(corrected)
@@ -43,7 +42,7 @@ def test_the_documented_files_close_the_loop_on_a_real_ioc(tmp_path):
         np.testing.assert_allclose(ring.setpoints(ioc), ring.cure_mrad, atol=1e-3)
         status = json.loads(service.cli("status", "--json").stdout)["orbit"]
         assert (status["mode"], status["trips"]) == ("closed", 0)
-        metrics = httpx.get(f"{service.client.url}/metrics", trust_env=False).text
+        metrics = httpx.get(f"{service.client.url}/metrics", trust_env=False, timeout=60).text
         assert 'beamhelm_orbit_rms_meters{loop="orbit",plane="x"}' in metrics
         assert not any("torch" in m.path for w in service.workers() for m in w.memory_maps())
         assert service.stop() == 0

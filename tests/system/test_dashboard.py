@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import time
+from functools import partial
 
 import httpx
 import pytest
@@ -39,6 +40,8 @@ def console(page):
     with serving_http(console) as url:
         page.driver.get(url)
         yield console
+        # A connection made while the server shuts down would be left to the garbage collector.
+        page.driver.get("about:blank")
 
 
 def test_users_text_stays_text(page, console):
@@ -58,10 +61,10 @@ def test_users_text_stays_text(page, console):
     page.press("Unmask")
     page.enter_token(TOKEN)
     page.sees("dialog", f"Unmask {HOSTILE}")
-    assert page.text("body").count(HOSTILE) == 11
+    page.settles(lambda: page.text("body").count(HOSTILE), 11)
     page.press("Confirm", "dialog")
     assert until(lambda: console.submitted)[0][1].enabled == {HOSTILE: True}
-    page.find("[data-loop=latent] a").click()
+    page.click("[data-loop=latent] a")
     page.sees("figcaption", HOSTILE)
     assert (
         page.driver.execute_script("return document.querySelector('body script, main img')") is None
@@ -145,7 +148,7 @@ def test_a_card_shows_a_procedure_as_writing_and_all_of_a_pauses_reason(page, co
     obstacle = "hold SR:INJECTION:STATE reads Top-up and must be = Idle"
     console.update("orbit", procedure="", mode="closed", obstacle=obstacle)
     page.sees("[data-loop=orbit] .mode", "CLOSED, PAUSED")
-    assert page.text("[data-loop=orbit] .reason") == obstacle
+    page.settles(lambda: page.text("[data-loop=orbit] .reason"), obstacle)
     assert page.cut_off(".card .reason") == []
 
 
@@ -159,7 +162,7 @@ def test_every_device_that_is_left_out_is_listed_and_can_be_masked(page, console
 
 
 def test_a_camera_that_is_not_current_is_marked_with_its_age_and_reason(page, console):
-    page.find("[data-loop=latent] a").click()
+    page.click("[data-loop=latent] a")
     page.sees("#view", "10.0110 … 10.0140")
     camera = {"TCAV": {"stamp_s": 1.0, "age_s": 42.0, "problem": "the TCAV is off"}}
     console.update("latent", estimate=estimate(time.time(), instruments=camera))
@@ -167,7 +170,7 @@ def test_a_camera_that_is_not_current_is_marked_with_its_age_and_reason(page, co
 
 
 def test_a_selected_number_and_a_chosen_place_stay(page, console):
-    page.find("[data-loop=latent] a").click()
+    page.click("[data-loop=latent] a")
     page.sees(".modelled td.value", "20.00")
     page.driver.execute_script(
         "getSelection().selectAllChildren(document.querySelector('.modelled td.value'))"
@@ -189,25 +192,38 @@ def test_a_trend_has_a_gap_where_nothing_is_known_and_outlives_a_clock_set_back(
         "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)}
     )
     now_s, saved = time.time(), tmp_path / "Orbit-rms.csv"
+    save = ".beside > :last-child .tools > :last-child"
+    # A browser drops downloads that come too quickly, so this only looks at what it would save.
+    peek = """const [selector, done] = arguments;
+        HTMLAnchorElement.prototype.click = () => {};
+        const create = URL.createObjectURL;
+        URL.createObjectURL = (blob) => (blob.text().then(done), create(blob));
+        document.querySelector(selector).click();
+        URL.createObjectURL = create;
+        delete HTMLAnchorElement.prototype.click"""
 
-    def x_um_after(wall_s, x_um):
-        console.update("orbit", wall_s=wall_s, rms_m={"x": 1e-6 * x_um, "y": 1e-6})
+    def x_um(text):
+        cells = [line.split(",")[1] for line in text.splitlines()[1:]]
+        return [round(float(cell)) if cell else None for cell in cells]
 
-        def column():
-            # A browser drops downloads that come too quickly, so this asks again at a slow pace.
-            page.find(".beside > :last-child .tools > :last-child").click()
-            time.sleep(0.6)
-            lines = saved.read_text().splitlines()[1:] if saved.exists() else []
-            cells = [line.split(",")[1] for line in lines]
-            values = [round(float(cell)) if cell else None for cell in cells]
-            return values[-1:] == [x_um] and values
+    def plotted_after(wall_s, newest_um):
+        console.update("orbit", wall_s=wall_s, rms_m={"x": 1e-6 * newest_um, "y": 1e-6})
 
-        return until(column)
+        def plotted():
+            values = x_um(page.driver.execute_async_script(peek, save))
+            return values[-1:] == [newest_um] and values
 
+        return until(plotted)
+
+    # A plot takes the length of a gap from the period that the loop has when it is opened.
     console.update("orbit", period_s=2.0)
+    page.sees("#panel", "of 2.00 s")
     page.driver.refresh()
-    assert x_um_after(now_s + 100, 50)[-2:] == [None, 50]
-    assert x_um_after(now_s - 3600, 60) == [60]
+    page.find(save)
+    assert plotted_after(now_s + 100, 50)[-2:] == [None, 50]
+    assert plotted_after(now_s - 3600, 60) == [60]
+    page.click(save)
+    until(lambda: saved.exists() and x_um(saved.read_text()) == [60])
 
 
 @pytest.mark.parametrize("size", [(768, 1024), (1366, 768), (3840, 2160)])
@@ -217,7 +233,8 @@ def test_it_is_readable_and_stop_is_in_sight_on_any_screen(page, console, size):
             page.driver.get(page.driver.current_url.partition("#")[0] + f"#{loop}")
             page.driver.refresh()
             page.find("#view canvas" if loop == "orbit" else "#view figure canvas")
-            assert page.cut_off("header, .card a, .tile h2, figure .x, .scroll table") == []
+            boxes = "header, .card a, .tile h2, figure .x, .scroll table"
+            page.settles(partial(page.cut_off, boxes), [])
             assert page.smallest_text_px() >= max(12, size[0] / 160)
             page.driver.execute_script(
                 "document.querySelector('#panel').lastChild.scrollIntoView()"
@@ -243,7 +260,7 @@ def test_stale_data_looks_stale(page, console):
     assert page.text(".controls :enabled").split() == ["Shadow", "Off"]
     assert "UNKNOWN" in page.text("[data-loop=orbit]")
     assert "µm" not in page.text("[data-loop=orbit]")
-    page.find("[data-loop=latent] a").click()
+    page.click("[data-loop=latent] a")
     page.sees("tbody", "19.00 … 22.00")
     assert page.text("#stale") == ""
     assert "Tracking" in page.text(".trust")
@@ -262,7 +279,8 @@ def test_a_lost_connection_is_obvious_and_mends_itself(page):
     console.update("orbit", mode="tripped", reason="the beam was lost")
     with serving_http(console, port):
         page.sees("#notices", "orbit has tripped: the beam was lost")
-        assert page.text("#lost") == ""
+        page.settles(lambda: page.text("#lost"), "")
+        page.driver.get("about:blank")
 
 
 @pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not on the PATH")
@@ -296,7 +314,7 @@ def test_the_manuals_reverse_proxy_serves_it_under_a_path(page, tmp_path, pytest
                 ) as other:
                     headers = {"Authorization": f"Bearer {TOKEN}", "X-Forwarded-For": "10.0.0.1"}
                     address = f"http://127.0.0.1:{port}/beamhelm/api/loops/orbit/reset"
-                    other.post(address, headers=headers)
+                    other.post(address, headers=headers, timeout=60)
                 assert console.submitted[-1][2] == "http 127.0.0.7"
             finally:
                 nginx.terminate()

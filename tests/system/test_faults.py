@@ -6,12 +6,15 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pytest
 
+from beamhelm.engine.guard.conditions import STEADY_UPDATES
 from rig.ioc import Ioc, record
 from rig.ring_loop import both_protocols, closed, corrected, rearm, shift, tripped
 from rig.service import Service
-from rig.site import start_site
+from rig.site import OWN_NAMES, start_site
 from rig.toy_ring import ToyRing
 from rig.waiting import until
+
+SOON_OVERDUE = {"settle_timeout_s": 2}
 
 
 @both_protocols
@@ -21,6 +24,7 @@ def test_top_up_pauses_and_a_dump_waits_to_be_rearmed(site, pva):
     held = s.service.wait(lambda status: status.verdict == "held")
     assert held.mode == "closed"
     assert "SR:INJECTION reads Top-up and must be = Idle" in held.reason
+    s.service.ticks(1)
     puts = s.ring.puts(s.ioc)
     shift(s)
     assert s.service.ticks(5).mode == "closed"
@@ -56,7 +60,7 @@ FAULTS = {
         "supervisory",
         "COR004X (SR:COR004:X:SP) reads",
     ),
-    "put never completes": ("SR:COR001:Y:SUPPLY.ODLY", 4, 0, "outcome is unknown: SR:COR001:Y:SP"),
+    "put never completes": ("SR:COR001:Y:SUPPLY.ODLY", 5, 0, "outcome is unknown: SR:COR001:Y:SP"),
     "corrector is reversed": ("SR:COR003:Y:GAIN", -1, 1, "our steps make the orbit worse"),
     "limit closes in": ("SR:COR004:Y:SP.DRVH", -0.5, 1, "COR004Y (SR:COR004:Y:SP)"),
 }
@@ -76,7 +80,8 @@ def shared_site(tmp_path_factory):
         if not healthy:
             stack.close()
             folder = tmp_path_factory.mktemp("faults")
-            healthy.append(closed(start_site(folder, stack, extra=extra, more=more)))
+            started = start_site(folder, stack, extra=extra, more=more, guard=SOON_OVERDUE)
+            healthy.append(closed(started))
         s = healthy.pop()
         yield s
         healthy.append(s)
@@ -104,20 +109,24 @@ def test_a_fault_trips_with_its_reason_and_the_loop_recovers_once_it_is_mended(s
 
 @both_protocols
 def test_another_client_moving_a_setpoint_trips_and_is_not_undone(site, pva):
-    s = closed(site(ToyRing(), pva=pva, period_s=0.3))
-    # Just after one of our puts, so that the next read sees the move before another put can.
-    puts = s.ring.puts(s.ioc)
-    until(lambda: s.ring.puts(s.ioc) > puts)
-    s.ioc.put("SR:COR002:X:SP", 0.2)
+    # The IOC moves it once, just after a put of ours. Between a read and the put that follows, no
+    # client could see such a move.
+    once = {"INPA": "SR:OTHER:GO", "CALC": "A", "OOPT": "Transition To Non-zero"}
+    move = {"DOPT": "Use OCAL", "OCAL": "0.2", "OUT": "SR:COR002:X:SP.VAL NPP"}
+    extra = record("calcout", "SR:OTHER", **once, **move)
+    extra += record("ao", "SR:OTHER:GO", VAL=0, PINI="YES")
+    extra += record("ao", "SR:COR002:X:SINK", FLNK="SR:OTHER")
+    s = closed(site(extra=extra, pva=pva))
+    s.ioc.put("SR:OTHER:GO", 1)
     tripped(s, "another client moved a setpoint: COR002X", "reads 0.2 mrad")
     assert s.ioc.get("SR:COR002:X:SP") == 0.2
 
 
 def test_a_put_that_pvaccess_wrongly_calls_a_success_trips(site):
-    s = closed(site(pva=True))
+    s = closed(site(pva=True, guard=SOON_OVERDUE))
     s.ioc.put("SR:COR001:X:SP.DISP", 1)
     shift(s)
-    tripped(s, "COR001X (pva://SR:COR001:X:SP)")
+    tripped(s, f"COR001X (pva://{OWN_NAMES}SR:COR001:X:SP)")
 
 
 def test_a_broken_output_link_trips(site):
@@ -127,10 +136,13 @@ def test_a_broken_output_link_trips(site):
 
 
 def test_a_permit_that_stops_updating_trips(site):
-    s = closed(site(extra=record("ao", "SR:CURRENT", SCAN=".1 second")))
-    s.service.wait(lambda status: status.ticks > 45)
+    extra = record("calc", "SR:DECAY", INPA="SR:CURRENT", CALC="A-0.001")
+    extra += record("ao", "SR:CURRENT", SCAN=".1 second", OMSL="closed_loop", DOL="SR:DECAY PP")
+    s, seen = closed(site(extra=extra, guard={"max_age_s": 3})), set()
+    while len(seen) < STEADY_UPDATES + 5:
+        seen.add(s.service.ticks(1).conditions[0].value)
     s.ioc.put("SR:CURRENT.SCAN", "Passive")
-    tripped(s, "permit SR:CURRENT has not updated for 1.5 s")
+    tripped(s, "permit SR:CURRENT has not updated for 3 s")
 
 
 @pytest.mark.parametrize("controller", ["svd", "least-squares"])
@@ -139,7 +151,7 @@ def test_a_corrector_exactly_at_its_limit_does_not_stop_the_others(site, control
     side = "DRVH" if ring.cure_mrad[0] > 0 else "DRVL"
     s = site(ring, extra=record("ao", "SR:COR001:X:SP", **{side: 0}), controller=controller)
     s.service.close_loop()
-    status = s.service.wait(lambda status: status.rms_m["y"] < 2e-6 and status.writes > 10)
+    status = s.service.wait(lambda status: status.rms_m.get("y", 1) < 2e-6 and status.writes > 10)
     assert status.mode == "closed"
     setpoints = ring.setpoints(s.ioc)
     assert setpoints[0] == 0
@@ -187,9 +199,9 @@ def test_a_nan_in_the_solver_never_reaches_a_supply(site, tmp_path):
 
 def test_slow_bpms_and_ramps_with_coarse_readbacks_neither_overshoot_nor_trip(site):
     ring = ToyRing()
-    s = site(ring, ring.database(slow=True), guard={"max_age_s": None, "settle_timeout_s": None})
+    s = site(ring, ring.database(slow=True), guard={"max_age_s": None})
     s.service.close_loop()
-    status = s.service.wait(lambda status: status.writes >= 7 or status.trips, timeout_s=60)
+    status = s.service.wait(lambda status: status.writes >= 7 or status.trips)
     assert status.mode == "closed"
     progress = np.array(list(ring.received(s.ioc).values())) / ring.cure_mrad[:, None]
     assert progress.max() < 1.02

@@ -1,39 +1,38 @@
-"""What healthy IOCs do that a simulator does not, over the wire and with the default guard."""
+"""What healthy IOCs do that a simulator does not, over the wire."""
 
 import re
 
 import numpy as np
 
 from rig.ioc import record
-from rig.site import GUARD
+from rig.ring_loop import corrected
 from rig.toy_ring import ToyRing
 from rig.waiting import until
 
-DEFAULTS = dict.fromkeys(GUARD)
 DAC_MRAD = 0.0005
 
 
 def settled(status):
-    return status.mode == "closed" and status.rms_m and max(status.rms_m.values()) < 5e-6
+    return corrected(status, within_m=5e-6)
 
 
 def test_bpms_that_post_only_on_change_and_setpoints_that_round(site):
     ring = ToyRing(noise_mm=0)
     monitors = ring.monitors().replace(".1 second", "Passive")
-    monitors = re.sub(r'(field\(INP., "[^"]+)', r"\1 CP", monitors)
+    monitors = re.sub(r'(field\(INP[A-L], "[^"]+)', r"\1 CP", monitors)
     rounding = {"CALC": f"NINT(A/{DAC_MRAD})*{DAC_MRAD}"}
     extra = "".join(
         record("calcout", f"{pv}:SUPPLY", OUT=f"{pv}:SP.VAL NPP", **rounding)
         for pv in map(ring.pv, ring.correctors)
     )
-    s = site(ring, ring.supplies() + monitors, extra, guard=DEFAULTS | {"max_age_s": 3600})
+    s = site(ring, ring.supplies() + monitors, extra, guard={"max_age_s": 3600})
     checked = s.service.cli("check")
     assert checked.returncode == 0
     assert "taken to post only on change" in checked.stdout
     until(lambda: s.service.submit("mode", mode="closed").ok)
-    s.service.wait(settled, timeout_s=60)
+    s.service.wait(settled)
     ring.disturb(s.ioc, ring.response @ np.full(8, 0.02))
-    until(lambda: np.allclose(ring.setpoints(s.ioc), ring.cure_mrad - 0.02, atol=2e-3), 60)
+    until(lambda: np.allclose(ring.setpoints(s.ioc), ring.cure_mrad - 0.02, atol=2e-3))
     counts = ring.setpoints(s.ioc) / DAC_MRAD
     np.testing.assert_allclose(counts, counts.round(), atol=1e-6)
     assert s.service.status().trips == 0

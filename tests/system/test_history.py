@@ -16,11 +16,12 @@ def test_after_kill_9_the_history_shows_who_did_what_and_that_the_service_died(s
 
     assert s.service.cli("mode", "orbit", "closed", "--yes", "--by", "Ana").returncode == 0
     s.service.wait(lambda status: status.writes > 3)
+    until(lambda: get("history", kind="command").json())
     s.service.kill()
     assert "mode closed" in s.service.cli("history", "orbit", "--search", "ana").stdout
     s.service.start()
     until(lambda: get("history", kind="trip").json())
-    s.service.ticks(3)
+    s.service.wait(lambda status: None not in status.setpoints)
     s.service.stop()
     events = json.loads(s.service.cli("history", "orbit", "--since", "1h", "--json").stdout)
     assert [(one["kind"], one["by"]) for one in events if one["kind"] in ("command", "trip")] == [
@@ -37,7 +38,9 @@ def test_after_kill_9_the_history_shows_who_did_what_and_that_the_service_died(s
     assert "the service died with the loop closed" in crash["message"]
     assert {"key": "sensor:BPM001X", "unit": "mm", "scale": 1e-3} in get("series").json()
     trend = get("series/trend", key="setpoint:COR001X").json()
-    assert 1e3 * trend["mean"][-1] == pytest.approx(s.ring.setpoints(s.ioc)[0])
+    # Just after a start, a step of the trend may end before any PV has connected.
+    *_, last = (mean for mean in trend["mean"] if mean is not None)
+    assert 1e3 * last == pytest.approx(s.ring.setpoints(s.ioc)[0])
     assert get("series/trend", key="rms:x", format="csv").text.startswith("wall_s,mean,min,max")
     assert get("series/trend", key="nothing").status_code == 404
     assert get("history", limit=0).status_code == 422

@@ -25,8 +25,6 @@ from rig.browser import chromium, needs_chromium
 from rig.service import BEAMHELM
 from rig.waiting import until
 
-pytestmark = pytest.mark.timeout(240)
-
 needs_prometheus = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool")),
     reason="prometheus and promtool are not on the PATH",
@@ -45,8 +43,8 @@ def demo(tmp_path_factory):
         ) as process,
     ):
         try:
-            until(client.ready, 120, log.read_text)
-            until(lambda: client.status("orbit").writes > 10, 60, log.read_text)
+            until(client.ready, what=log.read_text)
+            until(lambda: client.status("orbit").writes > 10, what=log.read_text)
             (config,) = folder.glob("*/beamhelm.toml")
             simulator, service = re.search(r":(\d+) 127.0.0.1:(\d+)", log.read_text()).groups()
             yield SimpleNamespace(
@@ -63,7 +61,7 @@ def cli(*arguments):
 @needs_prometheus
 def test_prometheus_scrapes_it_and_answers_every_grafana_query(demo, tmp_path, pytestconfig):
     deploy, address = pytestconfig.rootpath / "deploy", f"127.0.0.1:{free_port()}"
-    metrics = httpx.get(f"{demo.client.url}/metrics", trust_env=False).content
+    metrics = httpx.get(f"{demo.client.url}/metrics", trust_env=False, timeout=60).content
     subprocess.run(["promtool", "check", "metrics"], input=metrics, check=True)
 
     settings = (deploy / "prometheus/prometheus.yml").read_text().replace(": 5s", ": 500ms")
@@ -78,7 +76,7 @@ def test_prometheus_scrapes_it_and_answers_every_grafana_query(demo, tmp_path, p
         query = query.replace("$loop", ".+").replace("$__rate_interval", "20s")
         try:
             url = f"http://{address}/api/v1/query"
-            answer = httpx.get(url, params={"query": query}, trust_env=False)
+            answer = httpx.get(url, params={"query": query}, trust_env=False, timeout=60)
         except httpx.ConnectError:
             return False
         return answer.is_success and any(
@@ -90,7 +88,7 @@ def test_prometheus_scrapes_it_and_answers_every_grafana_query(demo, tmp_path, p
     with subprocess.Popen(command, cwd=tmp_path) as prometheus:
         try:
             for query in queries:
-                until(lambda query=query: has_data(query), 60, lambda query=query: query)
+                until(lambda query=query: has_data(query), what=lambda query=query: query)
         finally:
             prometheus.terminate()
 
@@ -137,7 +135,8 @@ def test_the_manuals_python_runs_as_written(demo, tmp_path, monkeypatch, pytestc
     assert results.picture.title == "(z, E) at BC14"
     assert results.reply.ok
     assert results.orbits_m.shape[1] == len(results.ring.bpms)
-    assert "noisy" in results.recording.events()[-1].message
+    commands = [event.message for event in results.recording.events() if event.origin]
+    assert "noisy" in commands[-1]
 
 
 @needs_chromium
@@ -166,11 +165,11 @@ def test_a_shift_in_the_browser(demo):
         page.press("Reset")
         page.sees(badge, "SHADOW")
 
-        page.find("[data-loop=latent] a").click()
+        page.click("[data-loop=latent] a")
         page.sees("figcaption", "TCAV1 predicted")
         page.press("BC14")
         page.sees("figcaption", "(z, E) at BC14")
-        assert page.text("figcaption").count("at BC14") == 15
+        page.settles(lambda: page.text("figcaption").count("at BC14"), 15)
 
         demo.process.terminate()
         page.sees("#lost", "CONNECTION LOST")

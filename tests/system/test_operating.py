@@ -11,12 +11,9 @@ import pytest
 from beamhelm.store.devices import read_devices
 from beamhelm.store.flight.recording import Recording
 from beamhelm.store.response import read_response
+from rig.ring_loop import corrected
 from rig.toy_ring import ToyRing
 from rig.waiting import until
-
-
-def corrected(status):
-    return status.mode == "closed" and max(status.rms_m.values()) < 2e-6
 
 
 def succeed(s, *arguments):
@@ -147,7 +144,7 @@ def test_a_recording_is_bounded_keeps_its_trip_replays_alone_and_exports(site):
             sizes.append(sum(entry.stat().st_size for entry in folder.iterdir()))
         return int(Recording(folder).segments[-1].stem) > first + 20
 
-    until(rolled_over, timeout_s=60)
+    until(rolled_over)
     s.service.stop()
     assert max(sizes) < 1.5e6
     recording = Recording(folder)

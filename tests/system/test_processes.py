@@ -8,25 +8,12 @@ import time
 
 import numpy as np
 import psutil
-import pytest
 
 from beamhelm.store.flight.recording import Recording
+from rig.processes import freeze, frozen, has_exited, thaw
+from rig.ring_loop import writing
 from rig.service import Service
-from rig.waiting import until
-
-
-def writing(s, writes=5):
-    s.service.close_loop()
-    start = s.service.status().writes
-    s.service.wait(lambda status: status.writes >= start + writes)
-    return s
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+from rig.waiting import PATIENCE_S, until
 
 
 def test_a_second_beamhelm_cannot_arm_the_same_correctors(site, stack, tmp_path):
@@ -53,7 +40,7 @@ def test_a_worker_stops_writing_when_its_supervisor_is_killed(site):
     s.service.process.kill()
     s.service.process.wait()
     puts = s.ring.puts(s.ioc)
-    until(lambda: gone(worker))
+    until(lambda: has_exited(worker))
     assert s.ring.puts(s.ioc) <= puts + 1
 
 
@@ -78,24 +65,23 @@ def test_a_dead_worker_is_tripped_and_the_other_loop_goes_on(site):
 
 def test_a_loop_trips_when_its_supervisor_hangs(site):
     s = writing(site())
-    s.service.process.send_signal(signal.SIGSTOP)
-    until(lambda: "no one could stop this loop" in s.service.log)
-    puts = s.ring.puts(s.ioc)
-    s.service.process.send_signal(signal.SIGCONT)
-    s.service.wait(lambda status: status.mode == "tripped")
-    s.service.ticks(3)
-    assert s.ring.puts(s.ioc) == puts
+    with frozen(s.service.process):
+        until(lambda: "no one could stop this loop" in s.service.log)
+        thawed_s = time.time()
+    status = s.service.wait(lambda status: status.mode == "tripped")
+    assert status.last_trip.wall_s < thawed_s
+    assert s.service.ticks(3).writes == status.writes == s.ring.puts(s.ioc)
 
 
 def test_a_paused_worker_is_shown_and_reads_again_before_it_goes_on(site):
-    s = writing(site())
+    s = writing(site(guard={"read_timeout_s": 0.5}))
     (worker,) = s.service.workers()
-    worker.suspend()
+    freeze(worker)
     assert "stopped reporting" in s.service.wait(lambda status: not status.alive).reason
     assert not s.service.submit("step").ok
     s.ioc.put("SR:CURRENT", 0)
     puts = s.ring.puts(s.ioc)
-    worker.resume()
+    thaw(worker)
     s.service.wait(lambda status: status.mode == "tripped")
     assert s.ring.puts(s.ioc) <= puts + 1
 
@@ -117,13 +103,14 @@ def test_a_full_disk_stops_the_writes_and_not_the_service(site):
     worker.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     s.service.wait(lambda status: not status.warnings)
     assert "enabled BPM001X" in (s.folder / "state" / "orbit" / "memo.json").read_text()
-    assert not list((s.folder / "state" / "orbit").glob(".*draft"))
-    writing(s)
+    until(lambda: not list((s.folder / "state" / "orbit").glob(".*draft")))
+    writing(s, writes=5)
     s.service.order("mode", mode="shadow")
     assert_recorded(s)
 
-    shutil.rmtree(s.folder / "state" / "orbit" / "recording")
-    writing(s).service.stop()
+    with frozen(worker):
+        shutil.rmtree(s.folder / "state" / "orbit" / "recording")
+    writing(s, writes=5).service.stop()
     assert sum(record.sent for record in Recording(s.folder / "state" / "orbit").records()) >= 5
 
 
@@ -148,7 +135,6 @@ def test_after_kill_9_the_recording_holds_every_write_and_the_restart_is_in_shad
     assert " 0 ticks differ" in s.service.cli("replay").stdout
 
 
-@pytest.mark.timeout(300)
 def test_sigterm_under_full_traffic_exits_cleanly_twenty_times(site):
     s = site(period_s=0.002, run=False)
     for turn in range(20):
@@ -157,8 +143,8 @@ def test_sigterm_under_full_traffic_exits_cleanly_twenty_times(site):
         family = psutil.Process(s.service.process.pid).children(recursive=True)
         # systemd signals every process of the unit, and an operator only the first.
         (os.killpg if turn % 2 else os.kill)(s.service.process.pid, signal.SIGTERM)
-        assert s.service.process.wait(20) == 0
-        until(lambda family=family: all(map(gone, family)))
+        assert s.service.process.wait(PATIENCE_S) == 0
+        until(lambda family=family: all(map(has_exited, family)))
     assert "Traceback" not in s.service.log
     assert "worker died" not in s.service.log
     assert_recorded(s)

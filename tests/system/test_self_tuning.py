@@ -2,11 +2,13 @@
 
 import json
 
+from rig.ring_loop import corrected
+
 
 def test_gains_fall_on_a_quiet_ring_and_the_recording_replays(site):
     service = site().service
     service.close_loop()
-    service.wait(lambda status: max(status.rms_m.values(), default=1) < 2e-6)
+    service.wait(corrected)
     assert service.cli("set", "orbit", "gain=auto", "cut.y=0.5").returncode == 0
     service.wait(lambda status: max(status.spectrum["x"].gains) < 0.2 and status.mode == "closed")
     shown = service.cli("modes", "orbit").stdout

@@ -1,15 +1,14 @@
 """A shift at the dashboard, with the real service on an EPICS base IOC."""
 
-import os
-import signal
-
 import pytest
 
 from rig.browser import chromium, needs_chromium
+from rig.processes import frozen
+from rig.ring_loop import corrected
 from rig.toy_ring import ToyRing
 from rig.waiting import until
 
-pytestmark = [needs_chromium, pytest.mark.timeout(240)]
+pytestmark = needs_chromium
 BADGE = "[data-loop=orbit] .mode"
 
 
@@ -44,10 +43,10 @@ def confirm(page, label, figures="the largest move is"):
 def test_arming_a_trip_its_recovery_and_a_crash(shift):
     s, page = shift()
     confirm(page, "Close loop", " mrad on COR")
-    s.service.wait(lambda status: status.mode == "closed" and max(status.rms_m.values()) < 2e-6)
+    s.service.wait(corrected)
     s.ioc.put("SR:CURRENT", 0)
     page.sees("#notices", "orbit has tripped at ")
-    assert page.find("#notices a").get_attribute("href").endswith("/api/loops/orbit/report")
+    assert page.attribute("#notices a", "href") == "api/loops/orbit/report"
     page.press("Reset")
     confirm(page, "Restore")
     page.sees("#toast", "✓ orbit: the saved setpoints are restored")
@@ -66,7 +65,7 @@ def test_arming_a_trip_its_recovery_and_a_crash(shift):
     page.sees("#view", "with the loop closed")
     page.find("#view input").send_keys("restore")
     until(lambda: "tripped" not in page.text("#view .events"))
-    assert "Ada · http 127.0.0.1" in page.text("#view .events")
+    page.sees("#view .events", "Ada · http 127.0.0.1")
 
 
 def test_a_step_that_does_harm_fails_and_another_consoles_loop_is_left_closed(shift):
@@ -86,7 +85,7 @@ def test_a_step_that_does_harm_fails_and_another_consoles_loop_is_left_closed(sh
 def test_a_rejected_bpm_stays_listed_after_a_trip_and_a_frozen_service_shows(shift):
     s, page = shift(ring=ToyRing(bpms=40))
     s.service.close_loop()
-    s.service.wait(lambda status: max(status.rms_m.values()) < 2e-6)
+    s.service.wait(corrected)
     s.ioc.put("SR:BPM007:X:ERR", s.ring.error_mm[6] + 2)
     page.sees(".masked", "BPM007X")
     s.ioc.put("SR:CURRENT", 0)
@@ -99,10 +98,9 @@ def test_a_rejected_bpm_stays_listed_after_a_trip_and_a_frozen_service_shows(shi
     page.press("Reset")
     page.sees(BADGE, "SHADOW")
 
-    os.kill(s.service.process.pid, signal.SIGSTOP)
-    page.sees("#lost", "CONNECTION LOST")
-    assert "Close loop" in page.text(".controls :disabled")
-    page.press("Stop", "[data-loop=orbit]")
-    page.sees("#toast", "waiting for the service's answer")
-    os.kill(s.service.process.pid, signal.SIGCONT)
+    with frozen(s.service.process):
+        page.sees("#lost", "CONNECTION LOST")
+        assert "Close loop" in page.text(".controls :disabled")
+        page.press("Stop", "[data-loop=orbit]")
+        page.sees("#toast", "waiting for the service's answer")
     page.sees("#toast", "now shadow")

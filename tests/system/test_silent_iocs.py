@@ -1,5 +1,7 @@
 """BPMs and IOCs that fall silent, freeze or restart. Each test looks at what the IOC received."""
 
+import time
+
 import numpy as np
 
 from beamhelm.store.flight.recording import Recording
@@ -12,10 +14,16 @@ from rig.waiting import until
 SLOW_READS = {"read_timeout_s": 2}
 
 
+def records(s, since_s=0.0, until_s=np.inf):
+    """Those of the ticks that began in this time."""
+    recorded = Recording(s.folder / "state" / "orbit").records()
+    return [record for record in recorded if since_s < record.wall_s <= until_s]
+
+
 @both_protocols
 def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
     ring = ToyRing()
-    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva, guard=SLOW_READS)
+    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva, guard=SLOW_READS | {"max_age_s": 3})
     status = closed(s).service.status()
     assert status.masked == {"BPM001Y": "is not connected"}
     assert "SR:BPM001:Y" in status.reason
@@ -27,12 +35,10 @@ def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
     s.ioc.put("SR:BPM004:Y.HIHI", -99)
     s.ioc.put("SR:BPM004:Y.HHSV", "MAJOR")
     status = s.service.wait(lambda status: len(status.masked) == 4)
-    assert status.masked["BPM002X"] == "has not updated for 1.5 s"
+    assert status.masked["BPM002X"] == "has not updated for 3 s"
     assert status.masked["BPM003X"] == "is in INVALID alarm"
     assert status.masked["BPM004Y"] == "is in MAJOR alarm"
-    for name, error in zip(ring.bpms, 2 * ring.error_mm, strict=True):
-        if name not in ("BPM003X", "BPM001Y"):
-            s.ioc.put(f"{ring.pv(name)}:ERR", error)
+    ring.disturb(s.ioc, ring.error_mm)
     until(lambda: np.allclose(ring.setpoints(s.ioc), 2 * ring.cure_mrad, atol=1e-3))
 
     s.ioc.put("SR:BPM005:X:ERR", float("nan"))
@@ -41,29 +47,34 @@ def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
 
 @both_protocols
 def test_a_frozen_ioc_stops_the_writes_at_the_first_read_and_trips_if_it_lasts(site, pva):
-    s = closed(site(pva=pva, period_s=0.4))
-    s.ioc.freeze()
-    frozen = s.service.status()
-    paused = s.service.wait(lambda status: status.verdict == "held")
-    assert paused.mode == "closed"
-    assert "SR:CURRENT does not answer" in paused.reason
+    def freeze_until(condition):
+        s.ioc.freeze()
+        frozen_s = time.time()
+        status = s.service.wait(lambda status: status.wall_s > frozen_s and condition(status))
+        outages.append((frozen_s, status.wall_s))
+        return status
+
+    s, outages = closed(site(pva=pva, guard={"read_timeout_s": 0.5, "max_silence_s": 4})), []
+    paused = freeze_until(lambda status: True)
     s.ioc.thaw()
-    # The status may be one tick behind; then one tick may be under way, and the next one pauses.
-    assert paused.writes <= frozen.writes + 1
+    assert (paused.mode, paused.verdict) == ("closed", "held")
+    assert "SR:CURRENT does not answer" in paused.reason
     shift(s)
     s.service.wait(lambda status: status.writes > paused.writes + 4 and corrected(status))
 
-    s.ioc.freeze()
-    frozen = s.service.status()
-    status = s.service.wait(lambda status: status.mode == "tripped")
-    assert "SR:CURRENT does not answer, for over 3 s" in status.reason
-    assert status.writes <= frozen.writes + 1
-    missed = s.service.ticks(2).missed_deadlines
-    assert s.service.ticks(3).missed_deadlines == missed
+    status = freeze_until(lambda status: status.mode == "tripped")
+    assert "SR:CURRENT does not answer, for over 4 s" in status.reason
     s.ioc.thaw()
     tripped(s)
     assert s.ring.puts(s.ioc) == status.writes
     rearm(s)
+
+    s.service.stop()
+    short, long = (records(s, *outage) for outage in outages)
+    assert short
+    assert not any(record.sent for record in short + long)
+    # The IOC is no longer polled, or every read would run to its deadline.
+    assert np.median([record.timings_s["read"] for record in long]) < 0.25
 
 
 @both_protocols
@@ -72,6 +83,7 @@ def test_after_an_ioc_restart_readings_are_live_and_the_loop_waits(site, pva):
     s.ioc.stop()
     assert "SR:" in s.service.wait(lambda status: status.mode == "tripped").reason
     s.ioc.start()
+    s.service.ticks(1)
     status = s.service.wait(lambda status: not status.masked and not status.unconnected)
     np.testing.assert_allclose(status.sensors, 1e-3 * s.ring.error_mm, atol=2e-6)
     tripped(s)
@@ -98,13 +110,13 @@ def test_no_write_follows_a_read_that_took_long(site, stack, tmp_path):
     ring = ToyRing()
     spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
     other = stack.enter_context(Ioc(tmp_path, spare))
-    guard = SLOW_READS | {"max_age_s": 9}
-    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=guard)
+    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=SLOW_READS)
+    s.service.wait(lambda status: status.sensors and not status.unconnected)
     s.service.close_loop()
     s.service.wait(lambda status: status.writes > 5)
     other.freeze()
     s.service.wait(lambda status: status.masked.get("BPM001X") == "does not answer")
     s.service.stop()
-    slow = [r for r in Recording(tmp_path / "state" / "orbit").records() if r.timings_s["read"] > 1]
+    slow = [record for record in records(s) if record.timings_s["read"] > 1]
     assert slow
     assert not any(record.sent for record in slow)

@@ -2,7 +2,6 @@
 
 import json
 import resource
-import signal
 import socket
 import time
 from contextlib import closing
@@ -13,23 +12,18 @@ import psutil
 import pytest
 
 from rig.circuit import Circuit
-from rig.waiting import until
+from rig.processes import freeze, frozen, has_exited, thaw
+from rig.ring_loop import writing
+from rig.waiting import PATIENCE_S, until
 
 MODE_SEL, MODE_STS = "BH:orbit:Mode-Sel", "BH:orbit:Mode-Sts"
 NO_ALARM, MINOR, MAJOR = 0, 1, 2
 TWIN = '[loops.twin]\nkind = "orbit"\ndevices = "devices.csv"\nresponse = "response.csv"\n'
 
 
-def writing(s):
-    s.service.close_loop()
-    start = s.service.status().writes
-    s.service.wait(lambda status: status.writes >= start + 2)
-    return s
-
-
 def post(s, action, loop="orbit", **body):
     """Sends as any HTTP client would. Call the result for the reply."""
-    connection = HTTPConnection("127.0.0.1", s.service.http_port, timeout=30)
+    connection = HTTPConnection("127.0.0.1", s.service.http_port, timeout=PATIENCE_S)
     token = (s.folder / "state" / "token").read_text().strip()
     headers = {"Authorization": f"Bearer {token}"}
     connection.request("POST", f"/api/loops/{loop}/{action}", json.dumps(body), headers)
@@ -55,12 +49,12 @@ def test_a_frozen_service_drops_old_arming_requests_and_keeps_a_stop(site):
     s = site(service="arm_from_pvs = true", more=TWIN)
     s.service.wait(lambda status: status.verdict == "approved")
     with Circuit(s.service.ca_port, MODE_SEL) as pvs:
-        s.service.process.send_signal(signal.SIGSTOP)
+        freeze(s.service.process)
         pvs.send_put(MODE_SEL, "closed")
         step, stop = post(s, "step", confirm=True), post(s, "mode", "twin", mode="off")
         reset = post(s, "reset", "twin")
         time.sleep(10.2)
-        s.service.process.send_signal(signal.SIGCONT)
+        thaw(s.service.process)
         assert not pvs.put_succeeded()
     assert not step()["ok"]
     assert "too late" in reset()["message"]
@@ -75,22 +69,24 @@ def test_a_frozen_service_drops_old_arming_requests_and_keeps_a_stop(site):
 
     # After a short freeze, the order in which two connections were written is unknown.
     s.service.order("mode", mode="shadow")
-    s.service.process.send_signal(signal.SIGSTOP)
-    replies = post(s, "mode", mode="off"), post(s, "mode", mode="closed", confirm=True)
-    time.sleep(1.6)
-    s.service.process.send_signal(signal.SIGCONT)
+    with frozen(s.service.process):
+        replies = post(s, "mode", mode="off"), post(s, "mode", mode="closed", confirm=True)
+        time.sleep(1.6)
     assert [reply()["ok"] for reply in replies] == [True, False]
 
 
 def test_a_stop_queued_behind_other_commands_comes_before_the_next_step(site):
     s = writing(site(period_s=0.02))
     (worker,) = s.service.workers()
-    worker.suspend()
+    freeze(worker)
     replies = [post(s, "reset"), *(post(s, "renew") for _ in range(5)), post(s, "mode", mode="off")]
+    # The supervisor answers these only after it has read the seven.
+    for _ in range(3):
+        s.service.status()
     # Longer than a tick that was under way may take from its read to its write.
     time.sleep(1.1)
     puts = s.ring.puts(s.ioc)
-    worker.resume()
+    thaw(worker)
     assert all(reply()["ok"] for reply in replies)
     assert s.service.ticks(3).mode == "off"
     assert s.ring.puts(s.ioc) <= puts + 1
@@ -161,7 +157,7 @@ def test_a_kick_left_in_by_a_shutdown_is_a_warning_until_it_is_restored(site, en
 def test_a_hung_worker_is_in_alarm_and_reset_replaces_it(site):
     s = writing(site(guard={"read_timeout_s": 0.5}))
     (worker,) = s.service.workers()
-    worker.suspend()
+    freeze(worker)
     assert s.service.wait(lambda status: status.alarm).alarm_cause == "hung"
     shows(s, "closed", MAJOR)
     assert alarm_metric(s, "hung")
@@ -169,7 +165,7 @@ def test_a_hung_worker_is_in_alarm_and_reset_replaces_it(site):
     s.service.order("reset")
     assert "hung and was ended with the loop closed" in s.service.ticks(1).last_trip.message
     shows(s, "shadow", NO_ALARM)
-    assert not worker.is_running()
+    until(lambda: has_exited(worker))
     writing(s)
 
 

@@ -12,16 +12,18 @@ import pytest
 
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.physics.ring.lattice import load_ring
+from beamhelm_sim.demo import with_patient_reads
 from rig.pytac_files import write_pytac
 from rig.small_ring import DECK
-from rig.waiting import until
+from rig.waiting import PATIENCE_S, until
 
 ROOT = Path(__file__).parents[2]
 STEPS = (ROOT / "docs" / "tutorial.md").read_text().split("\n## ")
 
 
 class Terminal:
-    """Keeps what a shell keeps between lines. Only the ports and the demo's length are changed."""
+    """Keeps what a shell keeps between lines. It changes only the ports, the demo's length and how
+    long a read may take."""
 
     def __init__(self, folder):
         self.folder, self.wheels, self.jobs, self.port = folder, folder / "wheels", [], free_port()
@@ -39,20 +41,21 @@ class Terminal:
         elif command == "cd":
             self.folder /= arguments[0]
             config = self.folder / "beamhelm.toml"
-            config.write_text(config.read_text().replace("= 8080", f"= {self.port}"))
+            written = config.read_text().replace("= 8080", f"= {self.port}")
+            config.write_text(with_patient_reads(written))
         elif command == "export":
             self.environment |= dict(pair.split("=") for pair in arguments)
         elif command == "kill":
             for number in arguments:
                 job = self.jobs[int(number.removeprefix("%")) - 1]
                 job.terminate()
-                job.wait(30)
+                job.wait(PATIENCE_S)
         elif line.endswith("&"):
             self.jobs.append(self._start(line.removesuffix("&")))
             self._starting = True
         else:
             # A reader waits for what they have just started; we try again.
-            patience_s, self._starting = 90 * self._starting, False
+            patience_s, self._starting = PATIENCE_S * self._starting, False
             return until(lambda: self._succeeds(line), patience_s, lambda: (line, self._said))
         return ""
 
@@ -102,7 +105,6 @@ def follow(terminal, steps):
     return said
 
 
-@pytest.mark.timeout(400)
 def test_the_first_half_runs_as_written(tmp_path):
     load_ring().lattice.save(str(tmp_path / "ring.mat"))
     said = follow(Terminal(tmp_path), STEPS[:6])
@@ -111,7 +113,6 @@ def test_the_first_half_runs_as_written(tmp_path):
     assert "shadow" in said["beamhelm status"]
 
 
-@pytest.mark.timeout(400)
 def test_the_second_half_runs_as_written(tmp_path):
     """A small ring stands in for Diamond."""
     (tmp_path / "ring.lte").write_text(DECK.replace("ID", "SOURCE"))
@@ -127,7 +128,6 @@ def test_the_second_half_runs_as_written(tmp_path):
     assert "now shadow" in said["beamhelm mode orbit shadow"]
 
 
-@pytest.mark.timeout(400)
 def test_the_linac_tutorial_runs_as_written(tmp_path):
     terminal = Terminal(tmp_path)
     terminal.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")

@@ -28,10 +28,11 @@ BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 @pytest.fixture(scope="module")
 def served():
-    console = StandIn()
+    # The server closes an idle connection after 5 s, which is also the client's default.
+    console, limits = StandIn(), httpx.Limits(keepalive_expiry=1)
     with (
         serving_http(console, http_names=("Beamhelm.example",)) as url,
-        httpx.Client(base_url=url, trust_env=False) as http,
+        httpx.Client(base_url=url, trust_env=False, timeout=60, limits=limits) as http,
     ):
         yield console, http
 
@@ -164,7 +165,7 @@ def test_twenty_dashboards_cost_the_loop_one_request_for_pictures(http, console,
 def test_the_trend_holds_what_happened_before_anyone_watched(http, console):
     console.update("orbit", rms_m={"x": 1.0})
     trend = "/api/loops/orbit/trend?since_s="
-    until(lambda: http.get(f"{trend}0").json()[-1]["rms_m"] == {"x": 1.0})
+    until(lambda: {"x": 1.0} in [point["rms_m"] for point in http.get(f"{trend}0").json()[-1:]])
     assert http.get(f"{trend}{console.statuses['orbit'].wall_s}").json() == []
 
 
@@ -174,7 +175,7 @@ def test_a_stalled_stream_holds_up_neither_other_clients_nor_shutdown():
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stalled.connect(("127.0.0.1", httpx.URL(url).port))
         stalled.sendall(b"GET /api/events HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        with httpx.stream("GET", f"{url}/api/events", trust_env=False) as stream:
+        with httpx.stream("GET", f"{url}/api/events", trust_env=False, timeout=60) as stream:
             lines = stream.iter_lines()
             assert next(lines) == "event: layouts"
             for update in range(4):

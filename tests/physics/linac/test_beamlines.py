@@ -45,11 +45,11 @@ def test_facet_reaches_its_design(facet):
     np.testing.assert_allclose(dispersion, [-0.437, 0.108], rtol=0.05)
 
 
-def test_facet_agrees_with_the_deck_in_elegant(facet, deck_truths):
+def test_facet_agrees_with_the_deck_in_elegant(facet, deck_truths, rng):
     names = list(facet.beamline.scalars)
     compared = [names.index(name) for name in ("bunch_length", "energy_spread", "spacing")]
     for deck in deck_truths:
-        ours = facet.respond(deck.settings).scalars
+        ours = facet.respond(deck.settings, rng).scalars
         np.testing.assert_allclose(ours[:, compared], deck.beam.scalars[:, compared], rtol=0.05)
         np.testing.assert_allclose(ours[:, 4:6], deck.beam.scalars[:, 4:6], rtol=0.35)
 
@@ -211,7 +211,7 @@ def test_a_mistake_is_named(own_linac, old, new, message):
         LinacPlant(load_linac(str(own_linac)), 1024, 16)
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.sampled_from(["linac.toml", "lattice.json"]), st.data())
 def test_a_damaged_file_tracks_or_is_refused(own_linac, name, data):
     path = own_linac.with_name(name)

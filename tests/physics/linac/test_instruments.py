@@ -49,7 +49,7 @@ def test_any_geometry_gives_back_the_beam(beam, rng, changes, shape):
 
 
 def test_particles_give_back_the_beam(facet, beam, rng):
-    *_, cloud = facet.track(facet.beamline.nominal)
+    *_, cloud = facet.track(facet.beamline.nominal, np.random.default_rng(0))
     frame = SCREEN.shoot_particles(
         cloud.coordinates[Z], cloud.coordinates[E] + cloud.energy_ev, rng
     )
