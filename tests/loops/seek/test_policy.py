@@ -190,8 +190,13 @@ def test_a_slope_too_slight_to_matter_does_not_walk_a_knob_to_its_limit(tmp_path
         assert low < loop.parts.rest()[1] < high
 
 
-def test_a_target_out_of_reach_is_reported_with_the_knob_at_its_limit(tmp_path):
-    loop, _ = closed(tmp_path, SPACING + "\nguard.total_travel = 2", spacing())
+@pytest.mark.parametrize("settles", ["true", "false"])
+def test_a_target_out_of_reach_is_reported_with_the_knob_at_its_limit(tmp_path, settles):
+    keys = f"{SPACING}\nguard.total_travel = 2\nsettles = {settles}"
+    loop, _ = closed(tmp_path, keys, spacing())
+    for _ in range(10):
+        run(loop, 36)
+        assert loop.warnings() == []
     loop.command(SetValues(values={"target": 400}))
     run(loop, 1500)
     assert loop.warnings()[0] == "at a limit: phase"

@@ -95,10 +95,10 @@ class Seek:
         return bool((np.abs(setpoints - np.asarray(left_at)) > 2 * self.largest_step).any())
 
     def _step(self, position: Floats, cost: float) -> Floats:
+        before = self._dither.share
+        self._dither.observe(position, cost, self._settles)
         if not self._settles:
             return self._seeker.step(position, cost)
-        before = self._dither.share
-        self._dither.observe(position, cost)
         if not (share := self._dither.share):
             self._seeker.restart()
             return self._dither.centre

@@ -45,16 +45,17 @@ class Dither(Checkpointed):
     def centre(self) -> Floats:
         return np.asarray(self.path[-WINDOW:].mean(axis=0))
 
-    def observe(self, position: Floats, cost: float) -> None:
+    def observe(self, position: Floats, cost: float, settles: bool) -> None:
+        """Unless it `settles`, the dither keeps its size, and only the progress is judged."""
         self.costs = [*self.costs[1 - 2 * WINDOW :], cost]
         if not self.share:
             self._watch()
             return
         self.path = np.vstack([self.path[1 - 2 * WINDOW :], position])
         if len(self.costs) == 2 * WINDOW:
-            self._judge()
+            self._judge(settles)
 
-    def _judge(self) -> None:
+    def _judge(self, settles: bool) -> None:
         earlier, later = np.reshape(self.costs, (2, WINDOW))
         if self.share == 1:
             self.swing = float(later.std())
@@ -65,7 +66,7 @@ class Dither(Checkpointed):
         level = abs(earlier.mean() - later.mean()) < 0.1 * later.std()
         if later.mean() > earlier.mean() + self.swing:
             self.share = 1.0
-        elif not falling and (level or moved < STILL * self._amplitude):
+        elif settles and not falling and (level or moved < STILL * self._amplitude):
             self.share = SHRINK * self.share if SHRINK * self.share > SMALLEST else 0.0
         self.costs = self.costs[WINDOW:] if self.share else []
 
