@@ -68,6 +68,17 @@ def test_arming_announces_the_whole_move_even_in_a_weak_mode(policy, mode):
     assert 1e3 * np.abs(s.machine.setpoints).max() == pytest.approx(0.4, rel=0.02)
 
 
+def test_a_large_move_back_to_a_golden_orbit_needs_confirming():
+    s = toy()
+    s.loop.command(SetGolden())
+    s.machine.setpoints = s.machine.setpoints + 3e-4
+    s.run(40)
+    with pytest.raises(UnconfirmedError, match="large move") as asked:
+        s.loop.command(SetMode(mode="closed"))
+    assert announced_mrad(str(asked.value)) == pytest.approx(-0.3, rel=0.02)
+    assert (s.run(5), s.loop.mode) == (0, "shadow")
+
+
 def test_asking_describes_a_small_move_and_makes_none():
     s = toy()
     for command in (SetMode(mode="closed", ask=True), Step(ask=True), MeasureResponse(ask=True)):

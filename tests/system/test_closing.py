@@ -110,7 +110,7 @@ def test_step_makes_exactly_the_previewed_correction(site):
     np.testing.assert_allclose(s.ring.setpoints(s.ioc), s.ring.cure_mrad / 2, atol=1e-3)
 
 
-def test_a_large_move_needs_confirming_unless_there_is_a_golden_orbit(site):
+def test_a_large_move_needs_confirming_and_holding_the_present_orbit_does_not(site):
     s = site(ToyRing(kick_mrad=0.45))
     refused = s.service.cli("mode", "orbit", "closed")
     assert refused.returncode == 1

@@ -102,8 +102,7 @@ def vet(loop: "Loop", trial: Overrides, parts: Parts, command: Move) -> str:
     if now.actuators_on.any() and not trial.actuators_on.any():
         noun = wiring.terms.actuator
         raise RefusedError(f"that would leave no {noun} in use; stop the loop instead")
-    # An open loop shows its move when it is armed, but does not then question a target that an
-    # operator has set. So a new target is checked now.
+    # An open loop shows its move when it is armed. But a mistyped target is best caught at once.
     matters = loop.task.writes or (trial.target != now.target).any()
     if not (matters and moves.is_foreseeable(parts) and moves.is_foreseeable(loop.parts)):
         moves.confirm(command, "nothing moves until the loop steps")

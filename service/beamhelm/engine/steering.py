@@ -69,8 +69,10 @@ def _close(loop: "Loop", command: commands.SetMode) -> str:
         else:
             move = moves.size_of(whole, readings)
             message = moves.describe(guard, move, whole.rejected)
-            doubt = _doubt_of_the_target(loop) if moves.is_large(guard, move) else ""
-            moves.confirm(command, message, large=bool(doubt), doubt=doubt)
+            large = moves.is_large(guard, move)
+            doubt = _doubt_of_the_target(loop) if large else ""
+            # The knobs of a loop through a model have narrow ranges, which are meant to be used.
+            moves.confirm(command, message, large and not guard.upstream, doubt)
         if unvouched := guard.sensors.unvouched():
             # A soft start finds out whether they answer while the move is still tiny.
             moves.confirm(command, message, doubt="" if guard.config.soft_start else unvouched)
