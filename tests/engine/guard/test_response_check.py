@@ -244,6 +244,25 @@ def test_a_disturbance_during_a_step_that_takes_a_second_is_no_fault(closed_loop
         assert site.errors_m[-1] < 4e-6
 
 
+@pytest.mark.parametrize(
+    ("name", "size", "seed"), [("switching", 1.6 / 1.7, 20), ("scan in steps", 3 / 8, 53)]
+)
+def test_a_scan_that_jumps_with_each_step_and_then_ends_is_no_fault(closed_loop, name, size, seed):
+    """With these seeds, no jump falls into a watch."""
+    kicks, start = 1e-6 * size * np.random.default_rng(seed).normal(size=16), 12 + seed / 4 % 3
+    site = closed_loop(
+        lambda t: kicks * RESTLESS[name](max(t - start, 0)),
+        habits={"readback_ticks": 10},
+        seed=seed,
+        kick_mrad=0.002,
+    )
+    site.run(420)
+    assert site.loop.last_trip is None
+    site.polarity[:] = -1
+    assert sum(tick.sent for tick in site.run(200)) <= 4
+    assert "check the matrix's sign" in site.loop.reason
+
+
 @pytest.mark.parametrize("readback_ticks", [1, 10])
 @pytest.mark.parametrize("name", RESTLESS)
 def test_a_disturbance_does_not_hide_a_wrong_matrix(closed_loop, name, readback_ticks):

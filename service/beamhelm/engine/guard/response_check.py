@@ -17,6 +17,7 @@ from beamhelm.core.checkpointed import Checkpointed, State
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Terms
 from beamhelm.engine.guard.response_states import Phase, Start, from_version_1
+from beamhelm.engine.guard.scans import Scan
 from beamhelm.engine.guard.step_response import DRIFT_DECAY, TOO_WEAK, Noise, StepResponse, by_plane
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.suspicion import Suspicion
@@ -83,7 +84,7 @@ class ResponseCheck(Checkpointed):
         self.fraction = FIRST_FRACTION if soft else 1.0
         """How much of a step may be taken."""
         self.verified_planes = [False] * len(self._planes)
-        self.suspicion = Suspicion()
+        self.suspicion, self.scan = Suspicion(), Scan()
         self.sum_suspect = False
         self._watch(0.0)
         if self.noise.is_known or not soft:
@@ -188,8 +189,10 @@ class ResponseCheck(Checkpointed):
         # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
         may_show = max(whole.change / self._plane_share, whole.predicted) > noise
         planes = by_plane(vectors, self._planes) if soft or may_show else {}
+        jumped = may_show and not soft and whole.misfit > noise
+        scanned = jumped and self.scan.explains(vectors[1] - vectors[2], vectors[2], noise)
         if harm := self._harm(whole, planes.values(), noise, trial):
-            self._suspect_harm(*harm, noise, duration_s)
+            self._suspect_harm(*harm, noise, duration_s, scanned)
             self.fraction = min(self.fraction, DOUBTFUL_FRACTION)
         elif whole.predicted > noise and whole.along < TOO_WEAK * whole.predicted:
             self._set_origin()
@@ -233,7 +236,7 @@ class ResponseCheck(Checkpointed):
         repeated, self.sum_suspect = suspect and self.sum_suspect, suspect
         self._set_origin()
         if repeated and harm:
-            self._suspect_harm(*harm, noise, duration_s)
+            self._suspect_harm(*harm, noise, duration_s, scanned=False)
         elif repeated and self.suspicion.add_no_effect(whole, self._terms):
             self._watch(duration_s)
         elif not (harm or weak):
@@ -264,10 +267,12 @@ class ResponseCheck(Checkpointed):
         return bool(before <= promised < math.inf)
 
     def _suspect_harm(
-        self, answer: StepResponse, size: float, noise: float, duration_s: float
+        self, answer: StepResponse, size: float, noise: float, duration_s: float, scanned: bool
     ) -> None:
         suspicion = self.suspicion
         suspicion.add_harm(answer, size, noise, self.start == Start.SOFT, self._terms)
+        if scanned:
+            suspicion.excuse()
         interval_s, suspicion.harm_s = self.before_s - suspicion.harm_s, self.before_s
         # A scan that moves in steps may have coincided with each of ours and with no watch. So
         # watch for long enough to see its next step.
@@ -289,7 +294,7 @@ class ResponseCheck(Checkpointed):
             self.start = Start.OVER
 
     def save(self) -> State:
-        return super().save() | self.noise.save() | self.suspicion.save()
+        return super().save() | self.noise.save() | self.suspicion.save() | self.scan.save()
 
     def load(self, state: State) -> None:
         if "unproven" in state:
@@ -297,3 +302,4 @@ class ResponseCheck(Checkpointed):
         super().load(state)
         self.noise.load(state)
         self.suspicion.load(state)
+        self.scan.load(state)

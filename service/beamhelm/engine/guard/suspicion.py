@@ -62,6 +62,11 @@ class Suspicion(Checkpointed):
         self.calm, self.open_size, self.open_weight = 0, size, weight
         self.doubt = f"our steps make {terms.readings} worse: {answer.advice(terms.actuator)}"
 
+    def excuse(self) -> None:
+        """The open step does not count, though the loop still watches after it."""
+        self.harmful -= self.open_weight
+        self.open_weight, self.decisive = 0.0, False
+
     def add_no_effect(self, answer: StepResponse, terms: Terms) -> bool:
         """Counts a step that had no effect, and returns whether to watch now.
 
