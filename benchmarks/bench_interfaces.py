@@ -119,7 +119,10 @@ def _pvs(client, loop, port):
     os.environ.update(loopback_environment(port))
     pvs = loop_pvs(client.status(loop).kind, client.layout(loop))
     reads = [partial(ca.read, f"BH:{loop}:{pv.suffix}", **PATIENT) for pv in pvs]
-    yield f"Reading each of the {loop} loop's {len(pvs)} PVs", call(*reads, repeats=3)
+    yield (
+        f"Reading each of the {loop} loop's {len(pvs)} PVs",
+        call(*reads, repeats=3 if len(reads) < 100 else 1),
+    )
     yield "Putting `Mode-Sel`", call(partial(_put, f"{loop}:Mode-Sel", 1))
 
 
@@ -185,8 +188,10 @@ def _linac(config, client):
     until(lambda: client.status("spacing").mode == "closed", 60)
     wanted = "IP:bunch_spacing=150e-6", "IP:energy=9.98e9", "IP:bunch_length=..80e-6"
     for loop in ("latent", "spacing"):
-        results = (cli("plan", loop, *wanted[:count]) for count in (1, 3))
-        yield Figure(f"`plan {loop}`; 1 → 3 targets", " → ".join(results))
+        before = client.status(loop).missed_deadlines
+        results = " → ".join(cli("plan", loop, *wanted[:count]) for count in (1, 3))
+        missed = client.status(loop).missed_deadlines - before
+        yield Figure(f"`plan {loop}`; 1 → 3 targets", f"{results}; {missed} deadlines missed")
     out = config.with_name("beam.h5"), "--overwrite"
     results = (cli("particles", "latent", *out, "--count", count) for count in (10**4, 10**6))
     yield Figure("`particles`; 10⁴ → 10⁶", " → ".join(results))

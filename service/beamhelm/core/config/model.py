@@ -1,17 +1,20 @@
 """The base class and the field types of every configuration table."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     ValidationError,
     ValidationInfo,
 )
+from pydantic_core import CoreSchema
 
+from beamhelm.core.config.docstrings import field_docstrings
 from beamhelm.core.files import beside
 
 
@@ -22,10 +25,21 @@ class Strict(BaseModel):
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         validate_default=True,
         defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        """Describes each field. `use_attribute_docstrings` would read the source on import, which
+        takes a third of a short command's time."""
+        whole = handler(schema)
+        properties = handler.resolve_ref_schema(whole).get("properties", {})
+        for name, text in field_docstrings(cls).items():
+            properties.get(name, {}).setdefault("description", text)
+        return whole
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
