@@ -89,14 +89,14 @@ class Calibration:
         )
 
 
-Fault = Literal["wrong size", "no beam", "saturated", "clipped", "TCAV off", "no calibration"]
+FrameFault = Literal["wrong size", "no beam", "saturated", "clipped", "TCAV off", "no calibration"]
 
 
 @dataclass(frozen=True, slots=True)
 class BadFrame:
     """Why a frame gives no measurement."""
 
-    fault: Fault
+    fault: FrameFault
     detail: str
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from types import MappingProxyType
 import numpy as np
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.camera import BadFrame, Fault
+from beamhelm.core.camera import BadFrame, FrameFault
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.proposal import QuantitySpec
 from beamhelm.core.protocols import State
@@ -88,7 +88,7 @@ class Instrument(ABC):
         """For saved shots. A switch that was not recorded is taken to have been on."""
         for key, switch in self.switches.items():
             if (value := recorded.get(key, math.nan)) != switch.equals and not math.isnan(value):
-                fault: Fault = "TCAV off" if key == "tcav_on" else "no beam"
+                fault: FrameFault = "TCAV off" if key == "tcav_on" else "no beam"
                 return BadFrame(fault, f"{switch.pv} read {value:g}")
         return None
 

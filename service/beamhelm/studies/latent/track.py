@@ -21,7 +21,7 @@ from beamhelm.loops.latent.frames.spot import Spot, find_spot
 from beamhelm.loops.latent.offline import FrameTracker
 from beamhelm.store.frames import Shots
 
-Report = dict[str, Any]
+ShotReport = dict[str, Any]
 _IN_PIXELS = (
     "; centroid {centroid_px[0]:.2f}, {centroid_px[1]:.2f} px, "
     "rms {rms_px[0]:.2f}, {rms_px[1]:.2f} px"
@@ -67,7 +67,7 @@ class SavedFrames:
         for key in given.keys() & {*overridden, "dark"}:
             self.tracker.camera.calibrations.forget(overridden.get(key, key))
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[ShotReport]:
         for shot, frame in enumerate(self._shots):
             recorded = (self._export.wall_s(shot), self._export.pvs(shot)) if self._export else ()
             result = self.tracker.track(frame, *recorded)
@@ -83,7 +83,7 @@ class SavedFrames:
             report = {"shot": shot, "tracked": True, "reason": "", "alarm": result.alarm}
             yield report | {"quantities": quantities} | self._measured(result)
 
-    def as_text(self, report: Report) -> str:
+    def as_text(self, report: ShotReport) -> str:
         if not report["tracked"]:
             form = "shot {shot}: {reason}" + (_IN_PIXELS if "rms_px" in report else "")
             return form.format_map(report)
@@ -94,9 +94,9 @@ class SavedFrames:
             parts += _in_words(modelled, f"{self._last}:")
         return f"shot {report['shot']}: {'; '.join(parts)}"
 
-    def _measured(self, estimate: Estimate) -> Report:
+    def _measured(self, estimate: Estimate) -> ShotReport:
         """Every key is there, with null for what the frame did not show."""
-        report: Report = {"measured": {}, "profiles": {}}
+        report: ShotReport = {"measured": {}, "profiles": {}}
         for key, spec in self.tracker.camera.specs.items():
             one = estimate.quantities.get(f"{self._name}:measured:{key}")
             if spec.length == 1:
@@ -105,7 +105,7 @@ class SavedFrames:
                 report["profiles"][key] = _plain(one)["value"]
         return report
 
-    def _in_pixels(self, frame: Frame, refusal: BadFrame) -> Report:
+    def _in_pixels(self, frame: Frame, refusal: BadFrame) -> ShotReport:
         """What can be said without a calibration."""
         if refusal.fault != "no calibration":
             return {"reason": str(refusal)}
@@ -144,7 +144,7 @@ class SavedFrames:
         return chosen[0]
 
 
-def _in_words(quantities: Report, prefix: str) -> Iterator[str]:
+def _in_words(quantities: ShotReport, prefix: str) -> Iterator[str]:
     for name, (scale, unit) in _SHOWN.items():
         if (one := quantities.get(prefix + name)) and one["value"] is not None:
             ends = ""
@@ -169,7 +169,7 @@ def _parse(keys: Sequence[str]) -> dict[str, Any]:
     return parsed
 
 
-def _plain(quantity: Quantity | None) -> Report:
+def _plain(quantity: Quantity | None) -> ShotReport:
     return {
         key: np.asarray(getattr(quantity, key, None)).tolist() for key in ("value", "low", "high")
     }

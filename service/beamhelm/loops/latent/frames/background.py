@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Image = NDArray[np.float32]
+FloatImage = NDArray[np.float32]
 
 _SAMPLES_A_SIDE = 64
 _AROUND = np.argwhere([[1, 1, 1], [1, 0, 1], [1, 1, 1]]).T - 1
@@ -16,12 +16,12 @@ _AROUND = np.argwhere([[1, 1, 1], [1, 0, 1], [1, 1, 1]]).T - 1
 _LESS_MEAN = np.array([[-1, -1, -1], [-1, 8, -1], [-1, -1, -1]], np.float32) / 9
 
 
-def _sample(image: Image) -> Image:
+def _sample(image: FloatImage) -> FloatImage:
     rows, columns = (max(1, side // _SAMPLES_A_SIDE) for side in image.shape)
     return image[::rows, ::columns]
 
 
-def pixel_noise(image: Image) -> float:
+def pixel_noise(image: FloatImage) -> float:
     """The rms of one pixel, from the differences of neighbours, which a beam hardly changes."""
     steps = np.abs(_sample(image[:, 1:]) - _sample(image[:, :-1])).ravel()
     middle = steps.size // 2
@@ -30,7 +30,7 @@ def pixel_noise(image: Image) -> float:
     return float(steps[middle]) / 0.954
 
 
-def level_and_scatter(image: Image, least_scatter: float) -> tuple[float, float]:
+def level_and_scatter(image: FloatImage, least_scatter: float) -> tuple[float, float]:
     """The background's mean and rms. A beam only adds counts, so start from the darker half."""
     values = _sample(image).flatten()
     values.sort()
@@ -49,7 +49,7 @@ def level_and_scatter(image: Image, least_scatter: float) -> tuple[float, float]
 class HotPixels(NamedTuple):
     rows: NDArray[np.intp]
     columns: NDArray[np.intp]
-    excess: Image
+    excess: FloatImage
     """The counts that were taken off each hot pixel."""
 
     def within(self, box: tuple[slice, slice]) -> NDArray[np.bool_]:
@@ -59,7 +59,7 @@ class HotPixels(NamedTuple):
         return inside
 
 
-def mend_hot_pixels(image: Image, noise: float) -> HotPixels:
+def mend_hot_pixels(image: FloatImage, noise: float) -> HotPixels:
     """Replace bright pixels, alone or in pairs, in place.
 
     A pixel is hot if it stands further above its second brightest neighbour than twice the spread
@@ -90,7 +90,7 @@ def _neighbours(height: int, width: int) -> tuple[NDArray[np.intp], NDArray[np.i
     return rows * width, columns
 
 
-def restore_grain(image: Image, hot: HotPixels, box: tuple[slice, slice]) -> HotPixels | None:
+def restore_grain(image: FloatImage, hot: HotPixels, box: tuple[slice, slice]) -> HotPixels | None:
     """Put back single photons or particles of the beam's tails; returns the pixels still mended.
 
     Hot pixels are spread evenly. None if those in the beam's box are not far denser than the rest.
@@ -105,5 +105,5 @@ def restore_grain(image: Image, hot: HotPixels, box: tuple[slice, slice]) -> Hot
     return HotPixels(hot.rows[~grain], hot.columns[~grain], hot.excess[~grain])
 
 
-def box_mean(image: Image, side: int) -> Image:
+def box_mean(image: FloatImage, side: int) -> FloatImage:
     return np.asarray(cv2.blur(image, (side, side), borderType=cv2.BORDER_REFLECT))

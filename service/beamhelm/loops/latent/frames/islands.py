@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from beamhelm.loops.latent.frames.background import Image, box_mean, level_and_scatter
+from beamhelm.loops.latent.frames.background import FloatImage, box_mean, level_and_scatter
 
 # The search runs on blocks of pixels, so that its cost and its reach into a large beam's tails do
 # not depend on the camera's resolution.
@@ -28,13 +28,13 @@ class Islands:
     pedestal: float
 
 
-def find_islands(image: Image, noise: float) -> Islands | None:
+def find_islands(image: FloatImage, noise: float) -> Islands | None:
     """The connected regions that stand above the noise and hold a fair share of the counts."""
     rows, columns = image.shape
     block = max(1, min(rows, columns) // SEARCH_SIDE)
     whole = image[: rows - rows % block, : columns - columns % block]
     size = (columns // block, rows // block)
-    blocks: Image = np.asarray(cv2.resize(whole, size, interpolation=cv2.INTER_AREA))
+    blocks: FloatImage = np.asarray(cv2.resize(whole, size, interpolation=cv2.INTER_AREA))
     chosen = _choose(blocks, noise / block)
     if chosen is None:
         return None
@@ -54,7 +54,7 @@ def find_islands(image: Image, noise: float) -> Islands | None:
     return Islands(box, inside, pedestal)
 
 
-def _choose(blocks: Image, noise: float) -> tuple[NDArray[np.uint8], float] | None:
+def _choose(blocks: FloatImage, noise: float) -> tuple[NDArray[np.uint8], float] | None:
     fine, wide = box_mean(blocks, FINE), box_mean(blocks, WIDE)
     level, scatter = level_and_scatter(fine, noise / FINE)
     # Measured, not scaled from the fine box: stray light and banding do not average away.

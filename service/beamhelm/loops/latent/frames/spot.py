@@ -8,7 +8,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.camera import BadFrame, Frame
 from beamhelm.loops.latent.frames.background import (
-    Image,
+    FloatImage,
     box_mean,
     mend_hot_pixels,
     pixel_noise,
@@ -28,9 +28,9 @@ CLIPPED_AT = 0.02
 class Spot:
     """The beam in a frame. Pairs are (column, row), zero-based in the frame as it is stored."""
 
-    beam: Image
+    beam: FloatImage
     """The beam's box, less the pedestal, and zero outside its islands. Its noise is not cut."""
-    smooth: Image
+    smooth: FloatImage
     """`beam` as means of 3 by 3 pixels."""
     profiles: list[Floats]
     """The sums of `beam`'s columns, and of its rows."""
@@ -45,7 +45,7 @@ class Spot:
     flaw: BadFrame | None
     """Set if the beam is saturated or clipped; the moments are then only of what shows."""
 
-    def lit_pixels(self) -> Image:
+    def lit_pixels(self) -> FloatImage:
         """`beam` for display and for shapes: never negative, and zero where there is only noise."""
         _, lit = cv2.threshold(self.smooth, 0.75 * self.noise, 1, cv2.THRESH_BINARY)
         return np.asarray(cv2.threshold(lit * self.beam, 0, 0, cv2.THRESH_TOZERO)[1])
@@ -108,7 +108,7 @@ def find_spot(
     )
 
 
-def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
+def _less_dark(frame: Frame, dark: Frame | None) -> FloatImage | BadFrame:
     if dark is not None and dark.shape != frame.shape:
         return BadFrame("wrong size", f"the frame is {frame.shape} but its dark is {dark.shape}")
     # Beyond this, sums of squares overflow. NaN fails the test too.
@@ -120,13 +120,15 @@ def _less_dark(frame: Frame, dark: Frame | None) -> Image | BadFrame:
     return image
 
 
-def _profiles(beam: Image) -> list[Floats]:
+def _profiles(beam: FloatImage) -> list[Floats]:
     """The sum of each column, and of each row."""
     sums = (cv2.reduce(beam, axis, cv2.REDUCE_SUM, dtype=cv2.CV_64F) for axis in (0, 1))
     return [np.asarray(one, np.float64).ravel() for one in sums]
 
 
-def _trimmed(islands: Islands, beam: Image, noise: float) -> tuple[Islands, Image, list[Floats]]:
+def _trimmed(
+    islands: Islands, beam: FloatImage, noise: float
+) -> tuple[Islands, FloatImage, list[Floats]]:
     """Cuts down an island's margin, which can be many times a narrow beam's size and adds noise to
     it. Also returns the profiles of what is left."""
     profiles = _profiles(beam)
