@@ -17,6 +17,7 @@ from beamhelm.store.positions import read_positions
 from beamhelm.store.presets import read_preset
 from beamhelm.store.response import read_response
 from beamhelm.store.table import MAX_ROWS, read_table
+from beamhelm.store.text_image import parse_text_image
 from rig.typed_files import damaged, rewrite, spreadsheets
 
 BPMS = (Sensor("B1", "SR:B1", "mm", 1e-3, "x"), Sensor("B2", "SR:B2", "mm", 1e-3, "x"))
@@ -125,6 +126,17 @@ def test_a_table_reads_the_same_however_it_is_saved(folder, file, spreadsheet, v
 def test_a_text_reads_the_same_from_any_editor(folder, file, encoding, line_end, value):
     path = rewrite(folder / file.name, file.holding(value).replace("\n", line_end).encode(encoding))
     assert file.read(path) == value
+
+
+@settings(max_examples=25)
+@given(spreadsheets, values)
+def test_an_image_reads_the_same_however_it_is_saved(spreadsheet, value):
+    image = [[value, 0.5, 7.0], [-3.0, 9.0, value]]
+    separator = ";" if spreadsheet.decimal_mark == "," else spreadsheet.separator
+    lines = [separator.join(map(repr, row)).replace(".", spreadsheet.decimal_mark) for row in image]
+    assert (
+        parse_text_image(spreadsheet.title + spreadsheet.line_end.join(lines), 3).tolist() == image
+    )
 
 
 @each([*TABLES, *TEXTS])

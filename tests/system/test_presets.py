@@ -96,6 +96,14 @@ def test_a_file_that_cannot_be_read_is_refused_and_the_loop_goes_on(site):
     status = s.service.ticks(2)
     assert (status.mode, status.changes) == ("closed", [])
 
+    s.service.order("preset", do="save", name="edited")
+    path = s.folder / "state/orbit/presets/edited@1/values.json"
+    edited = json.loads(path.read_text())
+    edited["values"]["offsets"] = {"BPM01X": 1e-5}
+    path.write_text(json.dumps(edited), "utf-8-sig")
+    reply = s.service.order("preset", do="load", name="edited", confirm=True)
+    assert "no longer has them: offsets at BPM01X" in reply.message
+
 
 def test_a_memo_with_an_overflowed_bump_loses_only_that_bump(site):
     s = site(run=False)

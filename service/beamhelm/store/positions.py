@@ -16,7 +16,7 @@ _WORD_BREAK = re.compile(r"[\W\d_]+|(?<=[a-z]{2})(?=[A-Z])")
 
 
 def read_positions(path: Path, bpms: Sequence[Sensor], column: str) -> dict[str, float]:
-    """In metres, by the BPMs' names. A table of more than two columns must have one so headed.
+    """In metres, by the BPMs' names. Of several columns of numbers, `column` heads the right one.
 
     A row names a BPM or its PV. The unit is the heading's, as in `offset (um)`, or else that in
     a `unit` column, or else the BPM's own.
@@ -74,8 +74,13 @@ def _columns(table: Table, known: Mapping[str, Sensor], column: str) -> tuple[in
         places or [0], key=lambda at: sum(r.text_at(at).casefold() in known for r in table.rows)
     )
     others = [at for at in places if at not in (names, _unit_place(table))]
-    if len(others) > 1:
-        others = [at for at in others if column_key(table.headings[at]).startswith(column)]
+    if headed := [
+        at for at, one in enumerate(table.headings) if column_key(one).startswith(column)
+    ]:
+        others = [at for at in others if at in headed]
+    elif len(others) > 1:
+        # Columns of remarks leave no doubt.
+        others = [at for at in others if any(_NUMBER.fullmatch(r.text_at(at)) for r in table.rows)]
     if len(others) != 1:
         raise BeamhelmError(
             f"{table.path}: give two columns, names and positions, or a value under `{column}`"

@@ -266,3 +266,8 @@ def test_a_strength_is_read_however_it_is_typed(strength_of_qf, start, name, val
 def test_a_strength_that_would_be_passed_over_is_refused(strength_of_qf, text):
     with pytest.raises(BeamhelmError, match=r"line 2 of may\.str: .* as in `name = 1\.5;`"):
         strength_of_qf(text)
+
+
+def test_an_empty_strengths_file_is_refused(strength_of_qf):
+    with pytest.raises(BeamhelmError, match=r"may\.str is empty"):
+        strength_of_qf("")

@@ -68,6 +68,8 @@ def _check_request(path: Path, use: str | None, strengths: Sequence[Path]) -> No
         raise BeamhelmError(f"{path} holds one lattice, so there is nothing for --use to choose")
     for file in (path, *strengths):
         check_file(file, MAX_BYTES)
+    if empty := [file for file in strengths if not file.stat().st_size]:
+        raise BeamhelmError(f"{empty[0]} is empty, so it sets no strength")
 
 
 def _read_deck(
