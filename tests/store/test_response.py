@@ -12,7 +12,7 @@ from scipy.io import savemat
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.wiring import Actuator, Sensor, Wiring
 from beamhelm.physics.ring.lattice import load_ring
-from beamhelm.store.response import read_response, write_response
+from beamhelm.store.response import keep_response, read_response, write_response
 from beamhelm.studies.site import ring_wiring
 
 LIMITS = {"low": -1e-3, "high": 1e-3, "max_step": 1e-5}
@@ -179,6 +179,15 @@ def test_a_written_matrix_reads_back_and_overwrites_nothing(tmp_path):
     np.testing.assert_array_equal(read_response(tmp_path / "r.csv", WIRING), MATRIX)
     with pytest.raises(FileExistsError):
         write_response(tmp_path / "r.csv", WIRING, MATRIX)
+
+
+def test_a_kept_matrix_has_every_digit_whatever_the_names(tmp_path, rng):
+    names = ("-B1", 'B,"2"', "NaN")
+    sensors = (replace(one, name=name) for one, name in zip(WIRING.sensors, names, strict=True))
+    wiring = replace(WIRING, sensors=tuple(sensors))
+    matrix = rng.normal(size=(3, 2)) * [[1e-9], [1.0], [1e3]]
+    keep_response(tmp_path / "r.csv", wiring, matrix)
+    np.testing.assert_array_equal(read_response(tmp_path / "r.csv", wiring), matrix)
 
 
 @pytest.mark.parametrize("name", ["ideal.hrm", "ideal.vrm"])

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -89,9 +88,8 @@ def write_response(path: Path, wiring: Wiring, matrix: Floats) -> None:
 def keep_response(path: Path, wiring: Wiring, matrix: Floats) -> None:
     """A CSV file with every digit, which is on the disk when this returns."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    rows = zip(wiring.sensors, matrix.tolist(), strict=True)
-    exact = ([sensor.name, *(Decimal(repr(value)) for value in row)] for sensor, row in rows)
-    write_table(path, ["name", *(one.name for one in wiring.actuators)], exact)
+    names = ([sensor.name] for sensor in wiring.sensors)
+    write_table(path, ["name", *(one.name for one in wiring.actuators)], names, exact=matrix)
     with path.open("ab") as file:
         os.fsync(file.fileno())
 

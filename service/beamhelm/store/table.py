@@ -1,7 +1,6 @@
 """Tables as spreadsheets save them: any usual separator, a title, empty rows, decimal commas."""
 
 import csv
-import io
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,8 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+from pydantic_core import to_json
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
@@ -202,12 +203,30 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a new file; an existing one raises `FileExistsError`. Text never becomes a formula."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in (header, *rows))
+def write_table(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], exact: Floats | None = None
+) -> None:
+    """Write a new file; an existing one raises `FileExistsError`. Text never becomes a formula.
+
+    `exact` holds further columns, which keep every digit.
+    """
+    lines = csv_lines([map(_cell, header)]) + csv_lines((map(_cell, row) for row in rows), exact)
     with path.open("x", encoding="utf-8", newline="") as file:
-        file.write(text.getvalue())
+        file.writelines(lines)
+
+
+def csv_lines(
+    rows: Iterable[Iterable[object]], numbers: Floats | None = None, end: str = "\n"
+) -> list[str]:
+    """Each row as a line, followed by its row of `numbers`. These read back exactly, and NaN is
+    empty. `csv` would take several times as long over them."""
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator=end).writerows(rows)
+    if numbers is None:
+        return lines
+    text = to_json(numbers.tolist()).decode().replace("NaN", "").replace("Infinity", "inf")
+    pairs = zip(lines, text[2:-2].split("],["), strict=True)
+    return [f"{line.removesuffix(end)},{cells}{end}" for line, cells in pairs]
 
 
 def _cell(value: object) -> object:

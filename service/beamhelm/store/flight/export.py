@@ -1,16 +1,13 @@
 """A recording as CSV or HDF5, for people's own tools. Numbers are SI."""
 
-import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from pydantic_core import to_json
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.errors import BeamhelmError
@@ -18,6 +15,7 @@ from beamhelm.core.proposal import Proposal
 from beamhelm.store.flight import layout
 from beamhelm.store.flight.record import Record
 from beamhelm.store.flight.recording import Recording, Stretch
+from beamhelm.store.table import csv_lines
 
 STAGES = ("total", "read", "propose", "record", "write")
 BATCH_NUMBERS = 500_000
@@ -182,26 +180,12 @@ def _write_csv(path: Path, batches: Iterable[ColumnBatch], names: Names) -> int:
             plain = [key for key in batch if key not in names]
             if not count:
                 devices = [f"{part}:{name}" for part in names for name in names[part]]
-                file.writelines(_lines([plain + devices]))
-            lines = _lines(zip(*(map(_as_text, batch[key]) for key in plain), strict=True))
-            if names:
-                numbers = _spelled(np.hstack([batch[part] for part in names]))
-                lines = [f"{a[:-2]},{b}\r\n" for a, b in zip(lines, numbers, strict=True)]
-            file.writelines(lines)
+                file.writelines(csv_lines([plain + devices], end="\r\n"))
+            rows = zip(*(map(_as_text, batch[key]) for key in plain), strict=True)
+            numbers = np.hstack([batch[part] for part in names]) if names else None
+            file.writelines(lines := csv_lines(rows, numbers, end="\r\n"))
             count += len(lines)
     return count
-
-
-def _lines(rows: Iterable[Iterable[object]]) -> list[str]:
-    lines: list[str] = []
-    csv.writer(SimpleNamespace(write=lines.append)).writerows(rows)
-    return lines
-
-
-def _spelled(numbers: Floats) -> list[str]:
-    """Each row's cells, which read back exactly. `csv` would take several times as long."""
-    text = to_json(numbers.tolist()).decode().replace("NaN", "").replace("Infinity", "inf")
-    return text[2:-2].split("],[")
 
 
 def _write_hdf5(
