@@ -68,6 +68,8 @@ class _Libraries(logging.Handler):
             write(self.format(record), logger=record.name)
 
 
-def capture_libraries() -> None:
-    """asyncio, uvicorn and caproto log for each client, so clients could fill the disk."""
+def take_over() -> None:
+    """Sends all of this process's logging here, before the first line is written."""
+    configure()
+    # asyncio, uvicorn and caproto log for each client, so clients could fill the disk.
     logging.getLogger().addHandler(_Libraries())

@@ -30,7 +30,7 @@ def run(config: Config) -> None:
     # as long on page faults as on measuring the next frame.
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**27))
-    logs.capture_libraries()
+    logs.take_over()
     with alone_in(config.service.state_dir):
         asyncio.run(_run_loops(config, ensure_token(config.service.token_path)))
 
