@@ -7,6 +7,7 @@ import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -106,7 +107,7 @@ class Segment:
             # There is no writer, and this reads from a read-only folder too.
             access = "immutable=1"
         with closing(
-            sqlite3.connect(f"{self._source.resolve().as_uri()}?{access}", uri=True)
+            sqlite3.connect(f"{self._source.absolute().as_uri()}?{access}", uri=True)
         ) as db:
             db.execute("PRAGMA trusted_schema = OFF")
             yield db
@@ -183,6 +184,7 @@ class Segment:
     ) -> list[tuple[int, int]]:
         """Narrows the ticks after `after` and up to `until` to those between these Unix times."""
 
+        @cache
         def wall_s(number: int) -> float:
             # A full disk leaves a gap in the numbers, and the next tick then stands in.
             for last in (number, until):
@@ -195,8 +197,11 @@ class Segment:
         last = [(until - 1, until)] if since_s <= wall_s(until) <= until_s else []
         if not numbers or wall_s(numbers[0]) > until_s or wall_s(numbers[-1]) < since_s:
             return last
-        first = bisect_left(numbers, since_s, key=wall_s)
-        end = bisect_right(numbers, until_s, first, key=wall_s)
+        first, end = 0, len(numbers)
+        if wall_s(numbers[0]) < since_s:
+            first = bisect_left(numbers, since_s, key=wall_s)
+        if wall_s(numbers[-1]) > until_s:
+            end = bisect_right(numbers, until_s, first, key=wall_s)
         if last and end == len(numbers):
             return [(after + first, until)]
         return [(after + first, after + end), *last]
