@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from beamhelm.core.arrays import Floats
+from beamhelm.core.flat_quantities import FlatQuantities
 
 Label = Literal["measured", "inferred", "prior", "withheld"]
 """A `withheld` value must not be used. It has no interval, and its PV is INVALID."""
 
 
-@dataclass(frozen=True, slots=True)
-class Quantity:
+class Quantity(NamedTuple):
     """One published number or vector, with its 90% interval where it has one."""
 
     value: float | Floats
@@ -40,7 +41,7 @@ class InstrumentState:
     """Why it is not current, such as `screen out`, `TCAV off` or `no beam: ...`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Estimate:
     """What is known of the beam. A tracker's always has the quantities `latent` and `residual`."""
 
@@ -55,6 +56,11 @@ class Estimate:
     instruments: Mapping[str, InstrumentState] = field(default_factory=dict)
     """By name. A quantity `NAME:measured:...` is as valid as its instrument, whatever `stale` and
     `alarm` say of the model."""
+
+    @cached_property
+    def flat(self) -> FlatQuantities:
+        """For the recorder and the status alike."""
+        return FlatQuantities(self.quantities)
 
 
 def instrument_of(key: str) -> str:

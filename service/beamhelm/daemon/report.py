@@ -4,12 +4,13 @@ import math
 from bisect import bisect_left
 from collections import Counter, deque
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from beamhelm.core.arrays import Floats
 from beamhelm.core.commands import Command
+from beamhelm.core.flat_quantities import Contents, unpack
 from beamhelm.core.kind import command_table
 from beamhelm.core.proposal import Estimate, Proposal
 from beamhelm.core.protocols import Parts
@@ -207,10 +208,7 @@ def _outdated(status: EstimateStatus) -> EstimateStatus:
 
 
 def _describe(estimate: Estimate) -> EstimateStatus:
-    quantities = {
-        key: QuantityStatus(_plain(one.value), _plain(one.low), _plain(one.high), one.label)
-        for key, one in estimate.quantities.items()
-    }
+    quantities: Any = _PackedQuantities(*estimate.flat.pack())
     return EstimateStatus.model_construct(
         quantities=quantities,
         stamp_s=float(estimate.stamp_s),
@@ -223,13 +221,26 @@ def _describe(estimate: Estimate) -> EstimateStatus:
     )
 
 
-def _plain(value: float | Floats | None) -> Any:
-    return value if value is None or type(value) is float else np.asarray(value).tolist()
+class _PackedQuantities(NamedTuple):
+    """Crosses the pipe as one array, and arrives as `EstimateStatus.quantities`.
+
+    As lists, its thousands of numbers would be made here, pickled one by one, and made again.
+    """
+
+    contents: Contents
+    numbers: Floats
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _quantity_statuses, tuple(self)
+
+
+def _quantity_statuses(contents: Contents, numbers: Floats) -> dict[str, QuantityStatus]:
+    return {key: QuantityStatus(*parts) for key, parts in unpack(contents, numbers, lists=True)}
 
 
 def _listed(values: Floats) -> list[float | None]:
     listed: list[float | None] = values.tolist()
-    for i in np.flatnonzero(~np.isfinite(values)):
+    for i in (~np.isfinite(values)).nonzero()[0].tolist():
         listed[i] = None
     return listed
 

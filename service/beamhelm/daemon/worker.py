@@ -2,6 +2,7 @@
 
 import gc
 import math
+import select
 import signal
 import time
 from multiprocessing.connection import Connection
@@ -58,6 +59,9 @@ class _Worker:
     ) -> None:
         self._runtime, self._link, self._args = runtime, link, args
         self._period_s = args.config.period_s
+        # The pipe's own `poll` builds a selector on every call.
+        self._requests = select.poll()
+        self._requests.register(link.pipe, select.POLLIN)
         self._deadline_s = time.monotonic()
         self._reported_s = self._ticked_s = self._advanced_s = self._heard_s = -math.inf
         self._waiting: list[tuple[Request, float]] = []
@@ -95,7 +99,7 @@ class _Worker:
         wait_s = due_s - time.monotonic()
         # poll() rounds up to a millisecond, so the last one is slept.
         poll_s = WAKE_S if self._stop_is_pending() else min(max(wait_s - 0.001, 0), WAKE_S)
-        if self._link.pipe.poll(poll_s):
+        if self._requests.poll(1e3 * poll_s):
             self._take(self._link.pipe.recv())
         elif wait_s < WAKE_S:
             time.sleep(max(due_s - time.monotonic(), 0))
@@ -107,7 +111,7 @@ class _Worker:
         """Nothing is written while a stop is on its way. Other commands cannot end the ticking."""
         if self._stop_is_pending():
             return True
-        return self._link.pipe.poll() and time.monotonic() < self._deadline_s + self._period_s
+        return bool(self._requests.poll(0)) and time.monotonic() < self._deadline_s + self._period_s
 
     def _trip_if_unheard(self) -> None:
         heard_s = max(self._args.heard_until_s.value, self._heard_s)

@@ -53,7 +53,7 @@ def _vector(name: str, values: object, count: int) -> Floats | None:
 def _check_estimate(estimate: Estimate) -> None:
     quantities = estimate.quantities
     if not isinstance(quantities, Mapping) or not all(
-        isinstance(one, Quantity) for one in quantities.values()
+        issubclass(kind, Quantity) for kind in set(map(type, quantities.values()))
     ):
         raise TypeError("an estimate's quantities must be a mapping of Quantity")
     if not isinstance(estimate.alarm, str):

@@ -6,13 +6,14 @@ Sizes have the instrument's resolution taken out in quadrature. z is positive to
 import math
 from bisect import bisect
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from statistics import median
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from beamhelm.core.arrays import Floats
+from beamhelm.core.arrays import Floats, Ints
 from beamhelm.core.proposal import Quantity, QuantitySpec
 from beamhelm.loops.latent.frames.valley import Valley, deepest_valley
 from beamhelm.loops.latent.halo import with_halo
@@ -128,7 +129,7 @@ def _spanning(found: Quantities, others: Quantities) -> Quantities:
         one = found[key]
         if isinstance(one.low, float) and isinstance(one.high, float):
             ends = np.array([one.low, one.high, other.low, other.high])
-            spanning[key] = replace(one, low=float(ends.min()), high=float(ends.max()))
+            spanning[key] = one._replace(low=float(ends.min()), high=float(ends.max()))
     return spanning
 
 
@@ -199,7 +200,7 @@ def _peak_share(share: Floats, blur: float) -> tuple[float, float]:
     Noise raises a maximum, so a broad top is smoothed, as far as noise can account for the change.
     Blurring once more then shows what the blur has taken; for a Gaussian peak this is exact.
     """
-    best, where, width, noise = share, share.argmax(), 0.0, 0.0
+    best, where, width, noise = share, int(share.argmax()), 0.0, 0.0
     highest = share.item(where)
     (top,) = (share[2:-2] > highest / 2).nonzero()
     if len(top) >= _BROAD_SLICES:
@@ -207,18 +208,27 @@ def _peak_share(share: Floats, blur: float) -> tuple[float, float]:
         differences = np.abs(np.correlate(share, _FOURTH_DIFFERENCE)[top])
         noise = median(differences.tolist()) / (0.6745 * math.sqrt(70))
         for wider in (len(top) / 40, len(top) / 20, len(top) / 10):
-            smooth = _blurred(share, wider)
-            if smooth[summit := smooth.argmax()] < highest - 3.5 * noise:
+            smooth = np.correlate(share, _gaussian(wider), "same")
+            if smooth[summit := int(smooth.argmax())] < highest - 3.5 * noise:
                 break
             best, where, width = smooth, summit, wider
-    seen, lower = best.item(where), _blurred(best, math.hypot(blur, width)).item(where)
+    bell = _bell(np.arange(-where, len(best) - where), math.hypot(blur, width))
+    seen, lower = best.item(where), float(bell.dot(best))
     ratio = seen / lower if 0 < lower < seen else 1.0
     gain = max(2 - ratio**2, 0.25) ** -0.5
     return seen * gain, math.hypot(gain - 1, noise / seen, 0.01)
 
 
-def _blurred(share: Floats, sigma: float) -> Floats:
-    return np.asarray(cv2.GaussianBlur(share[None], (0, 1), sigma)[0])
+@lru_cache(maxsize=1024)
+def _gaussian(sigma: float) -> Floats:
+    reach = math.ceil(4 * sigma)
+    return _bell(np.arange(-reach, reach + 1), sigma)
+
+
+def _bell(offsets: Ints, sigma: float) -> Floats:
+    weights = np.exp(offsets * offsets * (-0.5 / sigma**2))
+    bell: Floats = weights / weights.sum()
+    return bell
 
 
 def _is_folded(slices: Slices, valley: Valley) -> bool:

@@ -21,6 +21,11 @@ class Geometry(NamedTuple):
     flip: tuple[bool, bool]
 
 
+_X_KEYS, _Y_KEYS = (
+    [f"{key}_{axis}" for key in (*Geometry._fields, "genicam_flip", "max_size")] for axis in "xy"
+)
+
+
 def genicam_pvs(camera: Imager) -> dict[str, str]:
     """By key, the PVs beside the configured ones that a GenICam driver would serve."""
     pvs = {}
@@ -42,19 +47,27 @@ def geometry(
 ) -> Geometry | BadFrame:
     """`values` holds the configured settings and those of `genicam_pvs`, each finite or NaN."""
     genicam = camera.driver == "genicam" or math.isfinite(values.get("genicam", math.nan))
-    axes = []
-    for axis, size in zip("xy", size_px, strict=True):
-        origin, binning, flip = (values[f"{key}_{axis}"] for key in Geometry._fields)
-        if genicam:
-            # A camera that cannot flip has no such PV.
-            flip = values.get(f"genicam_flip_{axis}", flip) > 0
-            if flip and f"genicam_flip_{axis}" in values:
-                origin = values[f"max_size_{axis}"] - origin - size
-            origin *= binning
-        for key, value in zip(Geometry._fields, (origin, binning, flip), strict=True):
-            if not math.isfinite(value):
-                return BadFrame("no calibration", f"{key}_{axis} has no value")
-        if round(binning) < 1:
-            return BadFrame("no calibration", f"binning_{axis} is {binning:g}")
-        axes.append((round(origin), round(binning), bool(flip)))
-    return Geometry(*zip(*axes, strict=True))
+    x = _axis(values, _X_KEYS, size_px[0], genicam)
+    y = _axis(values, _Y_KEYS, size_px[1], genicam)
+    if isinstance(x, BadFrame):
+        return x
+    return y if isinstance(y, BadFrame) else Geometry((x[0], y[0]), (x[1], y[1]), (x[2], y[2]))
+
+
+def _axis(
+    values: Mapping[str, float], keys: list[str], size_px: int, genicam: bool
+) -> tuple[int, int, bool] | BadFrame:
+    origin_key, binning_key, flip_key, own_flip_key, max_size_key = keys
+    origin, binning, flip = values[origin_key], values[binning_key], values[flip_key]
+    if genicam:
+        # A camera that cannot flip has no such PV.
+        flip = values.get(own_flip_key, flip) > 0
+        if flip and own_flip_key in values:
+            origin = values[max_size_key] - origin - size_px
+        origin *= binning
+    for key, value in ((origin_key, origin), (binning_key, binning), (flip_key, flip)):
+        if not math.isfinite(value):
+            return BadFrame("no calibration", f"{key} has no value")
+    if round(binning) < 1:
+        return BadFrame("no calibration", f"{binning_key} is {binning:g}")
+    return round(origin), round(binning), bool(flip)

@@ -36,8 +36,9 @@ def sensor_values(
     """Each instrument's PVs and their timestamps, by key. The wiring lists them in this order."""
     values = iter(np.where(readings.weights > 0, readings.sensors, np.nan).tolist())
     stamps = iter(readings.stamps_s.tolist())
+    # Each `zip` ends with the keys, and leaves the rest for the next instrument.
     return [
-        ({key: next(values) for key in one.sensors}, {key: next(stamps) for key in one.sensors})
+        (dict(zip(one.sensors, values, strict=False)), dict(zip(one.sensors, stamps, strict=False)))
         for one in instruments
     ]
 
@@ -87,8 +88,10 @@ class Intake:
                 self.faults[name] = "its settings changed after the reading was taken"
                 news.refused += 1
             else:
-                earlier = tuple(one for one in waveform.earlier if one.stamp_s >= changed_s)
-                self._read(instrument, replace(waveform, earlier=earlier), read, stamps_s, news)
+                if any(one.stamp_s < changed_s for one in waveform.earlier):
+                    since = tuple(one for one in waveform.earlier if one.stamp_s >= changed_s)
+                    waveform = replace(waveform, earlier=since)
+                self._read(instrument, waveform, read, stamps_s, news)
         return news
 
     def _read(
@@ -145,12 +148,13 @@ class Intake:
         name, tolerances = instrument.name, instrument.tolerances
         now = {k: v for k, v in read.items() if math.isfinite(v) and tolerances.get(k) != math.inf}
         before, self._settings[name] = self._settings.get(name, now), now
-        changes = [
-            stamps_s[key]
-            for key, value in now.items()
-            if abs(before.get(key, math.inf) - value) > tolerances.get(key, 0.0)
-        ]
-        if changes:
+        if now != before and (
+            changes := [
+                stamps_s[key]
+                for key, value in now.items()
+                if abs(before.get(key, math.inf) - value) > tolerances.get(key, 0.0)
+            ]
+        ):
             self._changes[name] = [max(changes), time_s]
         changed_s, noticed_s = self._changes.get(name, (-math.inf, time_s))
         return changed_s if time_s - noticed_s <= self._latest_s else -math.inf

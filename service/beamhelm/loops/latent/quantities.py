@@ -104,10 +104,10 @@ class Publisher:
 
     def _numbers(self, posterior: Posterior) -> dict[str, Quantity]:
         keys = self._model.columns.published
-        if posterior.numbers is None:
+        if posterior.values is None:
             values = self._plain(self._readout(posterior.latent)).tolist()
             return {key: Quantity(value) for key, value in zip(keys, values, strict=True)}
-        coded, (below, above) = posterior.numbers[self._rows], self._reach(posterior)
+        coded, (below, above) = posterior.values, self._reach(posterior)
         half = (below + above) / 2
         prior = half >= _PRIOR_SHARE * NINETY * self._spread
         withheld = self._transverse & (prior | (self._logged & (half > np.log(_WIDEST_TRANSVERSE))))

@@ -98,7 +98,7 @@ class TcavCamera(FrameSource):
             why = f"the streak is only {along_m / spot_m:.2f} times the unstreaked spot"
             return Reading(BadFrame("TCAV off", why))
         if self._only_frames_show_the_streak:
-            view, _ = self._calibrated(summary, nominal, size_error, 0.0)
+            view, _ = self._calibrated(summary, nominal, size_error, 0.0, 0.0)
             if not view.shows_a_streak:
                 return Reading(BadFrame("TCAV off", _NO_STREAK))
         meter = self.calibrations.tilt_meter
@@ -107,8 +107,9 @@ class TcavCamera(FrameSource):
         if self._measured_blur_px() is not None:
             # The spot with the TCAV off contains the tilt, and so bounds it.
             tilt_error = min(tilt_error, spot_m / (along_m - spot_m) / math.sqrt(3))
-        view, slices = self._calibrated(summary, self._untilted(nominal), size_error, tilt_error)
-        measured = direct.measure_slices(view, slices, values["charge_c"])
+        untilted, charge_c = self._untilted(nominal), values["charge_c"]
+        view, slices = self._calibrated(summary, untilted, size_error, tilt_error, charge_c)
+        measured = direct.measure_slices(view, slices, charge_c)
         if view.energy:
             measured |= direct.measure_energy(view)
         if meter.tilt:
@@ -116,8 +117,7 @@ class TcavCamera(FrameSource):
         # A saved frame may have no time of its own.
         if calibrated_s is not None and stamp_s > calibrated_s - 1:
             measured["calibration_age"] = direct.exact(max(stamp_s - calibrated_s, 0.0))
-        charge_c = values["charge_c"]
-        return Reading(replace(view, charge_c=charge_c) if charge_c > 0 else view, measured)
+        return Reading(view, measured)
 
     def streak(self, values: Values) -> tuple[float, float, float | None]:
         """The streak in force, its relative error, and when it was calibrated if that is known."""
@@ -173,7 +173,12 @@ class TcavCamera(FrameSource):
         return replace(nominal, streak=streak, blur_px=(blur_px[0], blur_px[1]))
 
     def _calibrated(
-        self, summary: FrameSummary, calibration: Calibration, size_error: float, tilt_error: float
+        self,
+        summary: FrameSummary,
+        calibration: Calibration,
+        size_error: float,
+        tilt_error: float,
+        charge_c: float,
     ) -> tuple[View, direct.Slices]:
         config, (centre_px, across_px) = self.config, summary.centre_px
         z_step, first_ev, energy_step = calibration.scales(summary.size_px[1])
@@ -183,7 +188,7 @@ class TcavCamera(FrameSource):
         view = View(
             self.name,
             self.place,
-            shape=summary.density[up, across].copy(),
+            shape=np.ascontiguousarray(summary.density[up, across]),
             energy_ev=energy_ev,
             energy=Width(abs(energy_step) * summary.rms_px[1], blur_ev, abs(energy_step)),
             z=Width(abs(z_step) * summary.rms_px[0], blur_m, abs(z_step)),
@@ -192,6 +197,7 @@ class TcavCamera(FrameSource):
             energy_error=energy_error(config, energy_ev, calibration.energy_ev),
             weight=config.weight,
             tilt_error=tilt_error,
+            charge_c=charge_c if charge_c > 0 else 0.0,
         )
         count, width_px = summary.slice_count, summary.slice_px
         first_m = (summary.first_px + width_px / 2 - centre_px) * z_step

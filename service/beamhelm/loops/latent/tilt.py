@@ -47,10 +47,12 @@ class TiltMeter:
         """One shot. `spot_m` is the rms along the streak with the TCAV off."""
         flipped = bool(self.shots) and self.shots[-1][1] * streak < 0
         self._since_flip = 0 if flipped else self._since_flip + 1
-        recent = [shot for shot in self.shots if 0 <= stamp_s - shot[0] <= WITHIN_S]
-        same = [shot for shot in recent if shot[1] * streak > 0][1 - SHOTS :]
-        same.append([stamp_s, streak, along_m, across_m])
-        other = [shot for shot in recent if shot[1] * streak < 0]
+        same: list[list[float]] = []
+        other: list[list[float]] = []
+        for shot in self.shots:
+            if 0 <= stamp_s - shot[0] <= WITHIN_S:
+                (same if shot[1] * streak > 0 else other).append(shot)
+        same = [*same[1 - SHOTS :], [stamp_s, streak, along_m, across_m]]
         self.shots = other + same
         if not (other and self._since_flip < SHOTS and self._prior_error):
             return

@@ -1,7 +1,7 @@
 """A recorded tick: some JSON, and its arrays end to end as bytes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json, to_json
 
+from beamhelm.core.flat_quantities import unpack
 from beamhelm.core.proposal import Estimate, InstrumentState, Proposal, Quantity
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Snapshot, Waveform
@@ -40,10 +41,10 @@ def _plain(value: Any) -> Any:
 def encode(
     tick: Tick,
     frames: Mapping[tuple[int, str], NDArray[Any]],
-    quantities: Mapping[str, Quantity],
+    left_out: Container[str],
     keep_layout: Callable[[str], str],
 ) -> tuple[str, bytes]:
-    """A tick up to its write, with these of its estimate's quantities.
+    """A tick up to its write, without the estimate's vectors that are `left_out`.
 
     `frames` are kept whole, by their tick and name. `keep_layout` stores text that is the same
     for many ticks, and gives its hash.
@@ -62,7 +63,7 @@ def encode(
         for name, summary in proposal.summaries.items():
             arrays[f"summary {name}"] = np.frombuffer(summary, np.uint8)
         if proposal.estimate:
-            shapes, arrays["estimate"] = _flatten(quantities)
+            shapes, arrays["estimate"] = proposal.estimate.flat.pack(left_out)
             estimate = {name: getattr(proposal.estimate, name) for name in _ESTIMATE}
             detail["proposal"]["estimate"] = estimate | {"quantities": keep_layout(dumps(shapes))}
     if approved := tick.approved:
@@ -86,25 +87,6 @@ def _split(source: object, names: tuple[str, ...], arrays: Arrays) -> State:
         elif value is not None:
             others[name] = value
     return others
-
-
-def _flatten(quantities: Mapping[str, Quantity]) -> tuple[State, NDArray[np.float64]]:
-    """Each quantity's label, shape, and count of value and limits; and all the numbers."""
-    scalar_shapes, vector_shapes = {}, {}
-    scalars: list[Any] = []
-    vectors: list[Any] = []
-    for key, one in quantities.items():
-        value, low, high = one.value, one.low, one.high
-        parts = (value,) if low is None else (value, low) if high is None else (value, low, high)
-        if isinstance(value, float) or not (shape := np.asarray(value).shape):
-            scalar_shapes[key] = one.label, (), len(parts)
-            scalars += parts
-        else:
-            vector_shapes[key] = one.label, shape, len(parts)
-            vectors += parts
-    return scalar_shapes | vector_shapes, np.concatenate(
-        [scalars, *vectors], None, dtype=np.float64
-    )
 
 
 @dataclass(frozen=True)
@@ -186,13 +168,8 @@ class Record:
         }
 
     def _estimate(self, kept: State) -> Estimate:
-        quantities, offset, numbers = {}, 0, self.arrays["estimate"]
-        for key, (label, shape, count) in kept["quantities"].items():
-            size = count * math.prod(shape)
-            parts = numbers[offset : offset + size].reshape(count, *shape)
-            low, high = (*parts[1:], None, None)[:2]
-            quantities[key] = Quantity(parts[0], low, high, label)
-            offset += size
+        unpacked = unpack(kept["quantities"], self.arrays["estimate"], lists=False)
+        quantities = {key: Quantity(*parts) for key, parts in unpacked}
         instruments = {
             name: InstrumentState(**state) for name, state in kept.get("instruments", {}).items()
         }

@@ -69,9 +69,9 @@ class Recorder:
         self._going_back = tick.procedure in GOING_BACK
         if self.problem and not self._going_back:
             raise JournalError(self.problem)
-        frames, quantities = self._thinning.frames(tick), self._thinning.quantities(tick)
+        frames, left_out = self._thinning.frames(tick), self._thinning.vectors_left_out(tick)
         self._append(
-            "ticks", (tick.number, *record.encode(tick, frames, quantities, self._keep_layout))
+            "ticks", (tick.number, *record.encode(tick, frames, left_out, self._keep_layout))
         )
         self._committed = tick.number
         self._clock_set_back |= tick.snapshot.wall_s < self._wall_s - 1

@@ -5,13 +5,11 @@ Replay loses nothing: whatever the policy read is kept, either whole or as the p
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Set
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from beamhelm.core.proposal import Quantity
 from beamhelm.core.tick import Tick
 
 SMALL_BYTES = 20_000
@@ -74,20 +72,14 @@ class Thinning:
             self._left_out.append(others)
         return kept
 
-    def quantities(self, tick: Tick) -> Mapping[str, Quantity]:
-        if not (tick.proposal and tick.proposal.estimate):
-            return {}
-        quantities = tick.proposal.estimate.quantities
-        if self._keep_all or tick.verdict == "tripped":
-            return quantities
-        written = tick.approved.outputs if tick.approved else {}
-        long = {
-            key: one.value.nbytes * (1 if one.low is None else 3)
-            for key, one in quantities.items()
-            if isinstance(one.value, np.ndarray) and one.value.size > SHORT_VECTOR
-        }
+    def vectors_left_out(self, tick: Tick) -> Set[str]:
+        estimate = tick.proposal.estimate if tick.proposal else None
+        if estimate is None or self._keep_all or tick.verdict == "tripped":
+            return set()
+        sizes = estimate.flat.vector_sizes.items()
+        long = {key: size_bytes for key, (length, size_bytes) in sizes if length > SHORT_VECTOR}
         if self._ticks_to_vectors <= 0:
             self._ticks_to_vectors = sum(long.values()) // VECTOR_BYTES_A_TICK
-            return quantities
+            return set()
         self._ticks_to_vectors -= 1
-        return {key: one for key, one in quantities.items() if key not in long or key in written}
+        return long.keys() - (tick.approved.outputs if tick.approved else ())

@@ -18,7 +18,7 @@ def as_frame(data: Frame, columns: float, rows: float) -> Frame | BadFrame:
         count = int(columns) * int(rows)
         # A read of a waveform's full length is padded with zeros. Anything else past the end means
         # that the sizes belong to another frame, and reshaping would shear the image.
-        if data.size < count or data[count:].any():
+        if data.size < count or np.count_nonzero(data[count:]):
             return BadFrame(
                 "wrong size", f"{data.size} pixels arrived for a frame of {columns:g} by {rows:g}"
             )
@@ -43,10 +43,10 @@ def unsigned(frame: Frame) -> Frame:
     with its background already subtracted is negative too, but mostly just below zero: that one
     is left alone. The type may since have been widened, as MATLAB does.
     """
-    if frame.dtype.kind not in "if" or frame.min() >= 0:
+    if frame.dtype.kind not in "if" or not (negative := np.count_nonzero(frame < 0)):
         return frame
     half = 128 if frame.itemsize == 1 else 32768
-    if np.count_nonzero(frame < -half // 8) < 0.02 * np.count_nonzero(frame < 0):
+    if np.count_nonzero(frame < -half // 8) < 0.02 * negative:
         return frame
     if frame.dtype.kind == "i" and frame.itemsize <= 2:
         return frame.view(f"u{frame.itemsize}")

@@ -141,7 +141,9 @@ def pack(shots: Sequence[StampedSummary]) -> bytes:
             records["refusal"][index] = str(summary).encode("ascii", "replace")
         else:
             records[index] = (stamp_s, b"", *(getattr(summary, name) for name in _FIELDS))
-    return _VERSION + zlib.compress(records.tobytes(), 1)
+    # Runs of zeros are nearly all that there is to gain, and are found in half the time.
+    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return _VERSION + compressor.compress(records.data) + compressor.flush()
 
 
 def unpack(packed: bytes) -> list[StampedSummary]:

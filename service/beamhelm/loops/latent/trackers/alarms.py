@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from beamhelm.loops.latent.observations import View
+from beamhelm.loops.latent.trackers.algebra import identity, solve
 from beamhelm.loops.latent.trackers.fit import Fit
 
 ALARM_MISFIT = 6.0
@@ -62,23 +63,27 @@ def _wrong_scale(fit: Fit) -> str:
     residual, jacobian, point = fit.residual, fit.jacobian, fit.point
     evidence = fit.problem.evidence
     axes = [
-        (view, words, row, tilt)
+        (view, words, tilt)
         for view in evidence.observations
         if isinstance(view, View)
-        for words, row, tilt in _axes(view, evidence.spans[view.name].start)
+        for width, words, tilt in (
+            (view.z, "length", view.tilt_error),
+            (view.energy, "energy spread", 0.0),
+        )
+        if width
     ]
     if not axes:
         return ""
     sigmas = _STRUCTURED_SCALE_SIGMAS if evidence.structured else _SCALE_SIGMAS
-    stretches = evidence.stretches([row for _, _, row, _ in axes])
+    stretches = evidence.effects.stretches
     along = jacobian.T @ stretches
-    followed = np.linalg.solve(jacobian.T @ jacobian + np.eye(len(point)), along)
-    precisions = (stretches**2).sum(axis=0) - (along * followed).sum(axis=0)
+    followed = solve(fit.curvature + identity(len(point)), along)
+    precisions = np.vecdot(stretches.T, stretches.T) - np.vecdot(along.T, followed.T)
     pulls = residual @ stretches - (residual @ jacobian + point) @ followed
     errors = pulls / precisions
-    large = np.flatnonzero(np.abs(errors) > _LEAST_SCALE_ERROR)
-    for at in large[np.argsort(-(pulls * errors)[large])]:
-        (view, words, _, tilt), error = axes[at], errors[at]
+    large = [at for at, error in enumerate(errors.tolist()) if abs(error) > _LEAST_SCALE_ERROR]
+    for at in sorted(large, key=lambda at: -pulls[at] * errors[at]):
+        (view, words, tilt), error = axes[at], errors[at]
         variance = max(1 / precisions[at] - evidence.fit_tilts * tilt**2, 0) * fit.variance_scale
         allowed = _CALIBRATION_SIGMAS * math.hypot(view.size_error, tilt)
         if abs(error) > max(sigmas * math.sqrt(variance), allowed):
@@ -88,13 +93,6 @@ def _wrong_scale(fit: Fit) -> str:
                 "check its calibration"
             )
     return ""
-
-
-def _axes(view: View, first: int) -> list[tuple[str, int, float]]:
-    """Each size with its residual and its tilt's rms. A view's sizes follow its mean energy."""
-    sizes = [("length", view.tilt_error)] * bool(view.z)
-    sizes += [("energy spread", 0.0)] * bool(view.energy)
-    return [(words, at, tilt) for at, (words, tilt) in enumerate(sizes, first + bool(view.energy))]
 
 
 def _wrong_charge(fit: Fit) -> str:

@@ -49,8 +49,9 @@ class AutoTracker(Checkpointed):
         self._read: list[str] = []
 
     def follow(self, pulse: Pulse) -> Posterior:
-        time_s, prior = pulse.time_s, self._readbacks.prior(pulse.observations, pulse.time_s)
-        seen = [one for one in pulse.observations if not isinstance(one, Readback)]
+        time_s, observations = pulse.time_s, pulse.observations
+        prior = self._readbacks.prior(observations, time_s)
+        seen = [one for one in observations if not isinstance(one, Readback)]
         if sorted(prior.readbacks) != self._read:
             # The point's elements now mean something else.
             self._read, self._point, self._memory.entries = sorted(prior.readbacks), None, {}
@@ -102,7 +103,7 @@ class AutoTracker(Checkpointed):
         model, tilted = self._model, False
         fit = first = Problem(model, Evidence(model, seen), prior, known).solve(self._point)
         alarm = judge(fit)
-        if fit.problem.evidence.tilts.size and (fit.misfit > GOOD_MISFIT or alarm):
+        if fit.problem.evidence.tilts_left_out and (fit.misfit > GOOD_MISFIT or alarm):
             evidence = Evidence(model, seen, fit_tilts=True)
             refit = Problem(model, evidence, prior, known).descend(fit.point)
             # More than this is a wrong streak, which must not pass for a tilt.

@@ -47,6 +47,18 @@ class _Block(NamedTuple):
     rows: Ints
     table: Floats
     """[entry, row]. From `_MODES` on: how one rms of each error that rows share moves them."""
+    tilted: bool = False
+
+
+class Effects(NamedTuple):
+    """What each of these does to the residuals, [residual, cause]."""
+
+    tilts: Floats
+    """One rms of each camera's unknown tilt."""
+    stretches: Floats
+    """Adding one to the logarithm of each view's predicted length, and of its energy spread."""
+    published: Floats
+    """As a covariance: the model's error in each published row."""
 
 
 class Evidence:
@@ -63,12 +75,12 @@ class Evidence:
     ) -> None:
         """`bias` is added to each of the model's rows.
 
-        An unknown x-z tilt counts among the errors only with `fit_tilts`; otherwise it is left in
-        `tilts`, for the intervals. `structured` adds `FINE_STRUCTURE` to the errors.
+        An unknown x-z tilt counts among the errors only with `fit_tilts`; otherwise it is left to
+        the intervals. `structured` adds `FINE_STRUCTURE` to the errors.
         """
-        self._model, self.observations = model, observations
+        self.observations = observations
         self.fit_tilts, self.structured = fit_tilts, structured
-        self._bias = np.zeros(len(model.errors)) if bias is None else bias
+        self.bias = np.zeros(len(model.errors)) if bias is None else bias
         blocks = [_block(model.columns, observation) for observation in observations]
         self.rows = np.concatenate([np.zeros(0, np.int64), *(block.rows for block in blocks)])
         tables = [np.zeros((_MODES, 0)), *(block.table[:_MODES] for block in blocks)]
@@ -90,48 +102,48 @@ class Evidence:
             covariance += tilts.T @ tilts
         if structured:
             variance += FINE_STRUCTURE**2 * self._rows.components
-        covariance.flat[:: stop + 1] += variance
+        covariance.ravel()[:: stop + 1] += variance
         self._root = cholesky(covariance)
-        self._tilts = self._whiten(tilts[tilts.any(axis=1)].T)
-        self.tilts = self._tilts[:, :0] if fit_tilts else self._tilts
-        """What one rms of each camera's tilt adds to the residuals, [residual, camera]."""
+        self._tilts = tilts[[index for index, block in enumerate(blocks) if block.tilted]].T
+
+    @property
+    def tilts_left_out(self) -> bool:
+        return bool(self._tilts.size) and not self.fit_tilts
+
+    @cached_property
+    def effects(self) -> Effects:
+        tilts, sizes = self._tilts.shape[1], len(self._sizes)
+        units = identity(len(self.rows))[:, self._sizes]
+        shared = self._gain[:, None] * self._rows.errors_with_published
+        white = self._whiten(np.concatenate([self._tilts, units, shared], axis=1))
+        return Effects(white[:, :tilts], white[:, tilts : tilts + sizes], white[:, tilts + sizes :])
 
     def largest_tilt(self, residual: Floats) -> float:
         """With `fit_tilts`: how many rms of a camera's tilt a fit needs to leave this residual."""
-        return float(np.abs(residual @ self._tilts).max())
+        return float(np.abs(residual @ self.effects.tilts).max())
 
     def linearise(self, latent: Floats, basis: Floats) -> tuple[Floats, Floats]:
         """Predicted less measured, and its Jacobian [residual, column of `basis`]."""
         both = np.empty((len(self.rows), 1 + len(latent)))
         if self.spans:
-            numbers, jacobian = shared_readout(self._model, self.rows).linearise(latent)
-            seen, slopes = (numbers + self._bias[self.rows]) * self._gain, self._gain.copy()
+            numbers, jacobian = _linearised(self._rows, latent.tobytes())
+            seen, slopes = (numbers + self.bias[self.rows]) * self._gain, self._gain.copy()
             seen[self._sizes] = sizes = np.logaddexp(2 * seen[self._sizes], np.log(self._blur2)) / 2
             slopes[self._sizes] = 1 - self._blur2 * np.exp(-2 * sizes)
             both[:, 0], both[:, 1:] = seen - self._values, slopes[:, None] * (jacobian @ basis)
             both = self._whiten(both)
         return both[:, 0].copy(), both[:, 1:]
 
-    def stretches(self, residuals: Sequence[int]) -> Floats:
-        """What adding one to each of these predicted numbers does, [residual, number]."""
-        units = np.zeros((len(self.rows), len(residuals)))
-        units[residuals, range(len(residuals))] = 1
-        return self._whiten(units)
-
     @cached_property
     def tilt_directions(self) -> Floats:
-        """`D`, such that `D @ D.T @ residual` is the part that `tilts` would account for."""
-        tilts = self.tilts
+        """`D`, such that `D @ D.T @ residual` is what tilts that were left out could explain."""
+        tilts = self.effects.tilts[:, : None if self.tilts_left_out else 0]
         return divide(cholesky(identity(tilts.shape[1]) + tilts.T @ tilts), tilts)
-
-    def covariance_with_published(self) -> Floats:
-        """Between the residuals and the model's errors in the published rows, [residual, row]."""
-        return self._whiten(self._gain[:, None] * self._rows.errors_with_published)
 
     def correction(self, residual: Floats) -> Floats:
         """What to add to every row: the bias, and the part of the model's error that is seen."""
         weighted = divide(self._root, residual, transposed=True)
-        correction: Floats = self._bias - (weighted * self._gain) @ self._rows.errors_with_all
+        correction: Floats = self.bias - (weighted * self._gain) @ self._rows.errors_with_all
         return correction
 
     def nearest(self, count: int) -> Ints:
@@ -154,6 +166,7 @@ class _Rows:
     """What depends only on which diagnostics are in use."""
 
     def __init__(self, model: LatentModel, rows: Ints) -> None:
+        self.model, self.rows = model, rows
         self.errors_with_all = model.errors[rows]
         self.errors = self.errors_with_all.take(rows, axis=1)
         self.errors_with_published = self.errors_with_all.take(model.columns.published_rows, axis=1)
@@ -171,13 +184,19 @@ def _rows_of(model: LatentModel, rows: bytes) -> _Rows:
     return _Rows(model, np.frombuffer(rows, np.int64))
 
 
+@lru_cache(maxsize=8)
+def _linearised(rows: _Rows, latent: bytes) -> tuple[Floats, Floats]:
+    """A pulse's fit starts where the last one's ended."""
+    return shared_readout(rows.model, rows.rows).linearise(np.frombuffer(latent))
+
+
 def _block(columns: Columns, seen: View | Number) -> _Block:
     if isinstance(seen, Number):
         table = np.zeros((_MODES, 1))
         table[[_VALUE, _GAIN, _VARIANCE], 0] = seen.value, 1.0, seen.noise**2
         return _Block(columns.at(seen.place, [seen.column]), table)
     rows, keep = _view_rows(columns, seen.place, seen.z is not None, seen.energy is not None)
-    return _Block(rows, _view_table(seen)[:, keep])
+    return _Block(rows, _view_table(seen)[:, keep], bool(seen.z and seen.tilt_error))
 
 
 @lru_cache(maxsize=64)

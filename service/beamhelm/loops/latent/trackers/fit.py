@@ -137,11 +137,20 @@ class Fit:
         return Information(precision, precision @ self.point - weighted @ self.residual[span])
 
     @cached_property
+    def _published(self) -> tuple[Floats, Floats]:
+        model = self.problem.model
+        return shared_readout(model, model.columns.published_rows).linearise(self.latent)
+
+    @cached_property
     def slopes(self) -> Floats:
         """The Jacobian of the published rows with respect to the point."""
-        model = self.problem.model
-        _, slopes = shared_readout(model, model.columns.published_rows).linearise(self.latent)
-        return slopes @ self.problem.prior.basis
+        return self._published[1] @ self.problem.prior.basis
+
+    @property
+    def numbers(self) -> Floats:
+        """Every row of the model, corrected for the part of its error that the pulse shows."""
+        predicted = self.problem.model.numbers(self.latent).ravel()
+        return predicted + self.problem.evidence.correction(self.residual)
 
     def posterior(self, alarm: str = "") -> Posterior:
         """Linear-Gaussian inference on the point and on the model's own errors together.
@@ -151,7 +160,7 @@ class Fit:
         """
         model, evidence, prior = self.problem.model, self.problem.evidence, self.problem.prior
         rows, scale = model.columns.published_rows, self.variance_scale
-        shared, tilts = evidence.covariance_with_published(), evidence.tilt_directions
+        shared, tilts = evidence.effects.published, evidence.tilt_directions
         # The intervals are those of a fit that allows for a tilt, stretched to reach this one.
         tilted, by_point, by_row = self.residual @ tilts, self.jacobian.T @ tilts, shared.T @ tilts
         covariance = self._covariance(self.curvature - by_point @ by_point.T)
@@ -169,9 +178,9 @@ class Fit:
             covariance = covariance + np.outer(alone.shift, alone.shift) / NINETY**2
         half_widths = np.sqrt(squares) + np.abs(slopes @ moved + by_row @ tilted)
         root = cholesky(covariance + moved[:, None] * (moved / NINETY**2)).T @ prior.basis.T
-        numbers = model.numbers(self.latent).ravel() + evidence.correction(self.residual)
+        values = self._published[0] + evidence.bias[rows] - self.residual @ shared
         seen = self._constrained(slopes)
-        return Posterior(self.latent, root, numbers, half_widths, alarm, prior.readbacks, seen)
+        return Posterior(self.latent, root, values, half_widths, alarm, prior.readbacks, seen)
 
     def _constrained(self, unexplained: Floats) -> Mask:
         """Which rows follow the beam when a setting changes, rather than a readback or a memory.
@@ -187,7 +196,7 @@ class Fit:
 
 def _strayed(start: Floats, point: Floats) -> bool:
     """Whether a fit has jumped to an unlikely point, which may be only a local minimum."""
-    return bool(np.linalg.norm(point - start) > _JUMP and unlikely(point))
+    return bool(unlikely(point) and np.linalg.norm(point - start) > _JUMP)
 
 
 def unlikely(point: Floats) -> bool:

@@ -115,13 +115,13 @@ class Learner(Checkpointed):
 
     def _score(self, predicted: Posterior, measured: Posterior, place: int) -> float:
         """Returns the error of the predicted length, over its half width."""
-        columns = self._model.columns
         key = f"{self._model.beamline.place_names[place]}:bunch_length"
-        assert predicted.numbers is not None
+        at = list(self._model.columns.published).index(key)
+        assert predicted.values is not None
         assert predicted.half_widths is not None
-        assert measured.numbers is not None
-        error = (predicted.numbers - measured.numbers)[columns.published[key]]
-        miss = float(abs(error) / predicted.half_widths[list(columns.published).index(key)])
+        assert measured.values is not None
+        error = predicted.values[at] - measured.values[at]
+        miss = float(abs(error) / predicted.half_widths[at])
         self.record = np.vstack([self.record, [np.expm1(error), miss <= 1]])[-SCORED_FRAMES:]
         self.scored += 1
         return miss

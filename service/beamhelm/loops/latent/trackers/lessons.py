@@ -71,14 +71,8 @@ class Lessons(Checkpointed):
         slow = fit.information().faded(self._readbacks.slow.astype(float))
         mean = self.information * (1 - weight) + slow * weight
         self._precision, self._pull = np.ascontiguousarray(mean.precision), mean.pull
-        assert posterior.numbers is not None
         assert posterior.half_widths is not None
-        parts = (
-            fit.problem.prior.standardised,
-            fit.point,
-            posterior.numbers,
-            posterior.half_widths,
-        )
+        parts = fit.problem.prior.standardised, fit.point, fit.numbers, posterior.half_widths
         self._table = np.vstack([self._table, np.concatenate([[stamp_s], *parts])])
         if self.count > MOST_LESSONS:
             self._table = np.delete(self._table, self._most_redundant(), axis=0)

@@ -86,4 +86,6 @@ class InputReadbacks(Checkpointed):
             rms[at] = self.offset_rms[at]
         centre = self.origin + self.axes @ standardised
         bases = self.axes * rms, self._inverse_axes / rms[:, None]
-        return Prior(centre, *bases, values, standardised, len(values) == self.read.sum())
+        return Prior(
+            centre, *bases, values, standardised, len(values) == np.count_nonzero(self.read)
+        )

@@ -21,8 +21,8 @@ class Posterior:
     latent: Floats
     root: Floats | None = None
     """The latent's covariance is `root.T @ root`."""
-    numbers: Floats | None = None
-    """Every row of the model, corrected for the part of its error that the pulse shows."""
+    values: Floats | None = None
+    """Each row in `Columns.published`, corrected for the part of its error that the pulse shows."""
     half_widths: Floats | None = None
     """The half width of the 90% interval of each row in `Columns.published`."""
     alarm: str = ""
@@ -39,7 +39,7 @@ class Posterior:
         if isinstance(state["latent"], list):
             # A recording of version 1 holds no half widths. The next pulse brings them.
             return cls(np.array(state["latent"]), alarm=state["alarm"])
-        return cls(**{name: decode(kept) for name, kept in state.items()})
+        return cls(**{one.name: decode(state.get(one.name)) for one in fields(cls)})
 
 
 class Tracker(Stateful, Protocol):
