@@ -46,8 +46,8 @@ def unpack(contents: Contents, numbers: Floats, *, lists: bool) -> Iterator[tupl
     """Scalars become floats, and vectors arrays or lists."""
     offset = 0
     for key, (label, shape, count) in contents.items():
-        parts: Any = numbers[offset : (offset := offset + count * math.prod(shape))]
+        own = numbers[offset : (offset := offset + count * math.prod(shape))]
         if shape:
-            parts = parts.reshape(count, *shape)
-        value, low, high, *_ = *(parts if shape and not lists else parts.tolist()), None, None
-        yield key, (value, low, high, label)
+            own = own.reshape(count, *shape)
+        parts = [*(own if shape and not lists else own.tolist()), None, None]
+        yield key, (parts[0], parts[1], parts[2], label)
