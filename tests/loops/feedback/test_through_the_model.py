@@ -99,6 +99,49 @@ def test_a_wrong_slope_is_learned(steer, gain):
     assert linac.loop.parts.policy.slopes.factors[0, 0] == pytest.approx(gain, rel=0.25)
 
 
+@pytest.fixture
+def nearly_merged(rig, tmp_path):
+    """A machine on which the knobs can take the two bunches through each other."""
+
+    def start(knobs, gains=1.0, **keys):
+        line = rig.model.beamline
+        table = write_knobs(tmp_path / "knobs.csv", line, knobs)
+        linac = SteeredLinac(rig, model_as_plant(rig.model), table, {SPACING: -20e-6}, **keys)
+        for name in ("wakes", "BC14_r56", "BC20_r56"):
+            linac.settings[line.input_names.index(name)] = line.high[line.input_names.index(name)]
+        linac.settings[line.input_names.index("L1_phase")] -= 0.9
+        linac.gains[:], linac.seen = gains, ["TCAV-LI15", "TCAV-IP"]
+        linac.run(10)
+        return linac
+
+    return start
+
+
+@pytest.mark.parametrize("gain", ["auto", 1.5])
+def test_a_closed_loop_with_learned_slopes_stops_short_of_full_compression(nearly_merged, gain):
+    linac = nearly_merged(["L2_phase"], 2.0, solver={"gain": gain})
+    linac.close()
+    ticks = [(linac.run(1), linac.true[0]) for _ in range(12)]
+    assert linac.loop.parts.policy.slopes.factors[0, 0] > 1.2
+    assert 0 < min(spacing for _, spacing in ticks) < 15e-6
+    assert linac.loop.mode == "closed"
+    assert any("full compression" in tick.proposal.why for tick, _ in ticks if tick.proposal)
+
+
+def test_a_plan_that_stops_a_knob_short_says_so_and_is_not_applied(nearly_merged):
+    linac = nearly_merged(["L2_phase"])
+    wanted = {"L2_phase": linac.start[0] + 1.0}
+    planned = linac.loop.command(Plan(targets=wanted)).data
+    assert not planned["reachable"]
+    assert "L2_phase cannot be reached, since it would cross full" in planned["shortfall"]
+    assert 0 < planned["settings"]["L2_phase"]["change"] < 1.0
+    assert planned["quantities"][SPACING]["value"] > 0
+    with pytest.raises(RefusedError, match="L2_phase cannot be reached"):
+        linac.loop.command(ApplyPlan(targets=wanted, confirm=True))
+    linac.run(2)
+    assert linac.loop.writes == 0
+
+
 def test_a_wrong_sign_trips_and_is_not_learned(steer):
     linac = steer({SPACING: 137e-6}, ["L2_phase"])
     linac.gains[:] = -1

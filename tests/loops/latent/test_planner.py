@@ -112,7 +112,7 @@ def test_neither_learned_slopes_nor_a_high_gain_cross_full_compression(factor):
     latent, far, free = np.zeros(model.size), np.full(2, 3.0), np.full(1, np.inf)
     now = np.array([125e-6])
     aim = Aim(np.array([-50e-6]), np.ones(1), -free, free, -far, far, 0 * far, 0.01)
-    solution = planner.solve(latent, now, aim, np.full((1, 2), factor))
+    solution = planner.solve(latent, now, aim, np.full((1, 2), factor), gain=2.0)
     assert 0 < solution.expected[0] < now[0]
     assert now + planner.change(latent, factor * solution.most_gain * solution.move) > 0
     assert planner.beyond_reach(latent, aim) == []

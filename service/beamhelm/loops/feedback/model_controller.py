@@ -34,7 +34,8 @@ class ModelController(Checkpointed):
         self._learn(readings)
         if not readings.weights.any():
             return Proposal(actor=self.actor, why="no target is being measured")
-        solution = self._solve(readings)
+        fixed = readings.settings["gain"]
+        solution = self._solve(readings, fixed if isinstance(fixed, float | int) else 1.0)
         correction = np.nan_to_num(solution.expected - readings.sensors) * (readings.weights > 0)
         gain = min(self._gain(readings, correction), solution.most_gain)
         allowed = np.maximum(TOLERANCE, 2 * self.slopes.jitter) * self.planner.scales
@@ -56,7 +57,7 @@ class ModelController(Checkpointed):
         was learned."""
         return self.planner.change(upstream[LATENT], move)
 
-    def _solve(self, readings: Readings) -> Solution:
+    def _solve(self, readings: Readings, gain: float = 0.0) -> Solution:
         # The guard's weights compare the quantities by their resolutions, and so by their scales.
         weights = readings.weights * self.planner.scales / self.planner.scales.min()
         here, unbounded = readings.setpoints, np.full(len(weights), np.inf)
@@ -66,7 +67,7 @@ class ModelController(Checkpointed):
             *(readings.low - here, readings.high - here, np.nan_to_num(home - here), PULL),
         )
         latent = readings.upstream[LATENT]
-        return self.planner.solve(latent, readings.sensors, aim, self.slopes.factors)
+        return self.planner.solve(latent, readings.sensors, aim, self.slopes.factors, gain)
 
     def _gain(self, readings: Readings, correction: Floats) -> float:
         if isinstance(gain := readings.settings["gain"], float | int):

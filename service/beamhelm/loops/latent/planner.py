@@ -18,6 +18,8 @@ TOLERANCE = 0.02
 """A target counts as reached within this share of its quantity's scale."""
 REACH = 1.25
 """How far an input may go from the middle of its training range, in half ranges."""
+STRONGER = 2.5
+"""A loop learns a knob's strength only from its first large step, which must be safe too."""
 _BOUND_WEIGHT, _MOST_ROUNDS = 30.0, 8
 # What is kept clear of full compression: a share of the spacing's scale, or of the least length.
 _SPACING_MARGIN, _LENGTH_MARGIN = 0.15, 0.1
@@ -55,7 +57,8 @@ class Solution:
     obstacle: str
     """What keeps it from going further."""
     most_gain: float
-    """The largest multiple of the move, up to 2, that stays clear of full compression."""
+    """The largest multiple of the move, up to the `gain` that was asked for, that stays clear of
+    full compression even if the knobs are `STRONGER` times as strong as is believed."""
 
 
 class Planner:
@@ -95,7 +98,12 @@ class Planner:
         return (self._values(latent, move) - self._values(latent, 0 * move))[..., self._asked]
 
     def solve(
-        self, latent: Floats, now: Floats, aim: Aim, factors: Floats | float = 1.0
+        self,
+        latent: Floats,
+        now: Floats,
+        aim: Aim,
+        factors: Floats | float = 1.0,
+        gain: float = 0.0,
     ) -> Solution:
         """`now` is each quantity's estimate, or NaN. `factors` multiply the model's slopes."""
         modelled, slopes = self._linearise(latent, np.zeros(len(self.knobs)))
@@ -128,7 +136,8 @@ class Planner:
             np.abs(expected - expected.clip(aim.low, aim.high)),
         )
         obstacle = self._obstacle(move, aim, least, most, compressed)
-        return Solution(move, expected, missed, obstacle, max(1.0, 2 * clear_share(2 * move)[0]))
+        most_gain = gain and gain * clear_share(STRONGER * gain * move)[0]
+        return Solution(move, expected, missed, obstacle, most_gain)
 
     def _factors_by_row(self, factors: Floats | float) -> Floats:
         """What shows full compression has its own factors if it was asked for, else their mean."""

@@ -84,7 +84,8 @@ def make_plan(model: LatentModel, bulletin: Bulletin, knobs: Knobs, command: Pla
         "settings": _settings(knobs, solution.move),
         "quantities": _expected(planner, bulletin, solution, targets),
     }
-    return Planned(knobs.now + solution.move, Reply(message=_in_words(data), data=data), shortfall)
+    message = _in_words(data, asked or planner.keys)
+    return Planned(knobs.now + solution.move, Reply(message=message, data=data), shortfall)
 
 
 def _spelt(given: Mapping[str, float], model: LatentModel, knobs: list[str]) -> dict[str, float]:
@@ -162,7 +163,8 @@ def _expected(
     return found
 
 
-def _in_words(data: Mapping[str, Any]) -> str:
+def _in_words(data: Mapping[str, Any], keys: Sequence[str]) -> str:
+    """One line, for a prompt and the history. The command line prints all of `data` as tables."""
     settings = ", ".join(
         f"{name} to {one['value']:.6g} {one['unit']} ({one['change']:+.3g})"
         for name, one in data["settings"].items()
@@ -170,6 +172,7 @@ def _in_words(data: Mapping[str, Any]) -> str:
     beam = ", ".join(
         f"{key} {one['value']:.5g} {one['unit']} ({one['low']:.5g} to {one['high']:.5g})"
         for key, one in data["quantities"].items()
+        if key in keys
     )
     opening = f"{data['shortfall']}. For the nearest beam, set" if data["shortfall"] else "set"
     return f"{opening} {settings}; expect {beam}"
