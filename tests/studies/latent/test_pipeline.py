@@ -8,16 +8,19 @@ import torch
 from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
-from beamhelm.core.beam import Z
+from beamhelm.core.beam import ZE, Z
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.loops.latent.models.filament import FilamentHead
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.plant import load_plant
 from beamhelm.loops.latent.models.signature import WAVES, signature
 from beamhelm.loops.latent.models.tower import Tower
+from beamhelm.store.beams import BeamSet
 from beamhelm.store.bundle import save_bundle
 from beamhelm.studies.executor import Workers
 from beamhelm.studies.latent.generate import generate
 from beamhelm.studies.latent.training import network
+from beamhelm.studies.latent.training.filament import draw_points, train_filament
 from beamhelm.studies.training.epochs import seeded, to_arrays
 
 
@@ -44,6 +47,18 @@ def test_a_trained_model_tracks_beams_that_it_has_not_seen(folder):
     assert auto["unseen_error"] < 0.7 * report["mean_image_error"]
     assert auto["bunch_length_error"] < 0.03
     assert es.keys() >= {"unseen_error", "bunch_length_error", "seconds", "stuck"}
+
+
+def test_a_filament_learns_to_follow_a_thin_beam(folder, tmp_path):
+    beams, model = BeamSet(folder / "beams"), load_model(folder / "low-rank-2")
+    latents, points = model.encode(beams.settings), draw_points(beams, range(90))
+    head = FilamentHead(train_filament(points, 32, latents[:90], 15, 0, tmp_path / "run"), 32)
+    true = beams.shapes(range(100), [4], [ZE])[:, 0, 0]
+    missed, by_the_mean = (
+        1 - np.minimum(drawn, true[90:]).sum(axis=(1, 2)).mean()
+        for drawn in ([head.image(one, 4) for one in latents[90:]], true[:90].mean(axis=0))
+    )
+    assert missed < 0.6 * by_the_mean
 
 
 def test_training_replaces_nothing_unasked(folder):

@@ -1,4 +1,4 @@
-"""`train latent`: the encoder-decoder from a data set, in two streamed passes."""
+"""`train latent`: the encoder-decoder from a data set, which is read in pieces."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -23,10 +23,12 @@ from beamhelm.studies.latent.training.calibration import (
     organise,
     with_reference,
 )
+from beamhelm.studies.latent.training.filament import draw_points, train_filament
 from beamhelm.studies.latent.training.image_head import fit_image_head
 from beamhelm.studies.latent.training.network import EncoderDecoder, batch_size
 from beamhelm.studies.latent.training.paper_cnn import BundleParts, train_paper_cnn
 from beamhelm.studies.latent.training.targets import (
+    PIECE,
     Targets,
     pieces,
     standardise,
@@ -37,6 +39,8 @@ from beamhelm.studies.training.epochs import InMemory, Schedule, fit, seeded, to
 
 TEST_BEAMS = 500
 FEWEST_BEAMS, FEWEST_REFERENCE_BEAMS = 40, 5
+_BLURRED = 0.1
+"""Above this error of the linear head's (z,E), a filament is trained to draw it."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ def train(data: DataSplit, out: Path, recipe: TrainingOptions, *, overwrite: boo
         latent = recipe.latent or len(card.varied)
         parts, trained = train_paper_cnn(beams, data.rows, card, latent, checkpoints)
     else:
-        parts, trained = _train_low_rank(data, card, recipe, checkpoints / "network")
+        parts, trained = _train_low_rank(data, card, recipe, checkpoints)
     model = open_model(Bundle(KIND, card.model_dump(), parts, "", out))
     errors, card.test = _test(model, data)
     network = parts["network"]
@@ -129,20 +133,37 @@ def train(data: DataSplit, out: Path, recipe: TrainingOptions, *, overwrite: boo
 
 
 def _train_low_rank(
-    data: DataSplit, card: Card, recipe: TrainingOptions, checkpoint: Path
+    data: DataSplit, card: Card, recipe: TrainingOptions, checkpoints: Path
 ) -> tuple[BundleParts, Floats]:
     """The bundle's parts, and the model's errors on the training beams [beam, row]."""
     beams, rows = data.beams, data.rows
     summary = summarise(beams, rows)
     targets, scaling = standardise(beams, rows, summary)
-    network = _train_network(data, targets, recipe, checkpoint)
+    network = _train_network(data, targets, recipe, checkpoints / "network")
     network |= scaling | {"image_modes": summary["image_modes"]}
     network["typical_features"] = _typical_features(data, targets)
     latents = organise(network, targets.features, lambda: LowRankModel(card, network, {}))
     model = LowRankModel(card, network, {})
     shapes = fit_image_head(beams, rows, model.shape_features(latents))
+    blur = _phase_space_error(LowRankModel(card, network, shapes), data)
+    # A latent that is too small for the inputs blurs any head.
+    if blur > _BLURRED and model.size >= len(card.varied):
+        points, epochs = draw_points(beams, rows), max(recipe.epochs // 3, 1)
+        sharp = shapes | train_filament(
+            points, beams.pixels, latents, epochs, recipe.seed, checkpoints / "filament"
+        )
+        if _phase_space_error(LowRankModel(card, network, sharp), data) < blur:
+            shapes = sharp
     errors = model.numbers(latents).reshape(len(rows), -1) - summary["numbers"]
     return {"network": network, "shapes": shapes}, errors
+
+
+def _phase_space_error(model: LatentModel, data: DataSplit) -> float:
+    """The mean error of the (z,E) shapes of a few test beams, each on its own window."""
+    beams, rows = data.test_beams, data.test_rows[:PIECE]
+    latents, places = model.encode(beams.settings[rows], beams.images(rows)), model.columns.places
+    drawn = [[model.shape(one, place, [ZE]) for place in range(places)] for one in latents]
+    return 1 - float(np.minimum(drawn, beams.shapes(rows, pairs=[ZE])).sum(axis=(-2, -1)).mean())
 
 
 def _train_network(

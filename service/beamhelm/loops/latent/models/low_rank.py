@@ -8,6 +8,7 @@ import numpy as np
 from beamhelm.core.arrays import Arrays, Floats, Ints
 from beamhelm.core.beam import PAIRS, ZE, Shapes
 from beamhelm.loops.latent.models.encoder import Encoder
+from beamhelm.loops.latent.models.filament import FilamentHead
 from beamhelm.loops.latent.models.model import Card, LatentModel, Readout
 from beamhelm.loops.latent.models.number_towers import NumberTowers, decoder_tower
 from beamhelm.loops.latent.models.shapes import ShapeHead, profiles
@@ -36,9 +37,10 @@ class LowRankModel(LatentModel):
         features = self.shape_features(latent)
         images = np.array([self._heads[place][pair].image(features) for pair in pairs])
         if ZE in pairs:
-            # The tower knows the signature far better than the image head does.
+            # The image must agree with the signature, which is what trackers fit.
             components, at = self.numbers(latent)[place, self.columns.signature], pairs.index(ZE)
-            images[at] = with_signature(images[at], components)
+            image = self._filament.image(latent, place) if self._filament else images[at]
+            images[at] = with_signature(image, components)
         return images
 
     def coarse_phase_spaces(self, latent: Floats, places: Sequence[int]) -> Shapes:
@@ -51,6 +53,11 @@ class LowRankModel(LatentModel):
     @cached_property
     def _to_profiles(self) -> Shapes:
         return np.stack([heads[ZE].to_profile for heads in self._heads], axis=1)
+
+    @cached_property
+    def _filament(self) -> FilamentHead | None:
+        """Only a model whose linear head blurs (z,E) has one."""
+        return FilamentHead(self._shapes, self.pixels) if "filament.scale" in self._shapes else None
 
     @cached_property
     def _heads(self) -> list[list[ShapeHead]]:
