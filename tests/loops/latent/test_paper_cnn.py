@@ -12,7 +12,9 @@ from beamhelm.core.snapshot import Waveform
 from beamhelm.loops.latent.model_names import PAPER_CNN, locate
 from beamhelm.store.flight.recording import Recording
 from beamhelm.studies.latent.beams import BeamSource
+from beamhelm.studies.latent.coverage import check_quantities
 from beamhelm.studies.latent.scoring import latent_errors
+from beamhelm.studies.latent.watch import Watch
 from beamhelm.studies.replay import replay
 from rig.ioc_camera import camera_table
 from rig.recorded import RecordedLoop
@@ -43,6 +45,17 @@ def test_the_encoder_sees_the_pattern_of_the_spot(source):
     errors = latent_errors(model, ring, right)
     assert errors.mean() < 0.14
     assert (latent_errors(model, ring, wrong) - errors).max() > 0.1
+
+
+def test_auto_claims_no_transverse_quantity_that_the_unseen_spot_decides(source):
+    rig, held = source.rig, []
+    for index in range(4):
+        truth = source.truth(index)
+        frames = rig.render(truth, rig.cameras, 0, np.random.default_rng(index))
+        estimate = Watch(rig.model, rig.config()).pulse(frames).estimate
+        checks = check_quantities(rig.model, truth.beam, estimate)
+        held += [one.held for key, one in checks.items() if "emittance" in key and one.half_width]
+    assert np.mean(held) > 0.75
 
 
 def test_a_recorded_loop_finds_the_beam_and_replays_exactly(source, tmp_path):

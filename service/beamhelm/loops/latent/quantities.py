@@ -129,7 +129,7 @@ class Publisher:
         assert half is not None
         assert root is not None
         loose = half > _LINEAR * NINETY * self._spread
-        if not (loose & self._telling).any():
+        if self._model.inputs.exact and not (loose & self._telling).any():
             return half, half
         drawn = self._readout(posterior.latent + self._draws @ root)
         low, high = np.quantile(drawn, [0.05, 0.95], axis=0) - self._readout(posterior.latent)
@@ -137,6 +137,9 @@ class Publisher:
         weight = np.clip((share - _LINEAR) / (_CURVED - _LINEAR), 0, 1)
         margins = self._model.margins[self._rows]
         below, above = (np.hypot(np.maximum(end, 0), margins) for end in (-low, high))
+        if not self._model.inputs.exact:
+            # A bent latent hides from the slopes what the unseen inputs do to the transverse beam.
+            weight[self._transverse & (np.maximum(below, above) > half)] = 1
         return half + weight * (below - half), half + weight * (above - half)
 
     def _plain(self, coded: Floats) -> Floats:

@@ -15,7 +15,7 @@ _CHANCE = 19.0
 # In rms of an input's range: where the range ends, and how far all inputs together may lie beyond.
 _RANGE_END, _MOST_BEYOND = 3**0.5, 1.5
 # A scale is wrong if it is this many σ out, by more than this share, and by more rms of its errors.
-_SCALE_SIGMAS, _LEAST_SCALE_ERROR, _CALIBRATION_SIGMAS = 3.0, 0.1, 2.5
+_SCALE_SIGMAS, _LEAST_SCALE_ERROR, _CALIBRATION_SIGMAS = 2.3, 0.13, 2.5
 _STRUCTURED_SCALE_SIGMAS = 4.0
 """Fine structure distorts the shape itself."""
 _CHARGE_SIGMAS = 2.3

@@ -42,6 +42,8 @@ class AutoTracker(Checkpointed):
         # With cameras alone there are no pulses to predict.
         learns = config.learning.enabled and bool(config.spectra or config.measurements)
         self.learner = Learner(model, config, self._readbacks) if learns else None
+        self._wide = any(one.slow for one in model.inputs.inputs)
+        """Only a model that was trained over slow inputs has errors that a good fit can narrow."""
         self._has_toroid = any(one.quantity == "charge" for one in config.measurements.values())
         self._point: Floats | None = None
         self._alarms: dict[str, tuple[float, str]] = {}
@@ -68,7 +70,7 @@ class AutoTracker(Checkpointed):
             self.steps.watch(fit, time_s)
             if learner and learner.can_learn_from(seen):
                 learner.learn(pulse, seen, fit, posterior)
-        if posterior.half_widths is None or not _well_calibrated(seen):
+        if posterior.half_widths is None or not (self._wide and _well_calibrated(seen)):
             return posterior
         return replace(posterior, half_widths=posterior.half_widths * fit.narrowing)
 
