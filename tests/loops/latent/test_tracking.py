@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from beamhelm.core.beam import PAIRS, ZE, E, Y, Z
-from beamhelm.loops.latent.config import SeekingConfig
 from beamhelm.loops.latent.diagnostics import Measurement
 from beamhelm.studies.latent.gains import STORED
 from beamhelm.studies.latent.scoring import identifiable_error, score
@@ -227,16 +226,37 @@ def test_extremum_seeking_finds_the_length_at_the_stored_gains(rig, see, truths)
     for truth in truths[:3]:
         watch = Watch(rig.model, rig.config(tracker="es", es=STORED["es"]))
         errors.append(score(rig.model, truth.beam, watch.pulse(see(rig.cameras, truth))))
-    assert np.median([one.bunch_length_error for one in errors]) < 0.03
+    assert np.median([one.bunch_length_error for one in errors]) < 0.01
 
 
-def test_extremum_seeking_lowers_the_residual_from_frames_alone(rig, see, truths):
-    es = SeekingConfig(start="mean", gain=25, amplitude=0.2, steps=100)
-    watch, frames = Watch(rig.model, rig.config(tracker="es", es=es)), see(rig.cameras)
-    proposals = [watch.pulse(frames) for _ in range(6)]
-    first, *_, last = (one.estimate.quantities["residual"].value for one in proposals)
-    assert last < 0.7 * first
-    assert score(rig.model, truths[0].beam, proposals[-1]).bunch_length_error < 0.05
+def test_extremum_seeking_settles_within_a_second_at_its_defaults(rig, see, truths):
+    errors = []
+    for truth in truths[:5]:
+        watch, frames = Watch(rig.model, rig.config(tracker="es")), see(rig.cameras, truth)
+        first, *_, last = [watch.pulse(frames) for _ in range(8)]
+        residuals = [one.estimate.quantities["residual"].value for one in (first, last)]
+        errors.append(
+            [residuals[1] / residuals[0], score(rig.model, truth.beam, last).bunch_length_error]
+        )
+    residual_left, length_error = np.median(errors, axis=0)
+    assert residual_left < 0.7
+    assert length_error < 0.01
+
+
+def test_extremum_seeking_follows_a_bpm_and_leaves_alone_what_nothing_shows(rig, see, truths):
+    watch, signals = Watch(rig.model, rig.config(tracker="es")), see([*rig.cameras, "y"])
+    found = [watch.pulse(signals) for _ in range(8)][-1].estimate.quantities
+    assert found["BC11:y"].value == pytest.approx(signals["y"], abs=2 * rig.scalars["y"])
+    assert found["input:y_emittance"].value == pytest.approx(3.55e-6, rel=0.05)
+
+
+def test_the_models_phase_spaces_are_as_sharp_as_the_beams(rig, truths):
+    model, errors = rig.model, []
+    for truth in truths:
+        latent = model.encode(truth.settings)
+        drawn = [model.shape(latent, place, [ZE])[0] for place in range(model.columns.places)]
+        errors.append(1 - np.minimum(drawn, truth.beam.shapes[:, ZE]).sum(axis=(1, 2)))
+    assert np.median(errors, axis=0).max() < 0.17
 
 
 @pytest.mark.parametrize("tracker", ["auto", "es"])

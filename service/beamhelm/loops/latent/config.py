@@ -44,7 +44,7 @@ class SeekingConfig(Strict):
 
     gain: PositiveFloat = 90.0
     """Radians of dither phase per unit of cost."""
-    amplitude: Annotated[float, Field(gt=0, le=1)] = 0.06
+    amplitude: Annotated[float, Field(gt=0, le=1)] = 0.12
     """The dither's radius, as a share of the latent's half range. Steep axes get less."""
     dither: Literal["cosine", "square"] = "cosine"
     """The dither's waveform."""
@@ -57,11 +57,15 @@ class SeekingConfig(Strict):
     start: Literal["encoder", "mean", "nearest"] = "nearest"
     """Where the first pulse starts: the encoder's output, the mean latent, or the nearest training
     beam's."""
+    axes: Literal["principal", "latent"] = "principal"
+    """The dithers' directions: the principal axes of what the diagnostics see, which are found from
+    the model's derivatives, or the latent's own axes, as in the paper."""
     least_visibility: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """Axes that change (z,E) by less than this share of the first are left to the encoder."""
+    """On the latent's own axes: those that change (z,E) by less than this share of the first are
+    left to the encoder."""
     balance: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """With `least_visibility`, or on a model with slow inputs, each dither is divided by its axis's
-    slope, over that of the gentlest, to this power."""
+    """On the latent's own axes: each dither is divided by its axis's slope, over that of the
+    gentlest, to this power."""
 
 
 PAPER_SEEKING: dict[str, Any] = {
@@ -71,6 +75,7 @@ PAPER_SEEKING: dict[str, Any] = {
     "amplitude": 0.3,
     "decay": 0.975,
     "steps": 25,
+    "axes": "latent",
     "least_visibility": 0.02,
     "balance": 0.5,
 }

@@ -11,7 +11,7 @@ from beamhelm.loops.latent.model_names import PAPER_CNN
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Observation
 from beamhelm.loops.latent.trackers.costs import Cost
-from beamhelm.loops.latent.trackers.es import first_guess, make_seeker, seek
+from beamhelm.loops.latent.trackers.es import first_guess, seek
 from beamhelm.studies.executor import Workers, ordered_map
 from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.rig import Truth
@@ -19,12 +19,8 @@ from beamhelm.studies.latent.trials import goal_of, render
 from beamhelm.studies.latent.watch import Watch
 
 STORED = {
-    "es": SeekingConfig(
-        gain=25.0, amplitude=0.3, balance=0.25, decay=0.9992, steps=3000, start="mean"
-    ),
-    "es-warm": SeekingConfig(
-        gain=25.0, amplitude=0.2, balance=0.25, decay=0.9993, steps=3000, start="nearest"
-    ),
+    "es": SeekingConfig(gain=20.0, amplitude=0.6, decay=0.9992, steps=3200, start="mean"),
+    "es-warm": SeekingConfig(gain=25.0, amplitude=0.2, decay=0.9993, steps=3200, start="nearest"),
 }
 """The best found for the shipped model. `es` starts from the mean, as in the paper."""
 TUNING_BEAMS = 6
@@ -82,7 +78,7 @@ def steps_to_fit(source: BeamSource, candidates: Sequence[SeekingConfig], index:
         count = 2 * config.steps
         if pulse:
             cost = Cost(model, pulse, config.cost)
-            path = seek(cost, first_guess(cost, config), make_seeker(model, config))
+            path = seek(cost, first_guess(cost, config), config)
             goal, steps = goal_of(model, truth, cost), enumerate(islice(path, config.steps))
             count = next((step for step, (reached, _) in steps if reached <= goal), count)
         counts.append(count)

@@ -51,7 +51,7 @@ class Cost:
     """
 
     def __init__(self, model: LatentModel, pulse: Sequence[Observation], kind: CostKind) -> None:
-        self.model = model
+        self.model, self.observations = model, pulse
         views = [one for one in pulse if isinstance(one, View)]
         numbers = [one for one in pulse if isinstance(one, Number)]
         self._views, self._places = _Views(views, kind), tuple(view.place for view in views)

@@ -1,7 +1,8 @@
 """The `es` tracker: the paper's bounded extremum seeking on the latent vector."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -15,12 +16,16 @@ from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.observations import Readback
 from beamhelm.loops.latent.pulses import Pulse
 from beamhelm.loops.latent.trackers.costs import Cost
+from beamhelm.loops.latent.trackers.dithers import (
+    MOST_DITHERS,
+    along_latent_axes,
+    along_principal_axes,
+)
 from beamhelm.loops.latent.trackers.tracker import Posterior
-from beamhelm.solvers.extremum_seeking import Seeker
+from beamhelm.solvers.extremum_seeking import PERIOD_STEPS, Seeker
 
 _OFFSETS = ("x_offset", "y_offset")
-_STEEPEST = 10.0
-_AXES_OF_A_WIDE_MODEL = 16
+_ROUND_STEPS = 160
 ALARM_OVERLAP = 0.5
 """A pulse is not explained if the prediction misses more than this share of what is measured."""
 
@@ -43,41 +48,49 @@ def first_guess(cost: Cost, config: SeekingConfig, encoded: Floats | None = None
     model = cost.model
     if config.start == "encoder":
         return encoder_output(model, {}) if encoded is None else encoded
-    guess, axes = np.zeros(model.size), _axes(model, config)
-    if config.start == "nearest":
-        guess[:axes] = cost.nearest()[0, :axes]
+    if config.start == "mean":
+        return np.zeros(model.size)
+    # What the diagnostics do not show of that beam is no guess at all, and stays at the mean.
+    nearest = cost.nearest()[0]
+    axes = _dithers(cost, config, nearest)
+    guess: Floats = axes @ np.linalg.lstsq(axes, nearest)[0]
     return guess
 
 
-def _axes(model: LatentModel, config: SeekingConfig) -> int:
-    """How many are tuned. Each one that (z,E) hardly shows slows the rest, and wanders itself."""
-    slopes = np.sqrt(np.diag(model.visibility))
-    visible = 1 + int(np.flatnonzero(slopes >= config.least_visibility * slopes.max())[-1])
-    wide = any(one.slow for one in model.inputs.inputs)
-    return min(visible, _AXES_OF_A_WIDE_MODEL) if wide else visible
+def _dithers(cost: Cost, config: SeekingConfig, latent: Floats) -> Floats:
+    if config.axes == "latent":
+        return along_latent_axes(cost.model, config)
+    return along_principal_axes(cost, latent)
 
 
 def make_seeker(model: LatentModel, config: SeekingConfig) -> Seeker:
-    """Steep axes get a smaller dither (eq. 2.5's alpha), or they alone would set the pace."""
-    axes = _axes(model, config)
-    slopes = np.sqrt(np.diag(model.visibility))[:axes]
-    if config.least_visibility or axes < model.size:
-        amplitude = config.amplitude * (slopes.min() / slopes) ** config.balance
-    else:
-        gentle = slopes.max() / _STEEPEST
-        amplitude = config.amplitude * gentle / np.maximum(slopes, gentle)
-    return Seeker(axes, config.gain, amplitude, config.dither, config.decay)
+    size = min(model.size, MOST_DITHERS)
+    if config.axes == "latent":
+        size = along_latent_axes(model, config).shape[1]
+    return Seeker(size, config.gain, config.amplitude, config.dither, config.decay)
 
 
-def seek(cost: Cost, start: Floats, seeker: Seeker) -> Iterator[tuple[float, Floats]]:
-    """Each step's cost and latent, without end. The latent is `start` plus the feedback vector."""
-    half_range, tuned = cost.model.half_range, slice(seeker.largest_step.size)
-    position = start / half_range
+def seek(
+    cost: Cost, start: Floats, config: SeekingConfig, seeker: Seeker | None = None
+) -> Iterator[tuple[float, Floats]]:
+    """Each step's cost and latent, without end. The latent is `start` plus the feedback vector.
+
+    Principal axes turn as the latent moves, so they are found anew for each round of steps.
+    """
+    seeker, reach = seeker or make_seeker(cost.model, config), cost.model.half_range
+    best = cost(start), start
     while True:
-        latent = position * half_range
-        measured = cost(latent)
-        yield measured, latent
-        position[tuned] = seeker.step(position[tuned], measured)
+        measured, latent = best
+        axes, recent = _dithers(cost, config, latent), deque[Floats](maxlen=PERIOD_STEPS)
+        for step in count() if config.axes == "latent" else range(_ROUND_STEPS):
+            yield measured, latent
+            recent.append(latent)
+            move = axes @ seeker.step(np.zeros(axes.shape[1]), measured)
+            # The search circles its optimum, so a round's last try is the circle's centre.
+            last = config.axes == "principal" and step == _ROUND_STEPS - 1
+            latent = np.mean(recent, axis=0) if last else (latent + move).clip(-reach, reach)
+            if (measured := cost(latent)) < best[0]:
+                best = measured, latent
 
 
 class EsTracker(Checkpointed):
@@ -115,7 +128,7 @@ class EsTracker(Checkpointed):
         cost = Cost(model, seen, config.cost)
         start = first_guess(cost, config, encoded) if self._latent is None else self._latent
         self._seeker.restart()
-        steps = list(islice(seek(cost, start, self._seeker), config.steps + 1))
+        steps = list(islice(seek(cost, start, config, self._seeker), config.steps + 1))
         self.costs = [reached for reached, _ in steps]
         _, self._latent = min(steps, key=lambda step: step[0])
         missed = Cost(model, seen, "overlap")(self._latent)

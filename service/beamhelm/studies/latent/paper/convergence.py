@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from beamhelm.core.arrays import Floats
 from beamhelm.loops.latent.config import PAPER_SEEKING, SeekingConfig
 from beamhelm.loops.latent.trackers.costs import Cost
-from beamhelm.loops.latent.trackers.es import make_seeker, seek
+from beamhelm.loops.latent.trackers.es import seek
 from beamhelm.studies.executor import ordered_map
 from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import observed
@@ -56,7 +56,7 @@ def _runs(source: BeamSource, index: int) -> Floats:
     start, rows = source.rng(index, 4).choice(model.examples), []
     for config in _COSTS.values():
         cost = Cost(model, pulse, config.cost)
-        path = list(islice(seek(cost, start, make_seeker(model, config)), STEPS))
+        path = list(islice(seek(cost, start, config), STEPS))
         # Training beams are tried too, so that a local minimum does not pass for the best.
         others = [(cost(latent), latent) for latent in cost.nearest()[:40]]
         _, lowest = min([*others, *path], key=lambda step: step[0])

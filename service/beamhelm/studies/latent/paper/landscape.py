@@ -15,7 +15,7 @@ from beamhelm.loops.latent.config import PAPER_SEEKING, SeekingConfig
 from beamhelm.loops.latent.models.model import LatentModel
 from beamhelm.loops.latent.pictures import projections
 from beamhelm.loops.latent.trackers.costs import Cost
-from beamhelm.loops.latent.trackers.es import make_seeker, seek
+from beamhelm.loops.latent.trackers.es import seek
 from beamhelm.studies.executor import ordered_map
 from beamhelm.studies.latent.beams import BeamSource
 from beamhelm.studies.latent.gains import observed
@@ -88,7 +88,7 @@ def _landscape(model: LatentModel, cost: Cost) -> Landscape:
     costs = np.apply_along_axis(cost, -1, points)
     lowest = points.reshape(-1, 2)[costs.argmin()]
     start = model.examples[np.linalg.norm(model.examples - lowest, axis=1).argmax()]
-    steps = list(islice(seek(cost, start, make_seeker(model, _SEEKING)), _SEEKING.steps))
+    steps = list(islice(seek(cost, start, _SEEKING), _SEEKING.steps))
     goal = costs.min() + 0.1 * (np.median(costs) - costs.min())
     around = minimum_filter(
         costs, footprint=[[1, 1, 1], [1, 0, 1], [1, 1, 1]], mode="constant", cval=np.inf
