@@ -166,6 +166,15 @@ def test_a_device_s_own_pvs_are_read_and_written(read, tmp_path):
     assert read_devices(tmp_path / "again.csv") == wiring
 
 
+@given(
+    st.lists(st.integers(-9, 999) | st.sampled_from(["On", "No fault", "1st"]), min_size=1),
+    st.sampled_from(["|", " | ", "||"]),
+)
+def test_a_status_may_have_any_list_of_numbers_and_names(read, values, separator):
+    wiring = read(HELPED.replace("2 | Ramping", separator.join(map(str, values))))
+    assert wiring.actuators[0].switches[1].allowed == tuple(values)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

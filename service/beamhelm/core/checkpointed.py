@@ -50,6 +50,10 @@ def decode(kept: Any) -> Any:
     return np.array(kept["array"]) if "array" in kept else kept["plain"]
 
 
+def _form(value: Any) -> object:
+    return (value.ndim, value.shape[1:]) if isinstance(value, np.ndarray) else type(value)
+
+
 class Checkpointed:
     """Saves and loads the attributes that `checkpointed` names: JSON values or NumPy arrays."""
 
@@ -62,6 +66,15 @@ class Checkpointed:
         """An attribute that an older recording lacks keeps its present value."""
         for name in state.keys() & self.checkpointed:
             setattr(self, name, decode(state[name]))
+
+    def load_alike(self, state: State) -> None:
+        """For a file that may be damaged: raises `ValueError` unless each attribute keeps its type,
+        and each array the shape of its rows. An attribute that is None may become anything."""
+        before = {name: getattr(self, name) for name in self.checkpointed}
+        Checkpointed.load(self, state)
+        for name, old in before.items():
+            if old is not None and _form(getattr(self, name)) != _form(old):
+                raise ValueError(f"its {name.lstrip('_')} is damaged, or from another model")
 
     @classmethod
     def recall(cls, state: State) -> Self:

@@ -32,6 +32,6 @@ def load_lessons(path: Path, learner: Stateful, digest: str) -> None:
         if kept.model != digest:
             raise ValueError("it was learned with another model")
         learner.load(kept.state)
-    except (LookupError, TypeError, ValueError) as error:
+    except ValueError as error:
         cause = " ".join(str(error).split())
         raise BeamhelmError(f"{path} cannot be used; run `learn` again: {cause:.200}") from error

@@ -135,17 +135,17 @@ class Learner(Checkpointed):
         return super().save() | {"lessons": self.lessons.save(), "said": self._memory.save()}
 
     def load(self, state: State) -> None:
-        """Raises `ValueError` if it was learned with another model or other readbacks."""
+        """Raises `ValueError` if it is damaged, or was learned with another model or readbacks."""
         read = self._read
         try:
-            super().load(state)
+            self.load_alike(state)
             if self._read != read:
                 raise ValueError("it was learned with other readbacks")
             self.lessons.load(state["lessons"])
             self._memory.load(state["said"])
-        except (LookupError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             self.forget()
-            raise
+            raise ValueError(str(error)) from error
 
 
 def _is_frame(seen: View | Number) -> bool:

@@ -80,10 +80,11 @@ class Lessons(Checkpointed):
 
     def load(self, state: State) -> None:
         self.forget()
-        super().load(state)
-        if self._table.shape[1:] != (self._splits[-1],) or not np.isfinite(self._table).all():
-            self.forget()
-            raise ValueError("the lessons are not this model's")
+        self.load_alike(state)
+        model = self._model
+        fits = -1 <= self.place < model.columns.places and len(self._pull) == model.size
+        if not (fits and self.shots >= self.count and np.isfinite(self._table).all()):
+            raise ValueError("its lessons are damaged")
 
     @cached_property
     def regression(self) -> "Regression":
