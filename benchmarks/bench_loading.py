@@ -6,6 +6,7 @@ import numpy as np
 
 from beamhelm.store.flight.recording import Recording
 from beamhelm.store.response import write_response
+from beamhelm.studies.replay import replay
 from benchmarks.harness import Figure, duration
 from benchmarks.ioc_ring import running_site
 from benchmarks.watching import watch
@@ -46,6 +47,10 @@ def _loading(correctors, iocs, quick):
         _make_it_learn(site, service)
         label = f"`set gain` once the loop has updated its matrix, {size}"
         yield _timed(site, service, label, "set", values={"gain": 0.4})
+        service.stop()
+        rerun = replay(Recording(site.folder / "state/orbit"))
+        assert not rerun.differing, rerun.first
+        yield Figure(f"A replay of all that, {size}", f"none of {rerun.ticks} ticks differs")
 
 
 def _timed(site, service, label, action, **fields):

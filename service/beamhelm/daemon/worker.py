@@ -24,6 +24,8 @@ UNHEARD_S = 5.5
 """A loop trips when a stop could have been waiting this long for the supervisor."""
 SHUTDOWN_S = 3.0
 """How long a shutdown waits for a dither or a measurement's kick to be taken out."""
+CHANGE_S = 0.07
+"""On a large ring a change can take this long. With less time left, it waits for the tick."""
 MOST_JOBS = 4
 FROZEN_S = 3.0
 """After a gap this long, the sender of a slow command may have been told that it failed."""
@@ -67,6 +69,7 @@ class _Worker:
         self._waiting: list[tuple[Request, float]] = []
         """Commands to try again after the next tick, each with the end of its patience."""
         self._jobs: list[tuple[Request, Job]] = []
+        self._held: Request | None = None
         self._stops_taken = 0
         self._exit_by_s: float | None = None
         """Set once the worker has been told to shut down."""
@@ -92,6 +95,9 @@ class _Worker:
                 self._advance_a_job()
             elif due_s - time.monotonic() > WAKE_S:
                 self._advance_a_job()
+            if held := self._held:
+                self._held = None
+                self._take(held)
             if time.monotonic() > self._reported_s + 1:
                 self._report()
 
@@ -100,9 +106,17 @@ class _Worker:
         # poll() rounds up to a millisecond, so the last one is slept.
         poll_s = WAKE_S if self._stop_is_pending() else min(max(wait_s - 0.001, 0), WAKE_S)
         if self._requests.poll(1e3 * poll_s):
-            self._take(self._link.pipe.recv())
-        elif wait_s < WAKE_S:
+            request = self._link.pipe.recv()
+            if not self._would_delay_tick(request, due_s):
+                self._take(request)
+                return
+            self._held = request
+        if self._held or wait_s < WAKE_S:
             time.sleep(max(due_s - time.monotonic(), 0))
+
+    def _would_delay_tick(self, request: Request, due_s: float) -> bool:
+        slow = request.command.rule.effect == "changes" and self._runtime.loop.task.writes
+        return slow and 0 < due_s - time.monotonic() < CHANGE_S
 
     def _stop_is_pending(self) -> bool:
         return self._args.stops_sent.value > self._stops_taken and self._runtime.loop.task.writes
@@ -111,6 +125,8 @@ class _Worker:
         """Nothing is written while a stop is on its way. Other commands cannot end the ticking."""
         if self._stop_is_pending():
             return True
+        if self._held:
+            return False
         return bool(self._requests.poll(0)) and time.monotonic() < self._deadline_s + self._period_s
 
     def _trip_if_unheard(self) -> None:
