@@ -83,7 +83,7 @@ def theirs(data: Frame) -> tuple[Frame, list[float]]:
 
 
 def their_islands(image: Frame, noise: float) -> tuple[Frame, np.float32]:
-    block = SIDE // islands.SEARCH_SIDE
+    block = islands.block_side(image.shape)
     count = SIDE // block
     whole = image[: count * block, : count * block]
     blocks = whole.reshape(count, block, -1).mean(axis=1).reshape(count, count, block).mean(axis=2)

@@ -44,10 +44,15 @@ class FlatQuantities:
 
 def unpack(contents: Contents, numbers: Floats, *, lists: bool) -> Iterator[tuple[str, Fields]]:
     """Scalars become floats, and vectors arrays or lists."""
-    offset = 0
+    listed, stop = numbers.tolist(), 0
     for key, (label, shape, count) in contents.items():
-        own = numbers[offset : (offset := offset + count * math.prod(shape))]
-        if shape:
-            own = own.reshape(count, *shape)
-        parts = [*(own if shape and not lists else own.tolist()), None, None]
+        start = stop
+        if not shape:
+            parts = listed[start : (stop := start + count)]
+        elif lists and len(shape) == 1:
+            parts = [listed[stop : (stop := stop + shape[0])] for _ in range(count)]
+        else:
+            own = numbers[start : (stop := start + count * math.prod(shape))].reshape(count, *shape)
+            parts = own.tolist() if lists else list(own)
+        parts += None, None
         yield key, (parts[0], parts[1], parts[2], label)

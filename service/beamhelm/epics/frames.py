@@ -47,7 +47,8 @@ class FrameInbox:
             if frame:
                 self._queues[name].append(replace(frame, transfer_s=transfer_s))
             self._awaited.discard(name)
-            self._lock.notify()
+            if not self._awaited:
+                self._lock.notify()
 
     def disconnect(self, name: str) -> None:
         with self._lock:
@@ -68,5 +69,6 @@ class FrameInbox:
                     *earlier, newest = new.values()
                     last_s = found[name].stamp_s if name in found else newest.stamp_s
                     unseen = tuple(one for one in earlier if one.stamp_s > last_s)
-                    self._newest[name], found[name] = newest, replace(newest, earlier=unseen)
+                    self._newest[name] = newest
+                    found[name] = replace(newest, earlier=unseen) if unseen else newest
             return found

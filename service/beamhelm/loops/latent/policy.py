@@ -115,7 +115,7 @@ class LatentPolicy:
         stale = self._all_refused or not 0 <= time_s - pulse.time_s <= limit_s
         names = ", ".join(seen.name for seen in pulse.observations)
         why = "; ".join(filter(None, [f"fitted to {names}", tracking.remark(time_s)]))
-        return replace(estimate, stale=stale), why
+        return replace(estimate, stale=True) if stale else estimate, why
 
     def _why_idle(self, not_in_use: Mapping[str, str]) -> str:
         problems = {**not_in_use, **self._intake.unmatched, **self._intake.faults}

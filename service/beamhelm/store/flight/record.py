@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json, to_json
 
-from beamhelm.core.flat_quantities import unpack
+from beamhelm.core.flat_quantities import Contents, unpack
 from beamhelm.core.proposal import Estimate, InstrumentState, Proposal, Quantity
 from beamhelm.core.protocols import State
 from beamhelm.core.snapshot import Snapshot, Waveform
@@ -42,11 +42,11 @@ def encode(
     tick: Tick,
     frames: Mapping[tuple[int, str], NDArray[Any]],
     left_out: Container[str],
-    keep_layout: Callable[[str], str],
+    keep_layout: Callable[[Contents], str],
 ) -> tuple[str, bytes]:
     """A tick up to its write, without the estimate's vectors that are `left_out`.
 
-    `frames` are kept whole, by their tick and name. `keep_layout` stores text that is the same
+    `frames` are kept whole, by their tick and name. `keep_layout` stores what is the same
     for many ticks, and gives its hash.
     """
     arrays: Arrays = {}
@@ -65,7 +65,7 @@ def encode(
         if proposal.estimate:
             shapes, arrays["estimate"] = proposal.estimate.flat.pack(left_out)
             estimate = {name: getattr(proposal.estimate, name) for name in _ESTIMATE}
-            detail["proposal"]["estimate"] = estimate | {"quantities": keep_layout(dumps(shapes))}
+            detail["proposal"]["estimate"] = estimate | {"quantities": keep_layout(shapes)}
     if approved := tick.approved:
         detail["approved"] = {
             "moved": approved.moved,

@@ -15,6 +15,7 @@ from itertools import count
 from pathlib import Path
 
 from beamhelm.core.errors import JournalError
+from beamhelm.core.flat_quantities import Contents
 from beamhelm.core.protocols import State
 from beamhelm.core.status import Event
 from beamhelm.core.text import one_line
@@ -54,6 +55,8 @@ class Recorder:
         self._going_back = False
         self._files: set[str] = set()
         """The hashes of the files that the segment holds."""
+        self._layout: tuple[Contents, str] = {}, ""
+        """The latest estimate's layout, and its hash."""
         self._keys = count(1)
         self._committed = self._size = self._limit = 0
         self._tried_s = self._folded_s = self._now_s = self._wall_s = -math.inf
@@ -107,11 +110,15 @@ class Recorder:
         self._checkpoint_due_bytes = self._size + len(text) / CHECKPOINT_SHARE
         return next(self._keys), state["loop"]["number"], text
 
-    def _keep_layout(self, text: str) -> str:
-        sha256 = hashlib.sha256(data := text.encode()).hexdigest()
-        if sha256 not in self._files:
-            self._append("files", (sha256, zlib.compress(data)))
-            self._files.add(sha256)
+    def _keep_layout(self, contents: Contents) -> str:
+        last, sha256 = self._layout
+        # Equal mappings may differ in their order.
+        if contents != last or list(contents) != list(last) or sha256 not in self._files:
+            sha256 = hashlib.sha256(data := record.dumps(contents).encode()).hexdigest()
+            self._layout = contents, sha256
+            if sha256 not in self._files:
+                self._append("files", (sha256, zlib.compress(data)))
+                self._files.add(sha256)
         return sha256
 
     def _append(self, table: str, row: Row) -> None:

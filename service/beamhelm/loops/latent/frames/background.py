@@ -10,20 +10,24 @@ from numpy.typing import NDArray
 
 FloatImage = NDArray[np.float32]
 
-_SAMPLES_A_SIDE = 64
+_PIXEL_SAMPLES, _BLOCK_SAMPLES = 64, 32
+"""Samples along each side of a frame. Smoothed blocks that lie closer would repeat each other."""
 _AROUND = np.argwhere([[1, 1, 1], [1, 0, 1], [1, 1, 1]]).T - 1
 """The steps to a pixel's eight neighbours, in rows and in columns."""
+_MEAN_OF_REST = np.array([1, 1, 1, 1, 1, 1, 1, 0], np.float32) / 7
 _LESS_MEAN = np.array([[-1, -1, -1], [-1, 8, -1], [-1, -1, -1]], np.float32) / 9
 
 
-def _sample(image: FloatImage) -> FloatImage:
-    rows, columns = (max(1, side // _SAMPLES_A_SIDE) for side in image.shape)
-    return image[::rows, ::columns]
+def _sample(image: FloatImage, a_side: int) -> FloatImage:
+    rows, columns = image.shape
+    return image[:: max(1, rows // a_side), :: max(1, columns // a_side)]
 
 
 def pixel_noise(image: FloatImage) -> float:
     """The rms of one pixel, from the differences of neighbours, which a beam hardly changes."""
-    steps = np.abs(_sample(image[:, 1:]) - _sample(image[:, :-1])).ravel()
+    steps = np.abs(
+        _sample(image[:, 1:], _PIXEL_SAMPLES) - _sample(image[:, :-1], _PIXEL_SAMPLES)
+    ).ravel()
     middle = steps.size // 2
     steps.partition(middle)
     # The median of |a - b| is 0.954 σ for Gaussian noise.
@@ -32,16 +36,20 @@ def pixel_noise(image: FloatImage) -> float:
 
 def level_and_scatter(image: FloatImage, least_scatter: float) -> tuple[float, float]:
     """The background's mean and rms. A beam only adds counts, so start from the darker half."""
-    values = _sample(image).flatten()
+    values = _sample(image, _BLOCK_SAMPLES).flatten()
     values.sort()
     quartile = values.item(values.size // 4)
     # Single precision would lose a small scatter beside a high pedestal.
     values -= quartile
     # A Gaussian's 25th and 5th percentiles are 0.97 σ apart.
     level, scatter = 0.0, max(-values.item(values.size // 20), least_scatter)
+    ordered, span = values.data, (0, 0)
     for _ in range(4):
-        first = bisect_left(values.data, level - 3 * scatter)
-        mean, rms = cv2.meanStdDev(values[first : bisect_left(values.data, level + 3 * scatter)])
+        before = span
+        span = bisect_left(ordered, level - 3 * scatter), bisect_left(ordered, level + 3 * scatter)
+        if span == before:
+            break
+        mean, rms = cv2.meanStdDev(values[slice(*span)])
         level, scatter = mean.item(), max(rms.item(), least_scatter)
     return quartile + level, scatter
 
@@ -75,7 +83,7 @@ def mend_hot_pixels(image: FloatImage, noise: float) -> HotPixels:
     around.sort()
     counts, darkest, second = image.take(flat), around[:, 0], around[:, -2]
     (hot,) = (counts - second > 3 * noise + 2 * (second - darkest)).nonzero()
-    mended = around[hot, :-1].sum(axis=1) / 7
+    mended = around.take(hot, 0).dot(_MEAN_OF_REST)
     image.put(flat[hot], mended)
     return HotPixels(rows[hot], columns[hot], counts[hot] - mended)
 

@@ -10,8 +10,8 @@ from beamhelm.loops.latent.frames.background import FloatImage, box_mean, level_
 
 # The search runs on blocks of pixels, so that its cost and its reach into a large beam's tails do
 # not depend on the camera's resolution.
-SEARCH_SIDE = 128
-FINE, WIDE = 5, 13
+SEARCH_SIDE = 64
+FINE, WIDE = 3, 7
 """Sides of the two smoothing boxes, in blocks: for the bunches, and for their faint tails."""
 PEAK_SIGMAS, EDGE_SIGMAS = 8.0, 3.0
 LEAST_SHARE = 0.03
@@ -28,13 +28,21 @@ class Islands:
     pedestal: float
 
 
+def block_side(shape: tuple[int, ...]) -> int:
+    """In pixels. It is even."""
+    return 2 * max(1, min(shape) // (2 * SEARCH_SIDE))
+
+
 def find_islands(image: FloatImage, noise: float) -> Islands | None:
     """The connected regions that stand above the noise and hold a fair share of the counts."""
     rows, columns = image.shape
-    block = max(1, min(rows, columns) // SEARCH_SIDE)
-    whole = image[: rows - rows % block, : columns - columns % block]
+    block = block_side(image.shape)
     size = (columns // block, rows // block)
-    blocks: FloatImage = np.asarray(cv2.resize(whole, size, interpolation=cv2.INTER_AREA))
+    blocks = image[: rows - rows % block, : columns - columns % block]
+    # In two steps, since OpenCV halves an image far faster than it shrinks one by any other factor.
+    for factor in (2, 1) if block > 2 else (1,):
+        shrunk = (size[0] * factor, size[1] * factor)
+        blocks = np.asarray(cv2.resize(blocks, shrunk, interpolation=cv2.INTER_AREA))
     chosen = _choose(blocks, noise / block)
     if chosen is None:
         return None

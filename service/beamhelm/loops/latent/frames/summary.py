@@ -4,7 +4,7 @@ It is in the stored frame's pixels and holds no calibration. Recordings keep it 
 frame, and replay exactly from it.
 """
 
-import zlib
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from beamhelm.core.arrays import Floats
 from beamhelm.core.beam import window_edges
 from beamhelm.core.camera import BadFrame, Frame
+from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.frames.spot import Spot, find_spot
 from beamhelm.loops.latent.frames.valley import deepest_valley
 
@@ -23,7 +24,9 @@ MOST_SLICES = 256
 _HIGHEST_VALLEY_ACROSS = 0.1
 """The highest valley that divides two bunches in energy. It is lower than in z, since one bunch's
 spectrum often has two horns."""
-_VERSION = b"\x01"
+_VERSION = 1
+_HEADER = struct.Struct("<BI")
+"""The version, and the number of shots."""
 _RECORD = np.dtype(
     [
         ("stamp_s", "<f8"),
@@ -141,13 +144,23 @@ def pack(shots: Sequence[StampedSummary]) -> bytes:
             records["refusal"][index] = str(summary).encode("ascii", "replace")
         else:
             records[index] = (stamp_s, b"", *(getattr(summary, name) for name in _FIELDS))
-    # Runs of zeros are nearly all that there is to gain, and are found in half the time.
-    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return _VERSION + compressor.compress(records.data) + compressor.flush()
+    # Leaving out the zeros saves nearly as much as zlib, in a tenth of the time.
+    words = records.view("<u4")
+    kept = words != 0
+    return b"".join([_HEADER.pack(_VERSION, len(shots)), np.packbits(kept).data, words[kept].data])
 
 
 def unpack(packed: bytes) -> list[StampedSummary]:
-    records = np.frombuffer(zlib.decompress(packed[len(_VERSION) :]), _RECORD)
+    version, count = _HEADER.unpack_from(packed)
+    if version != _VERSION:
+        raise BeamhelmError(
+            f"a recorded frame has version {version}; this release reads {_VERSION}"
+        )
+    records = np.zeros(count, _RECORD)
+    words = records.view("<u4")
+    bits = np.frombuffer(packed, np.uint8, -(-len(words) // 8), _HEADER.size)
+    kept = np.unpackbits(bits, count=len(words)).view(bool)
+    words[kept] = np.frombuffer(packed, "<u4", offset=_HEADER.size + len(bits))
     return [(float(record["stamp_s"]), _restored(record)) for record in records]
 
 
