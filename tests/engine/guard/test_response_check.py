@@ -14,6 +14,8 @@ from beamhelm.loops.feedback.config import FeedbackLoop
 from beamhelm.loops.orbit.commands import SetBump
 from beamhelm.store.devices import read_signals
 from beamhelm.store.response import write_response
+from rig.linear_loop import LinearLoop
+from rig.toy_ring import ToyRing
 
 
 def test_no_trip_in_ten_thousand_ticks_with_noise_drift_jumps_and_supply_lag(closed_loop):
@@ -139,9 +141,10 @@ def test_a_policy_without_a_prediction_keeps_the_soft_start_and_the_trip(closed_
     assert max(site.errors_m) < 2 * site.errors_m[0]
 
 
+@pytest.mark.parametrize("dac_step", [0.0, 2e-3 / 2**12])
 @pytest.mark.parametrize("keeps_prediction", [False, True])
 def test_a_policy_that_steps_backwards_trips_though_the_matrix_is_right(
-    closed_loop, keeps_prediction
+    closed_loop, keeps_prediction, dac_step
 ):
     def backwards(proposal, readings):
         if proposal.setpoints is None:
@@ -150,7 +153,7 @@ def test_a_policy_that_steps_backwards_trips_though_the_matrix_is_right(
         setpoints = 2 * readings.setpoints - proposal.setpoints
         return replace(proposal, setpoints=setpoints, predicted=predicted)
 
-    site = closed_loop(edit=backwards)
+    site = closed_loop(edit=backwards, habits={"dac_step": dac_step})
     site.run(40)
     assert "the controller steps away from the target" in site.loop.reason
     assert max(site.errors_m) < 2 * site.errors_m[0]
@@ -177,6 +180,14 @@ def test_a_corrector_that_reverses_trips_however_small_the_steps(
         site.run(10)
     assert "our steps make the orbit worse" in site.loop.reason
     assert max(site.errors_m) < 50e-6
+
+
+@pytest.mark.parametrize("dac_step", [5e-7, 1.5e-6])
+def test_the_rounding_of_many_setpoints_is_not_blamed_on_the_controller(dac_step):
+    response = ToyRing(bpms=80, correctors=80).response
+    orbit = response @ np.random.default_rng(0).normal(0, 3e-6, 160)
+    rig = LinearLoop(response, orbit, machine={"dac_step": dac_step}).close(200)
+    assert rig.loop.last_trip is None
 
 
 def test_small_steps_that_have_no_effect_trip(closed_loop):

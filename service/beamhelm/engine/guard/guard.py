@@ -75,7 +75,12 @@ class Guard(Inspector):
             if sensors.on_change.active or self._heartbeats:
                 posted_s = self.freshness.advanced_s[self.wiring.sensor_rows]
                 unposted = bool(np.count_nonzero((weights > 0) & (posted_s <= check.before_s)))
-        return check.judge(readings, weights, predicted, unposted)
+        return check.judge(readings, weights, predicted, unposted, self._rounding_effect)
+
+    def _rounding_effect(self) -> Floats:
+        supplies = self.supplies
+        errors = supplies.rounding.errors(supplies.before, supplies.expected)
+        return self._modelled(errors * self.actuators_on)
 
     def sent(self, snapshot: Snapshot, approved: Approved, task: Task) -> None:
         if approved.setpoints is None:

@@ -7,7 +7,7 @@ the readings stay still. Steps that are lost in the noise are added up, and thei
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,13 @@ class _Trial(NamedTuple):
     duration_s: float
     floor: float
     """The smallest change that can be judged, however quiet the sensors."""
+    rounding: Callable[[], Floats]
+    """Gives the part of `predicted` that comes from records which rounded the step."""
+
+    def error(self, values: Floats) -> float:
+        """Their weighted distance from the target, over the sensors that can be compared."""
+        used = (self.weights > 0) & np.isfinite(self.before)
+        return math.hypot(*((values - self.readings.target) * self.weights)[used])
 
 
 class ResponseCheck(Checkpointed):
@@ -107,7 +114,12 @@ class ResponseCheck(Checkpointed):
         self.promised, self.on_purpose = promised, on_purpose
 
     def judge(
-        self, readings: Readings, weights: Floats, predicted: Floats | None, unposted: bool
+        self,
+        readings: Readings,
+        weights: Floats,
+        predicted: Floats | None,
+        unposted: bool,
+        rounding: Callable[[], Floats],
     ) -> Stop | None:
         """Compares these readings with the last; a stop means no step this tick.
 
@@ -128,7 +140,7 @@ class ResponseCheck(Checkpointed):
             self.sum_count += self.phase == Phase.STEPPING
             vectors = self._vectors(before, readings.target, predicted, weights)
             if vectors is not None and predicted is not None:
-                trial = _Trial(before, readings, weights, predicted, duration_s, floor)
+                trial = _Trial(before, readings, weights, predicted, duration_s, floor, rounding)
                 self._judge_step(vectors, trial)
             elif vectors is not None:
                 stop = self._judge_rest(StepResponse.of(vectors).change, readings, weights)
@@ -258,13 +270,16 @@ class ResponseCheck(Checkpointed):
         return (whole, size) if size > noise else None
 
     def _may_worsen(self, trial: _Trial) -> bool:
-        """Whether the last step was allowed to raise the error: a policy may, if it predicts so."""
-        if self.on_purpose or self.promised is None:
-            return self.on_purpose
-        used = (trial.weights > 0) & np.isfinite(trial.before)
-        errors = (np.array([trial.before, self.promised]) - trial.readings.target)[:, used]
-        before, promised = np.hypot.reduce(errors * trial.weights[used], axis=1, initial=0.0)
-        return bool(before <= promised < math.inf)
+        """Whether the last step was allowed to raise the error. It is if the policy predicted so,
+        or if it would have lessened the error had the records not rounded it."""
+        before = trial.error(trial.before)
+        promised = self.promised is not None and before <= trial.error(self.promised) < math.inf
+        if self.on_purpose or promised:
+            return True
+        rounding = trial.rounding()
+        return (
+            bool(rounding.any()) and trial.error(trial.before + trial.predicted - rounding) < before
+        )
 
     def _suspect_harm(
         self, answer: StepResponse, size: float, noise: float, duration_s: float, scanned: bool

@@ -58,6 +58,11 @@ class Rounding(Checkpointed):
         rounded: Mask = first & (np.abs(setpoints - self.put) <= self.allowed)
         return rounded
 
+    def errors(self, before: Floats, after: Floats) -> Floats:
+        """What the records added to the step between these setpoints."""
+        errors: Floats = np.nan_to_num(after - self.put)
+        return errors * int(np.array_equal(before, self.before, equal_nan=True))
+
     def _equal(self, one: Floats, other: Floats) -> Mask:
         """Equal, apart from the rounding of a conversion of units there and back."""
         equal: Mask = np.abs(one - other) <= 1e-11 * self._max_step + 1e-15 * np.abs(one)
