@@ -13,9 +13,14 @@ from rig.toy_ring import ToyRing
 
 
 @pytest.fixture(scope="module")
-def quadrupole_kicks():
-    kicks = load_ring(correctors="Q*").response
-    return kicks / np.abs(kicks).max(axis=0)
+def on_quadrupoles():
+    """The response of a ring with more correctors than BPMs."""
+    return load_ring(correctors="Q*").response
+
+
+@pytest.fixture(scope="module")
+def quadrupole_kicks(on_quadrupoles):
+    return on_quadrupoles / np.abs(on_quadrupoles).max(axis=0)
 
 
 @pytest.fixture(params=["Elettra", "as many correctors as BPMs"])
@@ -43,6 +48,20 @@ def test_a_bpm_that_drifts_to_2_mm_is_left_out_early(rig, row):
     orbits = [*rig.run(100, fault_step=1e-6 * at(rig, row))]
     orbits += [*rig.run(95, fault_step=20e-6 * at(rig, row))]
     assert_held(rig, orbits, before, [row])
+
+
+@pytest.mark.parametrize("gain", [0.5, "auto"])
+@pytest.mark.parametrize("seed", range(2))
+def test_large_kicks_in_weak_modes_teach_nothing_and_hide_no_drift(on_quadrupoles, gain, seed):
+    """Cancelling BPM offsets takes such kicks, and the correctors' gains are 2% off."""
+    rng = np.random.default_rng(seed)
+    true = on_quadrupoles * rng.normal(1, 0.02, on_quadrupoles.shape[1])
+    rig = LinearLoop(on_quadrupoles, rng.normal(0, 10e-6, 336), true, gain=gain).close(30)
+    assert rig.loop.parts.policy.matrix is on_quadrupoles
+    before, rows = rig.real, [40, 250]
+    orbits = rig.run(60, fault_step=1e-6 * at(rig, *rows))
+    assert rig.rejected == rows
+    assert np.abs(orbits - before).max() < 50e-6
 
 
 @pytest.mark.parametrize("jump_m", [1e-3, 1e30])
@@ -98,6 +117,20 @@ def test_a_bpm_whose_fault_went_unnoticed_is_not_left_out_for_recovering(ring, r
     assert rig.rejected == []
     rig.run(100, fault_step=-4e-6 * at(rig, 100))
     assert rig.rejected == []
+
+
+def test_a_bpm_that_was_slightly_wrong_from_the_start_is_used_again_once_it_is_right(ring):
+    rig = LinearLoop(ring.response, draw_plant(ring, 1).orbit - 1e-4 * (np.arange(336) == 30))
+    before = rig.close(40).real
+    rig.fault = 1e-4 * at(rig, 30, 200)
+    rig.run(250)
+    assert rig.rejected == [30, 200]
+    rig.run(100)
+    assert rig.rejected == [200]
+    # If it was going wrong after all, its whole error is taken out again.
+    rig.run(60, fault_step=1e-6 * at(rig, 30))
+    assert rig.rejected == [30, 200]
+    assert np.abs(rig.real - before).max() < 5e-6
 
 
 def test_real_kicks_that_nearly_close_on_each_other_get_no_bpm_rejected(ring, rng):

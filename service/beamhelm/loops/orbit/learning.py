@@ -17,6 +17,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints, Mask, rms
 from beamhelm.core.checkpointed import State, decode, encode
+from beamhelm.loops.orbit.orbit_fit import CORRECTOR_ERROR
 from beamhelm.solvers.inverse import strong_basis
 
 MEMORY = 16
@@ -171,6 +172,11 @@ class LearnedMatrix:
         rows = plane[trusted[plane]]
         expected = self.configured[rows] @ step
         if not StepProducts.of(expected, change[rows] - expected).believable:
+            return
+        # A step in the weak modes is large kicks that nearly cancel, and ordinary gain errors spoil
+        # that. They say nothing of the optics.
+        ordinary_m = CORRECTOR_ERROR * math.sqrt(np.mean(self.configured[rows] ** 2 @ step**2))
+        if rms(change[rows] - self.matrix[rows] @ step) < 3 * ordinary_m:
             return
         basis, block = self._bases[at], self.matrix[plane]
         updated = _updated(block, basis[:, :2], trusted[plane], step, change[rows])

@@ -17,6 +17,8 @@ ALIKE = 0.95
 """Two BPMs whose errors leave residuals this well correlated cannot be told apart."""
 LEAST_SEEN = 0.02
 """The share of an orbit that the trusted BPMs must see for the fit to follow it in full."""
+CORRECTOR_ERROR = 0.02
+"""A corrector's usual gain error."""
 
 Sizes = dict[int, float]
 """By a BPM's index: how far its reading stands out."""
@@ -28,7 +30,12 @@ class OrbitFit:
         every = strong_basis(response, DEFAULT_CUT)
         self.leverage: Floats = np.einsum("ij,ij->i", every, every)
         """The share of each BPM's error that the loop puts into the real orbit there."""
-        strengths = np.linalg.norm(every.T @ response, axis=1)
+        modes = every.T @ response
+        strengths = np.linalg.norm(modes, axis=1)
+        self.reach: Floats = np.sqrt(np.mean(response**2, axis=0))
+        """Each corrector's rms orbit for a unit kick."""
+        self.noise_kicks: Floats = np.linalg.norm(modes / strengths[:, None] ** 2, axis=0)
+        """Each corrector's rms kick in a full correction of unit noise."""
         strong = np.count_nonzero(strengths > STRONG * strengths.max(initial=0.0))
         # With as many correctors as BPMs, a fit of every mode would leave nothing to judge by.
         self._basis = np.ascontiguousarray(every[:, : min(strong, len(response) // 3)])

@@ -12,7 +12,9 @@ from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.loops.orbit.orbit_fit import (
     ALONE,
+    CORRECTOR_ERROR,
     MAX_FITTED,
+    MAX_LEVERAGE,
     PEERS_PER_SUSPECT,
     OrbitFit,
     Sizes,
@@ -21,7 +23,8 @@ from beamhelm.loops.orbit.orbit_fit import (
 )
 
 SMALLEST_JUMP_M = 50e-6
-SMALLEST_DRIFT_M = 40e-6
+SMALLEST_DRIFT_M, SMALLEST_FOLLOWED_DRIFT_M = 40e-6, 30e-6
+"""The second is for a plane whose correctors put nearly all of a BPM's error into the orbit."""
 RETURNED_M = 20e-6
 """A BPM is taken back when its error is below this, plus the error's uncertainty."""
 RETURNED = 0.25
@@ -33,6 +36,11 @@ MATRIX_ERROR = 0.5
 """The share of our own step's effect that may differ from what the matrix predicts."""
 GAIN_ERROR = 0.2
 """The share of a real move by which a healthy BPM may misread it."""
+NEGLIGIBLE_M = 3e-6
+"""The rms orbit that the correctors' gain errors may add to the drift."""
+STEADY_M, STEADY_READINGS, HARMLESS_M = 10e-6, 300, 35e-6
+"""An error is steady if it stays within the first for this many readings. It is harmless if using
+the BPM would move the orbit by less than the last."""
 CUSP = 0.6
 """A real kick between two correctors can pass for an error of up to this share of its orbit."""
 
@@ -51,13 +59,20 @@ class PlaneReading(NamedTuple):
     usable: Mask
     compared: Mask
     """The BPMs that are usable both now and in the last reading."""
+    kicks: Floats
+    """The setpoints of the plane's correctors."""
 
 
 class Outliers(Checkpointed):
-    checkpointed = ("offsets", "suspected", "unexplained", "slack", "drift", "reference")
+    checkpointed = (
+        *("offsets", "suspected", "unexplained", "slack", "drift", "reference"),
+        *("reference_kicks", "steady_offsets", "steady_readings"),
+    )
 
     def __init__(self, response: Floats) -> None:
         self.fit, count = OrbitFit(response), len(response)
+        followed = np.median(self.fit.leverage) > MAX_LEVERAGE
+        self._smallest_drift_m = SMALLEST_FOLLOWED_DRIFT_M if followed else SMALLEST_DRIFT_M
         self.offsets = np.zeros(count)
         """How wrong each rejected BPM is thought to be; zero for the others."""
         self.suspected = np.zeros(count)
@@ -70,6 +85,9 @@ class Outliers(Checkpointed):
         self.drift = np.zeros(count)
         """The sum of the innovations since the `reference` orbit was read."""
         self.reference = np.full(count, np.nan)
+        self.reference_kicks = np.zeros(response.shape[1])
+        self.steady_offsets, self.steady_readings = np.zeros(count), np.zeros(count)
+        """What each offset has stayed near, and for how many readings."""
 
     def examine(self, seen: PlaneReading) -> Floats:
         """Rejects and takes back BPMs. Returns the orbit's inferred move at those that cannot be
@@ -132,6 +150,22 @@ class Outliers(Checkpointed):
         mended = out & (np.abs(residual - self.offsets) > usual + RETURNED_M)
         self.drift[mended] -= self.offsets[mended]
         self.offsets[back | mended] = 0.0
+        self._give_benefit_of_doubt(out, residual)
+
+    def _give_benefit_of_doubt(self, out: Mask, residual: Floats) -> None:
+        """Takes back a BPM that has settled nearer to what the others say than it was before.
+
+        It may have been wrong from the start, by too little to show. Its drift stays on record, so
+        it is rejected again, with its whole error, if that grows.
+        """
+        steady = out & (np.abs(self.offsets - self.steady_offsets) < STEADY_M)
+        self.steady_offsets = np.where(steady, self.steady_offsets, self.offsets)
+        self.steady_readings = (self.steady_readings + 1) * steady
+        sizes, nearer = np.abs(self.offsets), np.abs(residual) < np.abs(residual - self.offsets)
+        back = nearer & (self.steady_readings >= STEADY_READINGS)
+        back &= sizes * self.fit.leverage < HARMLESS_M
+        self.slack[back] += sizes[back] / 2
+        self.offsets[back] = self.steady_readings[back] = 0.0
 
     def _judge_newcomers(self, seen: PlaneReading) -> None:
         """BPMs with no earlier reading are judged on the orbit itself."""
@@ -145,27 +179,45 @@ class Outliers(Checkpointed):
 
     def _judge_drift(self, seen: PlaneReading) -> None:
         trusted = seen.usable & (self.offsets == 0)
-        # While the whole orbit moves, the matrix's errors would pile up as drift.
-        if not np.median(np.abs(seen.orbit - self.reference)[seen.usable]) < SMALLEST_JUMP_M:
+        if self._matrix_errors_count(seen, trusted):
+            self.slack[:] = 0.0
             self.drift = np.where(self.offsets != 0, self.offsets, self.suspected)
             self.reference = np.where(seen.usable, seen.orbit, seen.target)
+            self.reference_kicks = seen.kicks
         self.suspected = np.zeros(len(trusted))
         drift, count = self.drift, int(np.count_nonzero(trusted))
-        if np.abs(drift[trusted]).max(initial=0.0) < SMALLEST_DRIFT_M:
+        smallest_m = self._smallest_drift_m
+        if np.abs(drift[trusted]).max(initial=0.0) < smallest_m:
             return
-        found = standing_alone(drift, trusted, count // 3, SMALLEST_DRIFT_M)
-        found = found or self.fit.outliers(drift, trusted, SMALLEST_DRIFT_M)
+        found = standing_alone(drift, trusted, count // 3, smallest_m)
+        found = found or self.fit.outliers(drift, trusted, smallest_m)
         cusp = _may_be_a_cusp(drift, trusted, found)
         if cusp and len(found) > 1:
             return
         misread = GAIN_ERROR * np.abs(seen.target - self.reference)
-        smallest = np.maximum(SMALLEST_DRIFT_M + 2 * self.slack, misread)
+        smallest = np.maximum(smallest_m + 2 * self.slack, misread)
         found = {at: size for at, size in found.items() if abs(size) > smallest[at]}
         if not cusp and len(found) <= _most_rejected(trusted):
             self._reject(found, drift, trusted)
             return
         for at, size in found.items():
-            self.suspected[at] = size * (abs(size) * self.fit.leverage[at] > SMALLEST_DRIFT_M)
+            self.suspected[at] = size * (abs(size) * self.fit.leverage[at] > smallest_m)
+
+    def _matrix_errors_count(self, seen: PlaneReading, trusted: Mask) -> bool:
+        """Whether the matrix's errors would pile up as drift, and so hide a BPM's.
+
+        They do while the whole orbit moves. They also do while the loop corrects weak modes, whose
+        large kicks hardly move the orbit. The bump at one wrong BPM takes too few to count.
+        """
+        if not np.median(np.abs(seen.orbit - self.reference)[seen.usable]) < SMALLEST_JUMP_M:
+            return True
+        kicks = np.abs(seen.kicks - self.reference_kicks)
+        large = CORRECTOR_ERROR * kicks * self.fit.reach * len(kicks) ** 0.5 > NEGLIGIBLE_M
+        if not _most(large):
+            return False
+        # Kicks that only follow the BPMs' noise come and go, and pile nothing up.
+        noise_m = np.median(np.abs(self.fit.residual(seen.innovation, trusted))[seen.usable])
+        return _most(large & (kicks > 3 * noise_m * self.fit.noise_kicks))
 
     def _reject(self, found: Sizes, orbit: Floats, trusted: Mask) -> None:
         if not found:
@@ -185,3 +237,7 @@ def _most_rejected(trusted: Mask) -> int:
     """The most BPMs that may be rejected at once; none in a plane with too few to compare."""
     count = int(np.count_nonzero(trusted))
     return min(MAX_AT_ONCE, int(MAX_REJECTED * count)) if count >= PEERS_PER_SUSPECT else 0
+
+
+def _most(which: Mask) -> bool:
+    return bool(2 * np.count_nonzero(which) > len(which))

@@ -24,9 +24,9 @@ class BpmScreen(Checkpointed):
     def __init__(self, response: Floats, wiring: Wiring, planes: Sequence[Ints]) -> None:
         self._names, self._planes = [bpm.name for bpm in wiring.sensors], planes
         acts_in = np.where(rf_mask(wiring), "", [one.plane for one in wiring.actuators])
+        self._columns = [acts_in == wiring.sensors[rows[0]].plane for rows in planes]
         self._outliers = [
-            Outliers(response[np.ix_(rows, acts_in == wiring.sensors[rows[0]].plane)])
-            for rows in planes
+            Outliers(response[np.ix_(*plane)]) for plane in zip(planes, self._columns, strict=True)
         ]
         self.expected = np.full(len(response), np.nan)
         """The last orbit; where a BPM could not be used, what it should have read."""
@@ -61,9 +61,12 @@ class BpmScreen(Checkpointed):
         self.expected[masked] = np.nan
         orbit = np.where(usable, orbit, 0.0)
         arrays = orbit, readings.target, effect, innovation, self.moved, usable, compared
-        for rows, outliers in zip(self._planes, self._outliers, strict=True):
+        for rows, columns, outliers in zip(
+            self._planes, self._columns, self._outliers, strict=True
+        ):
             outliers.forget(masked[rows])
-            self.expected[rows] += outliers.examine(PlaneReading._make(a[rows] for a in arrays))
+            seen = PlaneReading._make([*(a[rows] for a in arrays), readings.setpoints[columns]])
+            self.expected[rows] += outliers.examine(seen)
         self.moved = np.zeros(len(usable))
         self._summarise()
 
