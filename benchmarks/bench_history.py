@@ -18,6 +18,7 @@ from beamhelm.core.status import Event
 from beamhelm.store.history import trends
 from beamhelm.store.history.events import add_events
 from beamhelm.store.history.published import Series
+from beamhelm.studies.replay import replay
 from beamhelm.web.history import add_history
 from benchmarks.harness import Figure
 from benchmarks.inputs import lengthen, record, write_ring
@@ -94,6 +95,8 @@ def _window(config, ticks, copies):
         result = command("export", folder, folder / out, *window)
         yield Figure(f"`export` of ten minutes to `{out}`, of {ticks * copies:,} ticks", result)
     yield Figure("`replay` of them", command("replay", folder, *window))
+    # A rerun that goes astray stops stepping, and would seem quick.
+    assert not replay(api.open_recording(folder, since_s, since_s + 600)).differing
     read = call(lambda: list(api.open_recording(folder, since_s, since_s + 600).records()))
     yield Figure("Their records, from Python", read)
     yield Figure("`report` of a trip", command("report", folder, "--out", folder / "trip.html"))
