@@ -144,7 +144,7 @@ def _train_low_rank(
     network["typical_features"] = _typical_features(data, targets)
     latents = organise(network, targets.features, lambda: LowRankModel(card, network, {}))
     model = LowRankModel(card, network, {})
-    shapes = fit_image_head(beams, rows, model.shape_features(latents))
+    shapes = fit_image_head(beams, rows, model.shape_features(latents).astype(np.float64))
     blur = _phase_space_error(LowRankModel(card, network, shapes), data)
     # A latent that is too small for the inputs blurs any head.
     if blur > _BLURRED and model.size >= len(card.varied):

@@ -72,7 +72,7 @@ def _choose(blocks: FloatImage, noise: float) -> tuple[NDArray[np.uint8], float]
     (lit,) = above.ravel().nonzero()
     island, heights = labels.take(lit).astype(np.intp), fine.take(lit) - level
     counts = np.bincount(island, heights, count)
-    counts *= np.bincount(island[heights > PEAK_SIGMAS * scatter], minlength=count) > 0
+    counts *= np.bincount(island, heights > PEAK_SIGMAS * scatter, count) > 0
     if (most := counts.max()) <= 0:
         return None
     above.put(lit, (counts >= LEAST_SHARE * most).take(island))

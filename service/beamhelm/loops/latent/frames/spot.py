@@ -47,8 +47,8 @@ class Spot:
 
     def lit_pixels(self) -> FloatImage:
         """`beam` for display and for shapes: never negative, and zero where there is only noise."""
-        _, lit = cv2.threshold(self.smooth, 0.75 * self.noise, 1, cv2.THRESH_BINARY)
-        return np.asarray(cv2.threshold(lit * self.beam, 0, 0, cv2.THRESH_TOZERO)[1])
+        lit: FloatImage = self.beam * ((self.smooth > 0.75 * self.noise) & (self.beam > 0))
+        return lit
 
 
 def find_spot(

@@ -122,7 +122,8 @@ def _picture(spot: Spot, along: int) -> NDArray[np.uint8]:
         centre_px = spot.centroid_px[axis] + 0.5 - spot.corner_px[axis]
         counts = _between(counts, window_edges(centre_px, spot.rms_px[axis], BINS)).T
     roots = np.sqrt(np.maximum(counts.T if along else counts, 0), dtype=np.float32)
-    return np.asarray(cv2.convertScaleAbs(roots, alpha=255 / (float(roots.max()) or 1.0)))
+    picture: NDArray[np.uint8] = np.rint(roots * (255 / (roots.max() or 1.0))).astype(np.uint8)
+    return picture
 
 
 def _between(sums: Floats, edges_px: Floats) -> Floats:

@@ -22,7 +22,7 @@ class LowRankModel(LatentModel):
         super().__init__(card, network, digest)
         self._shapes, self._encoder = shapes, Encoder(card.beamline, network)
         self._towers = NumberTowers(self.columns, network)
-        self.shape_features = decoder_tower(network, "shape").hidden
+        self.shape_features = decoder_tower(network, "shape").hidden.in_single_precision()
         """From latents to what the image heads take."""
 
     def encode(self, settings: Floats, images: Shapes | None = None) -> Floats:

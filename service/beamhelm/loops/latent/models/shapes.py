@@ -74,7 +74,7 @@ def profiles(hidden: Floats, matrices: Shapes) -> Shapes:
 
 
 def _affine(hidden: Floats, matrix: Shapes) -> Shapes:
-    values: Shapes = hidden.astype(np.float32) @ matrix[:-1] + matrix[-1]
+    values: Shapes = hidden.astype(np.float32, copy=False) @ matrix[:-1] + matrix[-1]
     return values
 
 

@@ -35,18 +35,17 @@ _SHIFTS = WAVES.T * np.repeat([-1.0, 1.0], len(_WAVES))
 
 def signature(shapes: NDArray[np.floating]) -> Floats:
     """The components of standard windows [..., E, z]."""
-    return stretched_signature(shapes, 1.0, 1.0)[..., 0, :]
+    return stretched_signature(shapes, np.ones(2))[..., 0, :]
 
 
-def stretched_signature(
-    shapes: NDArray[np.floating], stretch_z: float, stretch_energy: float
-) -> Floats:
-    """The components, with the wave numbers multiplied by the stretches, and their derivatives by
-    the logarithm of each stretch: [..., (value, z, E), component]."""
+def stretched_signature(shapes: NDArray[np.floating], stretches: Floats) -> Floats:
+    """The components, with the wave numbers multiplied by `stretches` [..., (z, E)], and their
+    derivatives by the logarithm of each stretch: [..., (value, z, E), component]."""
     rows, columns = shapes.shape[-2:]
     # In real arithmetic, which leaves the cosine and the sine of each wave in E apart.
-    along_energy = _waves(rows, stretch_energy).view(np.float64)
-    sums = along_energy.T @ (shapes @ _waves(columns, stretch_z).view(np.float64))
+    along_z = _waves(columns, stretches[..., 0, None, None]).view(np.float64)
+    along_energy = _waves(rows, stretches[..., 1, None, None]).view(np.float64)
+    sums = along_energy.swapaxes(-1, -2) @ (shapes @ along_z)
     flat = sums.view(np.complex128).reshape(*shapes.shape[:-2], -1)
     picked = flat.take(_COSINES, -1) + 1j * _E_SIGNS * flat.take(_SINES, -1)
     return np.concatenate([picked.real, picked.imag], axis=-1)
@@ -74,18 +73,18 @@ def with_signature(shape: Shapes, components: Floats) -> Shapes:
 
 
 def shift_slopes(components: Floats) -> Floats:
-    """How the components change as the shape moves by one σ: [(z, E), component]."""
-    slopes: Floats = components[_TURNED] * _SHIFTS
+    """How the components change as the shape moves by one σ: [..., (z, E), component]."""
+    slopes: Floats = components.take(_TURNED, -1)[..., None, :] * _SHIFTS
     return slopes
 
 
-def _waves(pixels: int, stretch: float) -> NDArray[np.complex128]:
+def _waves(pixels: int, stretch: Floats | float) -> NDArray[np.complex128]:
     """[pixel, wave number from zero], and beside that its derivative by the stretch's logarithm."""
     phases, binning = _exponents(pixels)
     unbinned = binning * stretch**2
     exponents = phases * stretch + unbinned
     waves = np.exp(exponents)
-    return np.concatenate([waves, waves * (exponents + unbinned)], axis=1)
+    return np.concatenate([waves, waves * (exponents + unbinned)], axis=-1)
 
 
 @cache

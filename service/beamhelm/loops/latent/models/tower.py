@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import count, takewhile
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from beamhelm.core.arrays import Arrays, Floats, Ints
 
@@ -16,6 +17,12 @@ class Layers:
 
     each: tuple[tuple[Floats, Floats], ...]
     """Weights [in, out] and biases."""
+    precision: DTypeLike = np.float64
+
+    def in_single_precision(self) -> "Layers":
+        """For images. A fit keeps double precision, so that it replays on any processor."""
+        single: Any = [(w.astype(np.float32), b.astype(np.float32)) for w, b in self.each]
+        return Layers(tuple(single), np.float32)
 
     def __call__(self, inputs: Floats) -> Floats:
         return (self.at(inputs) if inputs.ndim == 1 else _Pass(self, inputs)).hidden
@@ -29,6 +36,7 @@ class _Pass:
 
     def __init__(self, layers: Layers, inputs: Floats) -> None:
         self._steps: list[tuple[Floats, Floats, Floats]] = []
+        inputs = inputs.astype(layers.precision, copy=False)
         for weight, bias in layers.each:
             summed = inputs @ weight + bias
             # The sigmoid, by tanh, which cannot overflow.

@@ -1,6 +1,5 @@
 """One pulse's observations as a weighted least-squares problem on the latent vector."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -8,46 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from beamhelm.core.arrays import Floats, Ints
-from beamhelm.core.beam import E, Z
-from beamhelm.loops.latent.models.columns import SIZE, Columns
 from beamhelm.loops.latent.models.model import LatentModel, shared_readout
-from beamhelm.loops.latent.models.signature import (
-    SPECTRAL,
-    WAVES,
-    shift_slopes,
-    stretched_signature,
-)
 from beamhelm.loops.latent.observations import Number, View
 from beamhelm.loops.latent.trackers.algebra import cholesky, divide, identity
-from beamhelm.loops.latent.trackers.tracker import NINETY
+from beamhelm.loops.latent.trackers.blocks import MODES, blocks_of
 
-# What cleaning does to a view. Thresholds cut faint tails, which moves the rms (relative) and the
-# centroid (in σ), and noise moves each signature component. Each is a multiple of the view's noise
-# over its peak, measured on simulated frames with 0.5% to 5%.
-TAIL_SIZE_ERROR, TAIL_CENTROID_ERROR, COMPONENT_ERROR = 0.8, 0.8, 0.4
-LEAST_NOISE = 0.003
-# How well the resolution is known: relative to its square, and as a share of the beam's rms.
-BLUR_ERROR, SMEAR_ERROR = 0.3, 0.03
 FINE_STRUCTURE = 0.015
 """The rms that structure which no model has, such as a ripple on the current, adds to each
 component."""
-_WAVES2 = (WAVES.T**2).astype(np.float64)
-_MOMENTS = 3
-"""A view's rows are the energy, the length and the energy spread, and then the components."""
-
-
-# What a block holds for each of its rows. The instrument turns a number `n` into `gain n`; a size
-# has the blur added in quadrature instead. The tilt is what one rms of an unknown tilt adds.
-_VALUE, _GAIN, _BLUR, _TILT, _VARIANCE, _MODES = range(6)
-
-
-class _Block(NamedTuple):
-    """One observation."""
-
-    rows: Ints
-    table: Floats
-    """[entry, row]. From `_MODES` on: how one rms of each error that rows share moves them."""
-    tilted: bool = False
 
 
 class Effects(NamedTuple):
@@ -81,9 +48,9 @@ class Evidence:
         self.observations = observations
         self.fit_tilts, self.structured = fit_tilts, structured
         self.bias = np.zeros(len(model.errors)) if bias is None else bias
-        blocks = [_block(model.columns, observation) for observation in observations]
+        blocks = blocks_of(model.columns, observations)
         self.rows = np.concatenate([np.zeros(0, np.int64), *(block.rows for block in blocks)])
-        tables = [np.zeros((_MODES, 0)), *(block.table[:_MODES] for block in blocks)]
+        tables = [np.zeros((MODES, 0)), *(block.table[:MODES] for block in blocks)]
         self._values, self._gain, blur, tilt, variance = np.concatenate(tables, axis=1)
         (self._sizes,) = blur.nonzero()
         self._blur2 = blur[self._sizes] ** 2
@@ -95,7 +62,7 @@ class Evidence:
         tilts, stop = np.zeros((len(blocks), len(self.rows))), 0
         for index, (seen, block) in enumerate(zip(observations, blocks, strict=True)):
             span = self.spans[seen.name] = slice(stop, stop := stop + len(block.rows))
-            modes = block.table[_MODES:]
+            modes = block.table[MODES:]
             covariance[span, span] += modes.T @ modes
             tilts[index, span] = tilt[span]
         if fit_tilts:
@@ -188,65 +155,3 @@ def _rows_of(model: LatentModel, rows: bytes) -> _Rows:
 def _linearised(rows: _Rows, latent: bytes) -> tuple[Floats, Floats]:
     """A pulse's fit starts where the last one's ended."""
     return shared_readout(rows.model, rows.rows).linearise(np.frombuffer(latent))
-
-
-def _block(columns: Columns, seen: View | Number) -> _Block:
-    if isinstance(seen, Number):
-        table = np.zeros((_MODES, 1))
-        table[[_VALUE, _GAIN, _VARIANCE], 0] = seen.value, 1.0, seen.noise**2
-        return _Block(columns.at(seen.place, [seen.column]), table)
-    rows, keep = _view_rows(columns, seen.place, seen.z is not None, seen.energy is not None)
-    return _Block(rows, _view_table(seen)[:, keep], bool(seen.z and seen.tilt_error))
-
-
-@lru_cache(maxsize=64)
-def _view_rows(columns: Columns, place: int, z: bool, energy: bool) -> tuple[Ints, Ints | slice]:
-    """The model's rows that a view measures, and where they stand among those of a whole frame."""
-    every = np.concatenate([[E, SIZE + Z, SIZE + E], np.arange(columns.width)[columns.signature]])
-    keep: Ints | slice = slice(None)
-    if not z:
-        keep = np.concatenate([[0, 2], _MOMENTS + SPECTRAL])
-    elif not energy:
-        keep = np.concatenate([[1], _MOMENTS + np.flatnonzero(WAVES[:, 1] == 0)])
-    return columns.at(place, every[keep]), keep
-
-
-def _view_table(seen: View) -> Floats:
-    """A block's table, as if both axes had been measured.
-
-    A wrong rms or centroid also moves the window, and with it the components. Saying so in the
-    modes lets the fit see through it.
-    """
-    widths, noise = seen.widths, math.hypot(seen.noise, LEAST_NOISE)
-    centroid_error, size_error = TAIL_CENTROID_ERROR * noise, TAIL_SIZE_ERROR * noise
-    sizes = [width.unblurred for width in widths]
-    stretches = [width.rms / size for width, size in zip(widths, sizes, strict=True)]
-    signature = stretched_signature(seen.shape, *stretches)
-    components, slopes = signature[0], signature[1:]
-
-    table = np.zeros((_MODES + 9, _MOMENTS + len(components)))
-    calibration, shifts, scales, tails, smears = (
-        table[_MODES + first : _MODES + first + 2] for first in (0, 1, 3, 5, 7)
-    )
-    table[_VALUE, 0], table[_TILT, 1] = seen.energy_ev, seen.tilt_error
-    calibration[0, 0], shifts[1, 0] = seen.energy_error * seen.energy_ev, centroid_error * sizes[1]
-    factors = []
-    for axis, (width, size, stretch) in enumerate(zip(widths, sizes, stretches, strict=True)):
-        # Sharp features fade with any blur that is not in the configuration.
-        unknown = max(BLUR_ERROR * width.blur**2, (width.most_blur**2 - width.blur**2) / NINETY)
-        smear = (unknown + (SMEAR_ERROR * width.rms) ** 2) / size**2
-        row = 1 + axis
-        table[_VALUE, row], table[_BLUR, row] = math.log(width.rms), width.blur
-        scales[axis, row], tails[axis, row] = seen.size_error, size_error
-        smears[axis, row] = unknown / width.rms**2 / 2
-        factors.append([(width.shape_blur / size) ** 2 / 2, size_error * stretch**2, smear / 2])
-    by_blur, by_tail, by_smear = -np.array(factors).T
-    table[_VALUE, _MOMENTS:], table[_VARIANCE, _MOMENTS:] = (
-        components,
-        (COMPONENT_ERROR * noise) ** 2,
-    )
-    table[_GAIN, :_MOMENTS], table[_GAIN, _MOMENTS:] = 1.0, np.exp(by_blur @ _WAVES2)
-    shifts[:, _MOMENTS:] = shift_slopes(components) * -centroid_error
-    tails[:, _MOMENTS:] = slopes * by_tail[:, None]
-    smears[:, _MOMENTS:] = (_WAVES2 * components + slopes) * by_smear[:, None]
-    return table
