@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import MappingProxyType
 
 import numpy as np
@@ -94,6 +95,10 @@ class Instrument(ABC):
 
     @abstractmethod
     def read(self, waveform: Waveform, values: Values) -> Reading: ...
+
+    def begin_reading(self, waveform: Waveform, values: Values) -> Callable[[], Reading]:
+        """Does the part of `read` that passes over a frame's pixels, and returns the rest."""
+        return partial(self.read, waveform, values)
 
     def save(self) -> State:
         return {}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,20 @@ class News:
     """The diagnostics whose screen is out or whose TCAV is off, and which it is."""
     refused: int = 0
     unmatched: int = 0
+
+
+class _Due(NamedTuple):
+    """New data that is to be read, with its instrument's PVs and their timestamps."""
+
+    instrument: Instrument
+    waveform: Waveform
+    read: Values
+    stamps_s: Values
+
+    @property
+    def values(self) -> Values:
+        calibrated_s = self.stamps_s.get("streak", self.stamps_s.get("um_per_deg", math.nan))
+        return {**self.instrument.constants, **self.read, "streak_stamp_s": calibrated_s}
 
 
 def sensor_values(
@@ -64,7 +79,18 @@ class Intake:
     def take(self, readings: Readings) -> News:
         """Reads each instrument. The guard has already left out any reading with a stale
         timestamp."""
-        news, time_s = News(), readings.time_s
+        news = News()
+        # All frames are cleaned before any is measured: their pixels empty the processor's caches.
+        begun = [
+            (one, one.instrument.begin_reading(one.waveform, one.values))
+            for one in self._due(readings, news)
+        ]
+        for one, finish in begun:
+            self._file(one, finish(), news)
+        return news
+
+    def _due(self, readings: Readings, news: News) -> list[_Due]:
+        due, time_s = [], readings.time_s
         every = sensor_values(self._instruments, readings)
         for instrument, (read, stamps_s) in zip(self._instruments, every, strict=True):
             name = instrument.name
@@ -91,16 +117,12 @@ class Intake:
                 if any(one.stamp_s < changed_s for one in waveform.earlier):
                     since = tuple(one for one in waveform.earlier if one.stamp_s >= changed_s)
                     waveform = replace(waveform, earlier=since)
-                self._read(instrument, waveform, read, stamps_s, news)
-        return news
+                due.append(_Due(instrument, waveform, read, stamps_s))
+        return due
 
-    def _read(
-        self, instrument: Instrument, waveform: Waveform, read: Values, stamps_s: Values, news: News
-    ) -> None:
+    def _file(self, due: _Due, reading: Reading, news: News) -> None:
+        instrument, waveform, read, stamps_s = due
         name, stamp_s = instrument.name, waveform.stamp_s
-        calibrated_s = stamps_s.get("streak", stamps_s.get("um_per_deg", math.nan))
-        values = {**instrument.constants, **read, "streak_stamp_s": calibrated_s}
-        reading = instrument.read(waveform, values)
         news.readings[name] = reading, stamp_s
         news.refused += sum(not measured for _, measured in reading.earlier)
         self.faults.pop(name, None)

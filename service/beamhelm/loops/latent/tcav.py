@@ -1,7 +1,9 @@
 """A camera behind a TCAV. Each frame is cleaned, summarised, calibrated and then measured."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +14,13 @@ from beamhelm.core.snapshot import Waveform
 from beamhelm.loops.latent import direct
 from beamhelm.loops.latent.calibrations import Calibrations
 from beamhelm.loops.latent.diagnostics import Camera
-from beamhelm.loops.latent.frames.summary import FrameSummary, pack, summarise, unpack
+from beamhelm.loops.latent.frames.summary import (
+    FrameSummary,
+    StampedSummary,
+    pack,
+    summarise,
+    unpack,
+)
 from beamhelm.loops.latent.geometry import geometry
 from beamhelm.loops.latent.imager import FrameSource
 from beamhelm.loops.latent.instruments import Reading, Values
@@ -52,15 +60,19 @@ class TcavCamera(FrameSource):
         """The size of the streak's PV, and the timestamp with which it first had that size."""
 
     def read(self, waveform: Waveform, values: Values) -> Reading:
+        return self.begin_reading(waveform, values)()
+
+    def begin_reading(self, waveform: Waveform, values: Values) -> Callable[[], Reading]:
         if waveform.summary:
-            shots = unpack(waveform.summary)
-        else:
-            frames = [*waveform.earlier, waveform]
-            shots = [(f.stamp_s, self.summarise(f.data, values, f is waveform)) for f in frames]
+            return partial(self._finish, unpack(waveform.summary), values)
+        frames = [*waveform.earlier, waveform]
+        shots = [(f.stamp_s, self.summarise(f.data, values, f is waveform)) for f in frames]
+        return partial(self._finish, shots, values)
+
+    def _finish(self, shots: list[StampedSummary], values: Values) -> Reading:
         *others, newest = (self._measure(stamp_s, one, values) for stamp_s, one in shots)
         earlier = [(shot[0], one.measured) for shot, one in zip(shots, others, strict=False)]
-        packed = waveform.summary or pack(shots)
-        return Reading(newest.observation, newest.measured, packed, earlier)
+        return Reading(newest.observation, newest.measured, pack(shots), earlier)
 
     def summarise(self, data: Frame, values: Values, picture: bool) -> FrameSummary | BadFrame:
         found = self.frame(data, values)

@@ -70,8 +70,8 @@ class FrameSummary:
     @property
     def density(self) -> Floats:
         """The picture as a density. It sums to one, unless the picture was left out."""
-        squares = np.square(self.picture, dtype=np.float64)
-        density: Floats = squares * (1 / (squares.sum() or 1.0))
+        density = self.picture.astype(np.float64)
+        density *= density * (1 / (np.vdot(density, density) or 1.0))
         return density
 
 
