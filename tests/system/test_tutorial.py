@@ -12,6 +12,7 @@ import pytest
 
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.physics.ring.lattice import load_ring
+from beamhelm.web.client import Client
 from beamhelm_sim.demo import with_patient_reads
 from rig.pytac_files import write_pytac
 from rig.small_ring import DECK
@@ -91,15 +92,19 @@ class Terminal:
         assert where.startswith(str(self.wheels))
 
 
-def follow(terminal, steps):
-    """What each line last printed."""
-    said = {}
+def follow(terminal, steps, effects=()):
+    """What each line last printed. A line in `effects` takes a moment to show in the orbit loop's
+    reason, which a reader would not notice."""
+    said, client = {}, Client(f"http://127.0.0.1:{terminal.port}")
     try:
         for step in steps:
             if step.startswith("5. Run in shadow"):
                 terminal.enter("beamhelm sim &")
             for block in re.findall(r"```sh\n(.*?)```", step, re.DOTALL):
-                said |= {line: terminal.enter(line) for line in block.splitlines()}
+                for line in block.splitlines():
+                    said[line] = terminal.enter(line)
+                    if line in effects:
+                        until(lambda line=line: effects[line] in client.status("orbit").reason)
     finally:
         terminal.close()
     return said
@@ -120,7 +125,7 @@ def test_the_second_half_runs_as_written(tmp_path):
     write_pytac(tmp_path / "DIAD", tmp_path / "ring.lte")
     terminal = Terminal(tmp_path)
     terminal.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
-    said = follow(terminal, STEPS[6:])
+    said = follow(terminal, STEPS[6:], {"beamhelm fault fast-feedback on": "FOFB-01:RUN"})
     assert "gain" in said["beamhelm preset diff orbit users"]
     assert "in y it takes SR-VSTR-" in said["beamhelm bump orbit id5 --at 'source#5' yp=0.01 --yes"]
     assert "closed" in said["beamhelm status"]
