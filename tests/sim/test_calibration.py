@@ -23,6 +23,7 @@ pixel_m = 10e-6
 um_per_deg = "SIM:CAL"
 frequency_hz = 11.424e9
 dipole = false
+blur_px = [0.8, 0.8]
 phase = { pv = "SIM:PHASE", readback_pv = "SIM:PHASE:RB", min = 80, max = 100, max_step = 2 }
 """
 
