@@ -15,8 +15,8 @@ import msgpack
 
 from beamhelm.store.flight import layout
 
-Row = Sequence[Any]
-LogRows = dict[str, list[Row]]
+LogRow = Sequence[Any]
+LogRows = dict[str, list[LogRow]]
 """Rows by table. Each row begins with its key."""
 
 
@@ -30,7 +30,7 @@ class Log:
         self.rows: LogRows = defaultdict(list)
         self.size = 0
 
-    def append(self, table: str, row: Row) -> None:
+    def append(self, table: str, row: LogRow) -> None:
         # The version comes last, so an entry that was cut short never looks whole.
         entry = memoryview(self._pack((table, row, layout.VERSION)))
         self.size += len(entry)

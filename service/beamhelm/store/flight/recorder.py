@@ -21,7 +21,7 @@ from beamhelm.core.status import Event
 from beamhelm.core.text import one_line
 from beamhelm.core.tick import Tick
 from beamhelm.store.flight import folder, layout, record
-from beamhelm.store.flight.log import Log, Row, connect, fold
+from beamhelm.store.flight.log import Log, LogRow, connect, fold
 from beamhelm.store.flight.thinning import Thinning
 
 SEGMENTS, SEGMENT_BYTES = 16, 100_000_000
@@ -104,7 +104,7 @@ class Recorder:
                 self._files.add(sha256)
             self._append("checkpoints", self._checkpoint_row(state))
 
-    def _checkpoint_row(self, state: State) -> Row:
+    def _checkpoint_row(self, state: State) -> LogRow:
         text = json.dumps(state)
         self._checkpoint_due_s = self._now_s + CHECKPOINT_S
         self._checkpoint_due_bytes = self._size + len(text) / CHECKPOINT_SHARE
@@ -121,7 +121,7 @@ class Recorder:
                 self._files.add(sha256)
         return sha256
 
-    def _append(self, table: str, row: Row) -> None:
+    def _append(self, table: str, row: LogRow) -> None:
         if self._log:
             try:
                 self._log.append(table, row)

@@ -18,7 +18,7 @@ from beamhelm.core.protocols import State
 from beamhelm.core.status import Event
 from beamhelm.core.times import show_time
 from beamhelm.store.flight import layout
-from beamhelm.store.flight.log import Row, read_logs
+from beamhelm.store.flight.log import LogRow, read_logs
 from beamhelm.store.flight.record import Record
 
 MAX_FILE_BYTES = 500_000_000
@@ -114,10 +114,10 @@ class Segment:
 
     def _rows(
         self, table: str, columns: str, after: int, until: int, quiet: bool = False
-    ) -> Iterator[Row]:
+    ) -> Iterator[LogRow]:
         """Key and columns, in the order of the keys. A row from the log has every column."""
         query = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? AND rowid <= ? ORDER BY 1"
-        batch: list[Row] = []
+        batch: list[LogRow] = []
         try:
             if self.version:
                 with self._reading() as db:
@@ -238,7 +238,7 @@ class Segment:
             yield Event(**dict(zip(fields, row, strict=True)))
 
 
-def _fill(batch: list[Row], cursor: sqlite3.Cursor) -> bool:
+def _fill(batch: list[LogRow], cursor: sqlite3.Cursor) -> bool:
     """Whether there was any row. A batch is cut short where ticks hold camera frames."""
     size = 0
     with closing(cursor):
