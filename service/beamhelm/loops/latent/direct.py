@@ -6,18 +6,17 @@ Sizes have the instrument's resolution taken out in quadrature. z is positive to
 import math
 from bisect import bisect
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from statistics import median
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from beamhelm.core.arrays import Floats, Ints
+from beamhelm.core.arrays import Floats
 from beamhelm.core.proposal import Quantity, QuantitySpec
 from beamhelm.loops.latent.frames.valley import Valley, deepest_valley
 from beamhelm.loops.latent.halo import with_halo
 from beamhelm.loops.latent.observations import View
+from beamhelm.loops.latent.peak import peak_share
 
 LIGHT_M_S = 299_792_458.0
 POINTS = 128
@@ -30,13 +29,11 @@ HIGHEST_VALLEY = 1 / 3
 """Two bunches count as apart if the current between them falls to this share of the lower peak."""
 _EMPTY_VALLEY = _SURELY_LIT = 0.05
 """As shares of a peak."""
-_BROAD_SLICES = 12
 _LEAST_NOISE = 0.002
 _LEAST_SLICE = 0.03
 """The energy of a slice with less than this share of the peak current is mostly noise."""
 _GRID = np.linspace(0, 1, POINTS + 1)
 _GRID_CENTRES = (_GRID[1:] + _GRID[:-1]) / 2
-_FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 
 Quantities = dict[str, Quantity]
 
@@ -66,7 +63,7 @@ CURRENT_SPECS = {
 SLICE_SPECS = {
     "chirp": QuantitySpec("eV/m", 1, "Energy slope towards the head"),
     "slice_energy_spread": QuantitySpec("eV", 1, "Mean slice energy spread, rms"),
-    "slice_energy": QuantitySpec("eV", POINTS, "Slice energy less the mean"),
+    "slice_energy": QuantitySpec("eV", POINTS, "Slice energy minus the mean"),
     "slice_spread": QuantitySpec("eV", POINTS, "Slice energy spread, rms"),
 }
 
@@ -164,7 +161,7 @@ def _sliced(view: View, slices: Slices, charge_c: float) -> Quantities:
         current = density * (charge_c * LIGHT_M_S)
         margin = SIGMAS_90 * np.sqrt((scale_error * current) ** 2 + (noise * current.max()) ** 2)
         found["current_profile"] = Quantity(current, current - margin, current + margin, "measured")
-        peak, error = _peak_share(slices.share, slices.blur_m / step_m)
+        peak, error = peak_share(slices.share, slices.blur_m / step_m)
         peak_a = peak / step_m * charge_c * LIGHT_M_S
         found["peak_current"] = _scaled(peak_a, math.hypot(error, scale_error, 2 * noise))
     if view.energy and slices.energy_moments:
@@ -192,43 +189,6 @@ def _size(seen_variance: float, blur: float, noise: float, scale_error: float) -
     below = math.hypot(size - least, size * (1 - 1 / stretch))
     above = math.hypot(most - size, size * (stretch - 1))
     return Quantity(size, max(size - below, 0.0), size + above, "measured")
-
-
-def _peak_share(share: Floats, blur: float) -> tuple[float, float]:
-    """The highest slice's share as it was before the blur (in slices), and its relative error.
-
-    Noise raises a maximum, so a broad top is smoothed, as far as noise can account for the change.
-    Blurring once more then shows what the blur has taken; for a Gaussian peak this is exact.
-    """
-    best, where, width, noise = share, int(share.argmax()), 0.0, 0.0
-    highest = share.item(where)
-    (top,) = (share[2:-2] > highest / 2).nonzero()
-    if len(top) >= _BROAD_SLICES:
-        # Fourth differences hold 70 times the noise's variance, and little of a broad peak.
-        differences = np.abs(np.correlate(share, _FOURTH_DIFFERENCE)[top])
-        noise = median(differences.tolist()) / (0.6745 * math.sqrt(70))
-        for wider in (len(top) / 40, len(top) / 20, len(top) / 10):
-            smooth = np.correlate(share, _gaussian(wider), "same")
-            if smooth[summit := int(smooth.argmax())] < highest - 3.5 * noise:
-                break
-            best, where, width = smooth, summit, wider
-    bell = _bell(np.arange(-where, len(best) - where), math.hypot(blur, width))
-    seen, lower = best.item(where), float(bell.dot(best))
-    ratio = seen / lower if 0 < lower < seen else 1.0
-    gain = max(2 - ratio**2, 0.25) ** -0.5
-    return seen * gain, math.hypot(gain - 1, noise / seen, 0.01)
-
-
-@lru_cache(maxsize=1024)
-def _gaussian(sigma: float) -> Floats:
-    reach = math.ceil(4 * sigma)
-    return _bell(np.arange(-reach, reach + 1), sigma)
-
-
-def _bell(offsets: Ints, sigma: float) -> Floats:
-    weights = np.exp(offsets * offsets * (-0.5 / sigma**2))
-    bell: Floats = weights / weights.sum()
-    return bell
 
 
 def _is_folded(slices: Slices, valley: Valley) -> bool:
