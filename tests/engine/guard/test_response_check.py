@@ -286,10 +286,15 @@ def test_a_disturbance_does_not_hide_a_wrong_matrix(closed_loop, name, readback_
     assert max(site.errors_m) < 2 * site.errors_m[0]
 
 
-def tune_loop(folder, sensors, seed, sign=1):
+def tune_loop(folder, sensors, seed, sign=1, reads_in=None, resolution=""):
     """Each reading has its own knob, and noise of fifty times its resolution."""
-    rows = [f"Q{i},sensor,Q{i},,,,0\nK{i},actuator,K{i},-20,20,0.2," for i in range(sensors)]
-    (folder / "d.csv").write_text("\n".join(["name,kind,pv,min,max,max_step,target", *rows]))
+    rows = [
+        f"Q{i},sensor,Q{i},,,,0,{resolution}\nK{i},actuator,K{i},-20,20,0.2,,"
+        for i in range(sensors)
+    ]
+    (folder / "d.csv").write_text(
+        "\n".join(["name,kind,pv,min,max,max_step,target,resolution", *rows])
+    )
     wiring, rng = read_signals(folder / "d.csv"), np.random.default_rng(seed)
     (folder / "r.csv").unlink(missing_ok=True)
     write_response(folder / "r.csv", wiring, 0.01 * np.eye(sensors))
@@ -298,7 +303,8 @@ def tune_loop(folder, sensors, seed, sign=1):
     parts = assemble(config)
 
     def sense(knobs, time_s):
-        return 0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors), {}
+        values = 0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors)
+        return (reads_in * (np.round(values / reads_in) + 0.1) if reads_in else values), {}
 
     loop = Loop(parts, config, MemoryMachine(parts.wiring, sense))
     loop.tick()
@@ -317,3 +323,13 @@ def test_the_noise_of_a_few_sensors_raises_no_doubt_and_hides_no_wrong_sign(tmp_
         wrong.tick()
     assert "check the matrix's sign" in wrong.reason
     assert wrong.machine.setpoints.min() > -1
+
+
+def test_a_sensor_that_reads_in_coarse_steps_needs_its_resolution(tmp_path):
+    unset, given = (tune_loop(tmp_path, 1, 0, reads_in=3e-3, resolution=r) for r in ("", 3e-3))
+    for _ in range(200):
+        unset.tick()
+        given.tick()
+    assert unset.reason.endswith("set its resolution")
+    assert given.mode == "closed"
+    assert given.machine.setpoints == pytest.approx(-1, abs=0.3)

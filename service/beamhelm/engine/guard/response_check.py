@@ -8,7 +8,6 @@ the readings stay still. Steps that are lost in the noise are added up, and thei
 
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed, State
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Terms
+from beamhelm.engine.guard.judged_step import JudgedStep
 from beamhelm.engine.guard.response_states import Phase, Start, from_version_1
 from beamhelm.engine.guard.scans import Scan
 from beamhelm.engine.guard.step_response import DRIFT_DECAY, TOO_WEAK, Noise, StepResponse, by_plane
@@ -33,25 +33,6 @@ SHORTEST_WATCH_S = 1.0
 would pass for drift."""
 DEADBAND = 10
 """The change that a sensor which has not posted may be hiding, in multiples of its resolution."""
-
-
-class _Trial(NamedTuple):
-    """A step, and the readings on either side of it."""
-
-    before: Floats
-    readings: Readings
-    weights: Floats
-    predicted: Floats
-    duration_s: float
-    floor: float
-    """The smallest change that can be judged, however quiet the sensors."""
-    rounding: Callable[[], Floats]
-    """Gives the part of `predicted` that comes from records which rounded the step."""
-
-    def error(self, values: Floats) -> float:
-        """Their weighted distance from the target, over the sensors that can be compared."""
-        used = (self.weights > 0) & np.isfinite(self.before)
-        return math.hypot(*((values - self.readings.target) * self.weights)[used])
 
 
 class ResponseCheck(Checkpointed):
@@ -140,7 +121,9 @@ class ResponseCheck(Checkpointed):
             self.sum_count += self.phase == Phase.STEPPING
             vectors = self._vectors(before, readings.target, predicted, weights)
             if vectors is not None and predicted is not None:
-                trial = _Trial(before, readings, weights, predicted, duration_s, floor, rounding)
+                trial = JudgedStep(
+                    before, readings, weights, predicted, duration_s, floor, rounding
+                )
                 self._judge_step(vectors, trial)
             elif vectors is not None:
                 stop = self._judge_rest(StepResponse.of(vectors).change, readings, weights)
@@ -192,7 +175,7 @@ class ResponseCheck(Checkpointed):
         self._set_origin()
         return self.suspicion.confirm()
 
-    def _judge_step(self, vectors: Floats, trial: _Trial) -> None:
+    def _judge_step(self, vectors: Floats, trial: JudgedStep) -> None:
         duration_s, soft = trial.duration_s, self.start == Start.SOFT
         noise = max(self.noise.level(duration_s), trial.floor)
         self.noise.drift *= DRIFT_DECAY
@@ -225,7 +208,7 @@ class ResponseCheck(Checkpointed):
             self._grow(GROWTH)
             self._judge_sum(trial)
 
-    def _judge_sum(self, trial: _Trial) -> None:
+    def _judge_sum(self, trial: JudgedStep) -> None:
         """Adds a step that was lost in the noise, and judges the sum once that is not."""
         readings, weights = trial.readings, trial.weights
         summed = self.summed = self.summed + trial.predicted
@@ -255,7 +238,7 @@ class ResponseCheck(Checkpointed):
             self._accept(planes, noise)
 
     def _harm(
-        self, whole: StepResponse, planes: Iterable[StepResponse], noise: float, trial: _Trial
+        self, whole: StepResponse, planes: Iterable[StepResponse], noise: float, trial: JudgedStep
     ) -> tuple[StepResponse, float] | None:
         """The response, of one plane or of all, that made things worse, and by how much; or
         None."""
@@ -264,22 +247,10 @@ class ResponseCheck(Checkpointed):
             if abs(plane.along) > 0.7 * plane.change and plane.wrongness > noise:
                 return plane, plane.wrongness
         worse = whole.error_after - whole.error_before
-        if worse > noise and self._may_worsen(trial):
+        if worse > noise and (self.on_purpose or trial.may_worsen(self.promised)):
             worse = min(worse, whole.error_after - whole.error_predicted)
         size = max(worse, whole.wrongness)
         return (whole, size) if size > noise else None
-
-    def _may_worsen(self, trial: _Trial) -> bool:
-        """Whether the last step was allowed to raise the error. It is if the policy predicted so,
-        or if it would have lessened the error had the records not rounded it."""
-        before = trial.error(trial.before)
-        promised = self.promised is not None and before <= trial.error(self.promised) < math.inf
-        if self.on_purpose or promised:
-            return True
-        rounding = trial.rounding()
-        return (
-            bool(rounding.any()) and trial.error(trial.before + trial.predicted - rounding) < before
-        )
 
     def _suspect_harm(
         self, answer: StepResponse, size: float, noise: float, duration_s: float, scanned: bool

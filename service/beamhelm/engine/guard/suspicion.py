@@ -79,6 +79,8 @@ class Suspicion(Checkpointed):
             f"our steps have no effect on {terms.readings}: "
             "check the matrix's unit and the supplies"
         )
+        if not terms.rms_unit:
+            self.doubt += f"; if a {terms.sensor} reads in coarse steps, set its resolution"
         return self.decisive or self.idle == 2
 
     def add_hint(self) -> None:
