@@ -84,19 +84,19 @@ def theirs(data: Frame) -> tuple[Frame, list[float]]:
 
 def their_islands(image: Frame, noise: float) -> tuple[Frame, np.float32]:
     block = islands.block_side(image.shape)
-    count = SIDE // block
+    count, (fine_side, wide_side) = SIDE // block, islands.BOXES
     whole = image[: count * block, : count * block]
     blocks = whole.reshape(count, block, -1).mean(axis=1).reshape(count, count, block).mean(axis=2)
-    fine, wide = (ndimage.uniform_filter(blocks, side) for side in (islands.FINE, islands.WIDE))
-    level, scatter = level_and_scatter(fine, noise / block / islands.FINE)
-    _, wide_scatter = level_and_scatter(wide, scatter * islands.FINE / islands.WIDE)
+    fine, wide = (ndimage.uniform_filter(blocks, side) for side in islands.BOXES)
+    level, scatter = level_and_scatter(fine, noise / block / fine_side)
+    _, wide_scatter = level_and_scatter(wide, scatter * fine_side / wide_side)
     edge = islands.EDGE_SIGMAS
     above = (fine > level + edge * scatter) | (wide > level + edge * wide_scatter)
     labels, _ = ndimage.label(above, np.ones((3, 3)))
     seeded = np.unique(labels[fine > level + islands.PEAK_SIGMAS * scatter])
     counts = ndimage.sum_labels(fine - level, labels, seeded)
     kept = np.isin(labels, seeded[counts >= islands.LEAST_SHARE * counts.max()])
-    inside = ndimage.maximum_filter(kept, islands.FINE)
+    inside = ndimage.maximum_filter(kept, fine_side)
     return inside.repeat(block, 0).repeat(block, 1).view(np.uint8), blocks[~inside].mean()
 
 

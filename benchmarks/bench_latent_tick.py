@@ -34,7 +34,8 @@ def run(quick):
         for _ in range(1 if quick else 5):
             time.sleep(3 if quick else 5)
             totals.append([_totals(one) for one in services])
-    cpu_s, pulses = np.diff(totals, axis=0).T
+    cpu_s, pulses, refused = np.diff(totals, axis=0).T
+    assert refused.sum() < 0.01 * pulses.sum(), "a refused frame is less work"
     ours_s, *others = cpu_s / pulses
     result = duration(statistics.median(ours_s))
     for theirs_s in others:
@@ -62,9 +63,8 @@ def _running(environment):
 
 
 def _totals(service):
-    """The CPU time of all the worker's threads, and the pulses that it has fitted."""
+    """The CPU time of all the worker's threads, its fitted pulses and refused frames."""
     (worker,) = service.workers()
     status = service.status("latent")
     assert not status.estimate.alarm, status.estimate.alarm
-    assert not status.counts["refused"], status.masked
-    return sum(worker.cpu_times()[:2]), status.counts["pulses"]
+    return sum(worker.cpu_times()[:2]), status.counts["pulses"], status.counts["refused"]

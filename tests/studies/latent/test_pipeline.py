@@ -13,7 +13,7 @@ from beamhelm.core.errors import BeamhelmError
 from beamhelm.loops.latent.models.filament import FilamentHead
 from beamhelm.loops.latent.models.loading import load_model
 from beamhelm.loops.latent.models.plant import load_plant
-from beamhelm.loops.latent.models.signature import WAVES, signature
+from beamhelm.loops.latent.models.signature import WAVES, signature, stretched_signature
 from beamhelm.loops.latent.models.tower import Tower
 from beamhelm.store.beams import BeamSet
 from beamhelm.store.bundle import save_bundle
@@ -124,6 +124,14 @@ def test_numpy_runs_a_tower_and_its_jacobian_as_torch_does():
     assert values == pytest.approx(trained(point).detach().numpy())
     assert values == pytest.approx(tower(point.numpy()))
     assert pytest.approx(torch.autograd.functional.jacobian(trained, point).numpy()) == slopes.T
+
+
+def test_a_signatures_slopes_are_its_derivatives_by_the_stretches(rng):
+    shape, stretches, nudge = rng.dirichlet(np.ones(24 * 32)).reshape(24, 32), np.r_[1.1, 1.4], 1e-6
+    value, *slopes = stretched_signature(shape, stretches)
+    for slope, step in zip(slopes, nudge * np.eye(2), strict=True):
+        nudged = stretched_signature(shape, stretches * np.exp(step))[0]
+        assert (nudged - value) / nudge == pytest.approx(slope, abs=1e-4)
 
 
 def test_the_signature_of_a_gaussian_is_its_characteristic_function(rng):

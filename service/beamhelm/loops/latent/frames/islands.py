@@ -11,12 +11,13 @@ from beamhelm.loops.latent.frames.background import FloatImage, box_mean, level_
 # The search runs on blocks of pixels, so that its cost and its reach into a large beam's tails do
 # not depend on the camera's resolution.
 SEARCH_SIDE = 64
-FINE, WIDE = 3, 7
+BOXES = 3, 7
 """Sides of the two smoothing boxes, in blocks: for the bunches, and for their faint tails."""
+_PIXEL_BOXES = 5, 13
+"""The same in pixels, for a small frame. Blocks would add too much noise to its narrow beams."""
 PEAK_SIGMAS, EDGE_SIGMAS = 8.0, 3.0
 LEAST_SHARE = 0.03
 """An island with less than this share of the brightest one's counts is not a bunch."""
-_MARGIN = np.ones((FINE, FINE), np.uint8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +30,8 @@ class Islands:
 
 
 def block_side(shape: tuple[int, ...]) -> int:
-    """In pixels. It is even."""
-    return 2 * max(1, min(shape) // (2 * SEARCH_SIDE))
+    """In pixels: an even number, or 1 for a small frame."""
+    return 2 * (min(shape) // (2 * SEARCH_SIDE)) if min(shape) >= 4 * SEARCH_SIDE else 1
 
 
 def find_islands(image: FloatImage, noise: float) -> Islands | None:
@@ -40,10 +41,10 @@ def find_islands(image: FloatImage, noise: float) -> Islands | None:
     size = (columns // block, rows // block)
     blocks = image[: rows - rows % block, : columns - columns % block]
     # In two steps, since OpenCV halves an image far faster than it shrinks one by any other factor.
-    for factor in (2, 1) if block > 2 else (1,):
+    for factor in (2, 1) if block > 1 else ():
         shrunk = (size[0] * factor, size[1] * factor)
         blocks = np.asarray(cv2.resize(blocks, shrunk, interpolation=cv2.INTER_AREA))
-    chosen = _choose(blocks, noise / block)
+    chosen = _choose(blocks, noise / block, *(BOXES if block > 1 else _PIXEL_BOXES))
     if chosen is None:
         return None
     inside, level = chosen
@@ -62,11 +63,13 @@ def find_islands(image: FloatImage, noise: float) -> Islands | None:
     return Islands(box, inside, pedestal)
 
 
-def _choose(blocks: FloatImage, noise: float) -> tuple[NDArray[np.uint8], float] | None:
-    fine, wide = box_mean(blocks, FINE), box_mean(blocks, WIDE)
-    level, scatter = level_and_scatter(fine, noise / FINE)
+def _choose(
+    blocks: FloatImage, noise: float, fine_side: int, wide_side: int
+) -> tuple[NDArray[np.uint8], float] | None:
+    fine, wide = box_mean(blocks, fine_side), box_mean(blocks, wide_side)
+    level, scatter = level_and_scatter(fine, noise / fine_side)
     # Measured, not scaled from the fine box: stray light and banding do not average away.
-    _, wide_scatter = level_and_scatter(wide, scatter * FINE / WIDE)
+    _, wide_scatter = level_and_scatter(wide, scatter * fine_side / wide_side)
     above = (fine > level + EDGE_SIGMAS * scatter) | (wide > level + EDGE_SIGMAS * wide_scatter)
     count, labels = cv2.connectedComponents(above.view(np.uint8))
     (lit,) = above.ravel().nonzero()
@@ -77,4 +80,5 @@ def _choose(blocks: FloatImage, noise: float) -> tuple[NDArray[np.uint8], float]
         return None
     above.put(lit, (counts >= LEAST_SHARE * most).take(island))
     # Without a margin the tails below the threshold are lost, and every size reads low.
-    return np.asarray(cv2.dilate(above.view(np.uint8), _MARGIN)), level
+    margin = np.ones((fine_side, fine_side), np.uint8)
+    return np.asarray(cv2.dilate(above.view(np.uint8), margin)), level
