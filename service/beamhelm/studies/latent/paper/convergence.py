@@ -22,6 +22,9 @@ _SEEKING = PAPER_SEEKING | {"decay": 0.996}
 _COSTS = {
     "the paper's cost": SeekingConfig.model_validate(_SEEKING),
     "moments and shapes": SeekingConfig.model_validate(_SEEKING | {"cost": "shape"}),
+    "the paper's cost on principal axes": SeekingConfig.model_validate(
+        _SEEKING | {"axes": "principal", "amplitude": 1.0}
+    ),
 }
 
 
@@ -35,7 +38,7 @@ def study(bench: Workbench, samples: int, seed: int) -> tuple[Figure, Results]:
             source.check(samples)
             runs = ordered_map(partial(_runs, source), range(samples), bench.workers, "Seeking")
             by_cost = np.stack(list(runs), axis=1)
-            for cost, style, run in zip(_COSTS, ("-", "--"), by_cost, strict=True):
+            for cost, style, run in zip(_COSTS, ("-", "--", "-."), by_cost, strict=True):
                 lowest, start, best = run[:, :-1], run[:, :1], run[:, -1:]
                 row = step_counts(lowest, start, best) | {"paper_steps": paper}
                 row["lowest_cost"] = round(float(np.median(best)), 3)
