@@ -52,7 +52,10 @@ def _running(environment):
     with TemporaryDirectory() as folder:
         service = Service(Path(folder), loop)
         service.environment = environment | loopback_environment(service.ca_port, port)
-        command = [*BEAMHELM, "sim", "--config", service.config, "--port", str(port)]
+        # At the service's own period, a simulator would compete with every tick or with none.
+        faster = Path(folder, "simulator.toml")
+        faster.write_text(service.config.read_text().replace("period_s = 0.1", "period_s = 0.096"))
+        command = [*BEAMHELM, "sim", "--config", faster, "--port", str(port)]
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as simulator:
             try:
                 with service:
