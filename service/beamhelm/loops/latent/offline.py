@@ -29,6 +29,7 @@ class FrameTracker:
         instrument = make_instrument(camera, config, model)
         assert isinstance(instrument, TcavCamera)
         self.camera = instrument
+        self.camera.known_streaked = True
         self._values = self.camera.constants | dict.fromkeys(self.camera.sensors, math.nan)
         self._tracking = ModelTracking(model, config) if model else None
         self._pools = ThreadpoolController()

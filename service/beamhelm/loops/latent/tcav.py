@@ -55,7 +55,7 @@ class TcavCamera(FrameSource):
         self.tolerances = {**self.tolerances, "phase_deg": 20.0}
         self.calibrations = Calibrations(TiltMeter(config.tilt_error))
         self.known_streaked = False
-        """Set for saved frames that their user says are streaked."""
+        """Set for frames that a user hands in, and so vouches for."""
         self._streak_since: list[float] | None = None
         """The size of the streak's PV, and the timestamp with which it first had that size."""
 

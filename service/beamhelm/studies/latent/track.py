@@ -60,7 +60,6 @@ class SavedFrames:
             raise BeamhelmError(f"--set {explain(error)}") from error
         only = loop.model_copy(update={"cameras": {self._name: self._camera}})
         self.tracker = FrameTracker(trained, only, self._name)
-        self.tracker.camera.known_streaked = bool(given.keys() & {"streak", "um_per_deg"})
         self.calibration_file = folder and restore(self.tracker.camera, folder)
         """The file of the loop's own calibrations, if they are used."""
         overridden = {"streak": "streak", "um_per_deg": "streak", "blur_px": "resolution"}
