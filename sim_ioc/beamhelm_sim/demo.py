@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import signal
 import socket
 import time
@@ -27,8 +26,6 @@ from beamhelm_sim.network import SERVING
 from beamhelm_sim.options import PlantKind
 
 START_S = 120.0
-READ_TIMEOUT_S = 3.0
-"""A simulator on a busy computer answers later than an IOC, and late replies would trip a loop."""
 SPACING_S, PHASE_STEP_S = 2.0, 20.0
 SPACING = "IP:bunch_spacing"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -127,14 +124,7 @@ def write_files(folder: Path, http_port: int) -> Path:
 
     linac = [example.latent_loop, example.spacing_loop]
     write_site(folder, controller="auto", http_port=http_port, further_loops=linac)
-    config = folder / "beamhelm.toml"
-    config.write_text(with_patient_reads(config.read_text("utf-8")), "utf-8")
-    return config
-
-
-def with_patient_reads(loops: str) -> str:
-    """Sets `guard.read_timeout_s` in each loop of this TOML."""
-    return re.sub(r"(?m)^kind = .*$", rf"\g<0>\nguard.read_timeout_s = {READ_TIMEOUT_S}", loops)
+    return folder / "beamhelm.toml"
 
 
 def _introduce(demo: Running, config: Path) -> None:

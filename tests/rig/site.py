@@ -20,9 +20,7 @@ holds = [{{ pv = "{prefix}SR:INJECTION", equals = "Idle" }}]
 [loops.orbit.guard]
 {guard}
 """
-# On a busy machine any process may stall for a second or two, which is not to pause or trip the
-# loop. A test of one of these limits sets its own.
-GUARD = {"read_timeout_s": 3, "max_age_s": 10, "resume_delay_s": 0.5}
+GUARD = {"resume_delay_s": 0.5}
 # The one-writer claim on a pvAccess PV goes by its name alone, so parallel tests need their own.
 OWN_NAMES = f"T{os.getpid()}:"
 
@@ -52,7 +50,7 @@ def start_site(
         prefix = f"pva://{OWN_NAMES}"
     ioc = stack.enter_context(Ioc(folder, database, pva, access))
     ring.write_tables(folder, prefix, **tables)
-    keys = "\n".join(f"{k} = {v}" for k, v in (GUARD | (guard or {})).items() if v is not None)
+    keys = "\n".join(f"{k} = {v}" for k, v in (GUARD | (guard or {})).items())
     loops = LOOP.format(period_s=period_s, controller=controller, prefix=prefix, guard=keys) + more
     running = Service(folder, loops, [ioc, *others], service)
     stack.callback(running.kill)

@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
 from beamhelm.core.loopback import loopback_environment
-from beamhelm_sim.demo import with_patient_reads
 from rig.service import Service
 
 LOOP = """
@@ -31,7 +30,7 @@ phase = { pv = "SIM:PHASE", readback_pv = "SIM:PHASE:RB", min = 80, max = 100, m
 def test_a_scan_finds_the_simulators_streak_and_puts_the_phase_back(
     simulate, tmp_path, monkeypatch
 ):
-    service = Service(tmp_path, with_patient_reads(LOOP))
+    service = Service(tmp_path, LOOP)
     with simulate(service.config) as sim:
         service.environment |= loopback_environment(service.ca_port, sim.port)
         monkeypatch.setenv("EPICS_CA_ADDR_LIST", f"127.0.0.1:{sim.port}")

@@ -3,7 +3,6 @@
 import pytest
 
 from beamhelm_sim import example
-from beamhelm_sim.demo import with_patient_reads
 from rig.service import Service
 
 INCOMING = """
@@ -38,7 +37,7 @@ def test_the_service_follows_a_step_that_only_the_incoming_camera_shows(sim, loo
         return found["input:x_offset"].value > 70e-6 and found["IP:bunch_length"].value == length_m
 
     sim.search_port = sim.port
-    with Service(tmp_path, with_patient_reads(loops), [sim]) as service:
+    with Service(tmp_path, loops, [sim]) as service:
         assert sim.put("SIM:LI:x_offset:SP", 110e-6)
         service.wait(follows, "latent", 300)
         assert "Traceback" not in service.log

@@ -38,7 +38,6 @@ http_port = {port}
 kind = "orbit"
 devices = "devices.csv"
 response = "response.csv"
-guard.read_timeout_s = 3
 permits = [{{ pv = "T:CURRENT", min = 5.0 }}, {{ pv = "T:MODE", equals = "User beam" }}]
 holds = [{{ pv = "T:TOPUP", equals = 0 }}, {{ pv = "T:FOFB", equals = 0, hands_over = true }}]
 """

@@ -15,14 +15,13 @@ from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
 from beamhelm.core.loopback import free_port
-from beamhelm_sim.demo import with_patient_reads
 from rig.camera import KEYS, gaussian, photograph
 from rig.ioc import record
 from rig.ioc_camera import CameraIoc, camera_table
 from rig.service import Service
 from rig.waiting import until
 
-LOOP = with_patient_reads('[loops.latent]\nkind = "latent"\nstale_after_s = 1.0\n')
+LOOP = '[loops.latent]\nkind = "latent"\nstale_after_s = 1.0\n'
 OUTPUTS = {
     "IP:bunch_length": "OUT:MODEL",
     "residual": "OUT:RES",

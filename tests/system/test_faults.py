@@ -138,7 +138,7 @@ def test_a_broken_output_link_trips(site):
 def test_a_permit_that_stops_updating_trips(site):
     extra = record("calc", "SR:DECAY", INPA="SR:CURRENT", CALC="A-0.001")
     extra += record("ao", "SR:CURRENT", SCAN=".1 second", OMSL="closed_loop", DOL="SR:DECAY PP")
-    s, seen = closed(site(extra=extra, guard={"max_age_s": 3})), set()
+    s, seen = closed(site(extra=extra)), set()
     while len(seen) < STEADY_UPDATES + 5:
         seen.add(s.service.ticks(1).conditions[0].value)
     s.ioc.put("SR:CURRENT.SCAN", "Passive")
@@ -199,13 +199,16 @@ def test_a_nan_in_the_solver_never_reaches_a_supply(site, tmp_path):
 
 def test_slow_bpms_and_ramps_with_coarse_readbacks_neither_overshoot_nor_trip(site):
     ring = ToyRing()
-    s = site(ring, ring.database(slow=True), guard={"max_age_s": None})
+    s = site(ring, ring.database(slow=True))
     s.service.close_loop()
-    status = s.service.wait(lambda status: status.writes >= 7 or status.trips)
-    assert status.mode == "closed"
-    progress = np.array(list(ring.received(s.ioc).values())) / ring.cure_mrad[:, None]
-    assert progress.max() < 1.02
-    assert progress[:, -1].min() > 0.85
+
+    def arrived(status):
+        """A late reply leaves a step unjudged, so the soft start may need more than seven."""
+        return status.writes >= 7 and (ring.setpoints(s.ioc) / ring.cure_mrad).min() > 0.85
+
+    assert s.service.wait(lambda status: status.trips or arrived(status)).mode == "closed"
+    for received, cure_mrad in zip(ring.received(s.ioc).values(), ring.cure_mrad, strict=True):
+        assert (np.array(received) / cure_mrad).max() < 1.02
 
 
 def test_two_iocs_that_serve_one_setpoint_forbid_arming(site, stack, tmp_path):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from beamhelm_sim.demo import with_patient_reads
 from rig.ioc import Ioc, record
 from rig.service import Service
 from rig.waiting import until
@@ -43,7 +42,7 @@ def start(tmp_path, stack):
         (tmp_path / f"{name}.csv").write_text(table)
         (tmp_path / "matrix.csv").write_text(matrix or "")
         loop = LOOP.format(name=name, response='response = "matrix.csv"' * bool(matrix))
-        return ioc, stack.enter_context(Service(tmp_path, with_patient_reads(loop), [ioc]))
+        return ioc, stack.enter_context(Service(tmp_path, loop, [ioc]))
 
     return begin
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from beamhelm_sim.demo import with_patient_reads
 from rig.ioc import Ioc, record
 from rig.service import Service
 from rig.waiting import until
@@ -41,7 +40,7 @@ def install(folder):
 def test_a_kind_from_another_package_runs_under_the_guard(tmp_path, stack):
     install(tmp_path / "site-packages")
     ioc = stack.enter_context(Ioc(tmp_path, DATABASE))
-    service = Service(tmp_path, with_patient_reads(blocks("toml")[1]), [ioc])
+    service = Service(tmp_path, blocks("toml")[1], [ioc])
     paths = [str(tmp_path / "site-packages"), *filter(None, [os.environ.get("PYTHONPATH")])]
     service.environment["PYTHONPATH"] = os.pathsep.join(paths)
     stack.enter_context(service)

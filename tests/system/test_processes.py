@@ -74,7 +74,7 @@ def test_a_loop_trips_when_its_supervisor_hangs(site):
 
 
 def test_a_paused_worker_is_shown_and_reads_again_before_it_goes_on(site):
-    s = writing(site(guard={"read_timeout_s": 0.5}))
+    s = writing(site())
     (worker,) = s.service.workers()
     freeze(worker)
     assert "stopped reporting" in s.service.wait(lambda status: not status.alive).reason

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from beamhelm_sim.demo import with_patient_reads
 from rig.ioc import Ioc
 from rig.pyat_ring import PyatRing
 from rig.service import BEAMHELM, Service
@@ -18,7 +17,7 @@ FIXED_RF = Path(__file__).parents[1] / "data" / "lattices" / "fixed-rf.lte"
 @contextmanager
 def closed_on_pyat(folder, lattice, *options, shift_m):
     subprocess.run([*BEAMHELM, "init", folder, "--lattice", lattice, *options], check=True)
-    written = with_patient_reads((folder / "beamhelm.toml").read_text())
+    written = (folder / "beamhelm.toml").read_text()
     ring = PyatRing(lattice, folder / "devices.csv", shift_m)
     with Ioc(folder, ring.database()) as ioc:
         ring.serve(ioc)

@@ -23,7 +23,7 @@ def records(s, since_s=0.0, until_s=np.inf):
 @both_protocols
 def test_bad_bpms_are_masked_until_too_few_remain(site, pva):
     ring = ToyRing()
-    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva, guard=SLOW_READS | {"max_age_s": 3})
+    s = site(ring, ring.database(without=["BPM001Y"]), pva=pva, guard=SLOW_READS)
     status = closed(s).service.status()
     assert status.masked == {"BPM001Y": "is not connected"}
     assert "SR:BPM001:Y" in status.reason
@@ -95,7 +95,8 @@ def test_a_frozen_ioc_of_a_few_bpms_is_masked_and_not_polled(site, stack, tmp_pa
     ring = ToyRing()
     spare = record("calc", "SR:BPM001:X", SCAN=".1 second", CALC="0", EGU="mm")
     other = stack.enter_context(Ioc(tmp_path, spare))
-    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=SLOW_READS)
+    guard = SLOW_READS | {"max_age_s": 9}
+    s = site(ring, ring.database(without=["BPM001X"]), others=[other], guard=guard)
     s.service.wait(lambda status: status.sensors and not status.masked)
     other.freeze()
     s.service.wait(lambda status: status.masked == {"BPM001X": "does not answer"})

@@ -13,7 +13,6 @@ import pytest
 from beamhelm.core.loopback import free_port, loopback_environment
 from beamhelm.physics.ring.lattice import load_ring
 from beamhelm.web.client import Client
-from beamhelm_sim.demo import with_patient_reads
 from rig.pytac_files import write_pytac
 from rig.small_ring import DECK
 from rig.waiting import PATIENCE_S, until
@@ -42,8 +41,7 @@ class Terminal:
         elif command == "cd":
             self.folder /= arguments[0]
             config = self.folder / "beamhelm.toml"
-            written = config.read_text().replace("= 8080", f"= {self.port}")
-            config.write_text(with_patient_reads(written))
+            config.write_text(config.read_text().replace("= 8080", f"= {self.port}"))
         elif command == "export":
             self.environment |= dict(pair.split("=") for pair in arguments)
         elif command == "kill":
