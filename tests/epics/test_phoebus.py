@@ -66,7 +66,7 @@ def test_an_edited_screen_is_not_overwritten_unasked(tmp_path):
     config.write_text('loops.a = {kind="orbit", devices="devices.csv", response="response.csv"}')
     index.write_text("edited")
     with pytest.raises(BeamhelmError, match="--overwrite"):
-        screens(tmp_path, config)
+        screens(folder=tmp_path, config=config)
     assert [path.read_text() for path in tmp_path.glob("*.bob")] == ["edited"]
-    screens(tmp_path, config, overwrite=True)
+    screens(folder=tmp_path, config=config, overwrite=True)
     assert "BH:a:Mode-Sts" in index.read_text()
