@@ -5,6 +5,7 @@ names a PV, the simulator chooses the value and serves it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,6 @@ from beamhelm_sim.records import Analog, Cell, Database, Image, Integer, Simulat
 
 SPOT_PIXELS = 256
 OVEREXPOSURE = 3.0
-CHARGE_C = 1.6e-9
 
 
 class SimulatedDiagnostic:
@@ -121,7 +121,7 @@ class SimulatedCamera(SimulatedDiagnostic):
         self._tcav_on = self._switch(config.tcav_on)
         self._screen = self._build(config, span.screen)
         self._streak = self._cell(config.streak or config.um_per_deg)
-        self._number(config.charge_c, CHARGE_C)
+        self._toroid = self._cell(config.charge_c)
         self._phase = SimulatedPhase(database, config) if config.phase else None
         pixels = np.zeros(self._screen.shape, np.int16).ravel()
         self._image: SimulatedPv = database.add(
@@ -180,6 +180,11 @@ class SimulatedCamera(SimulatedDiagnostic):
         if self._phase:
             self._phase.show(stamp_s)
         self._image.post(counts.view(np.int16).ravel(), stamp_s)
+
+    def show_charge(self, charges_c: Sequence[float], stamp_s: float) -> None:
+        """Given the charge at each place. A tracker fits it, so it must be the pulse's own."""
+        if self._toroid:
+            self._toroid.post(charges_c[self._place], stamp_s)
 
 
 class SpotCamera(SimulatedDiagnostic):

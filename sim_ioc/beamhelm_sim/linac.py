@@ -137,6 +137,9 @@ class SimulatedLinac:
     def _show_numbers(
         self, quantities: Mapping[str, float], settings: Floats, stamp_s: float
     ) -> None:
+        charges_c = [quantities[f"{place}:charge"] for place in self._beamline.place_names]
+        for camera in self._cameras.values():
+            camera.show_charge(charges_c, stamp_s)
         # A readback does not show a phase step, which the tracker is left to find.
         stepped = [name in self._stepped.affected for name in self._beamline.input_names]
         read = settings - self._half_range * (READBACK_OFFSET + STEP * np.array(stepped))

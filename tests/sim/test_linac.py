@@ -32,6 +32,7 @@ noise = 0.001
 def simulator(simulate, tmp_path_factory):
     folder = tmp_path_factory.mktemp("linac")
     loops = example.latent_loop(folder) + EXTRAS + example.spacing_loop(folder)
+    loops = loops.replace('"SIM:LI:TRUE:LI15:charge"', '{ pv = "SIM:CAM2:CHARGE", scale = 1e-9 }')
     (folder / "beamhelm.toml").write_text(loops)
     with simulate(folder / "beamhelm.toml") as started:
         yield started
@@ -93,6 +94,14 @@ def test_spectra_and_scalars_follow_the_configuration(sim):
     mean_ev = np.average(4.9e9 - 3.5e6 * np.arange(counts.size), weights=counts)
     assert mean_ev == pytest.approx(sim.get("SIM:LI:TRUE:BC14:energy"), rel=3e-3)
     assert sim.get("SIM:TOROID") == pytest.approx(1.6, rel=0.03)
+
+
+def test_a_cameras_charge_pv_is_the_pulses_own_charge(sim):
+    def agree():
+        true_nc = 1e9 * sim.get("SIM:LI:TRUE:LI15:charge")
+        return sim.get("SIM:CAM2:CHARGE") == pytest.approx(true_nc, rel=1e-9)
+
+    until(agree)
 
 
 def test_the_knob_undoes_a_phase_step(sim):

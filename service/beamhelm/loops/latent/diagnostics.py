@@ -149,7 +149,8 @@ class Camera(Imager):
     calibrated_at: datetime | None = None
     """When the streak was calibrated. Unset, when its PV last changed in size."""
     charge_c: NumberOrPv | None = None
-    """The pulse's charge. A frame does not show it, and currents need it."""
+    """The pulse's charge, which currents need. With no toroid among the measurements, the model
+    takes it as one, good to 2%."""
     dipole: bool = True
     """False if nothing disperses the beam. The next three keys are then not used."""
     dispersion_m: NumberOrPv | None = None
