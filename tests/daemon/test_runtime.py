@@ -1,18 +1,32 @@
 """A worker's loop with all that surrounds it, on a ring in memory."""
 
+import math
 import os
+from ctypes import c_double, c_uint64
 from dataclasses import replace
+from multiprocessing import Pipe
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from beamhelm.core.commands import Load, MeasureResponse, Preset, Preview, SetMode, SetValues
+from beamhelm.core.commands import (
+    Load,
+    MeasureResponse,
+    Preset,
+    Preview,
+    Revert,
+    SetMode,
+    SetValues,
+)
 from beamhelm.core.config.file import load_config
+from beamhelm.daemon.link import NumberedReply, Request
 from beamhelm.daemon.runtime import LoopRuntime
+from beamhelm.daemon.worker import _Worker
 from beamhelm.engine.measurement import ResponseMeasurement
 from beamhelm.engine.memory import MemoryMachine
 from beamhelm.loops.orbit.commands import SetBump
+from beamhelm.loops.orbit.targets import local_bump
 from rig.recorded import ORBIT
 from rig.toy_ring import ToyRing
 from rig.waiting import until
@@ -172,3 +186,53 @@ def test_settings_follow_the_loaded_controller_and_rejections_outlast_it(service
     load(runtime, "least-squares")
     assert runtime.command(damp, "a test").ok
     assert (runtime.status().excluded, len(rejected)) == (rejected, 4)
+
+
+def replies_to(runtime, monkeypatch, *commands):
+    """Runs a worker on commands that were all sent at once, as puts to PVs may be."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    (ours, theirs), replies = Pipe(), {}
+    for number, command in enumerate(commands):
+        theirs.send(Request(number, command, "a test", sent_s=math.inf))
+
+    def send(message):
+        if isinstance(message, NumberedReply):
+            replies[message.number] = message.reply
+        if len(replies) == len(commands):
+            raise EOFError
+
+    shared = {"heard_until_s": c_double(math.inf), "stops_sent": c_uint64()}
+    args = SimpleNamespace(config=runtime.loop.config, **shared)
+    with ours, theirs, pytest.raises(EOFError):
+        _Worker(runtime, SimpleNamespace(pipe=ours, send=send), args).run()
+    return replies
+
+
+def bump(size_m):
+    return SetBump(name="one", offsets_m={"BPM005X": size_m})
+
+
+@pytest.mark.parametrize(
+    ("last", "target_m"), [(SetBump(name="one"), 0.0), (Revert(), 0.0), (bump(7e-6), 7e-6)]
+)
+def test_commands_that_follow_a_bump_take_effect_after_it(runtime, monkeypatch, last, target_m):
+    replies = replies_to(runtime, monkeypatch, *(bump(1e-6 * n) for n in range(1, 6)), last)
+    assert [(number, reply.ok) for number, reply in replies.items()] == [
+        (number, True) for number in range(6)
+    ]
+    assert runtime.loop.overrides.target[4] == pytest.approx(target_m)
+
+
+def test_a_stop_does_not_wait_for_a_bump_and_cancels_the_arming_behind_it(runtime, monkeypatch):
+    def after_the_stop(*arguments):
+        until(lambda: runtime.loop.mode == "off")
+        return local_bump(*arguments)
+
+    monkeypatch.setattr("beamhelm.loops.orbit.targets.local_bump", after_the_stop)
+    replies = replies_to(runtime, monkeypatch, bump(1e-6), CLOSE, SetMode(mode="off"))
+    assert [(number, reply.ok) for number, reply in replies.items()] == [
+        (1, False),
+        (2, True),
+        (0, True),
+    ]
+    assert (runtime.loop.mode, runtime.loop.writes) == ("off", 0)

@@ -28,8 +28,12 @@ Steps = Generator[Future[Any], None, Result]
 
 
 class Job:
-    def __init__(self, steps: Steps[Reply], command: Command, origin: str) -> None:
+    def __init__(
+        self, steps: Steps[Reply], command: Command, origin: str, in_order: bool = False
+    ) -> None:
         self._steps, self.command, self.origin = steps, command, origin
+        self.in_order = in_order
+        """Later commands wait for it. That suits arithmetic, but not a file, which may hang."""
         self._awaited: Future[Any] | None = None
         self._expires_s = time.monotonic() + LIMIT_S
 

@@ -171,7 +171,9 @@ class LoopRuntime:
         if isinstance(command, commands.Preset):
             return Job(self._presets.carry_out(command, origin), command, origin)
         answer = self.loop.handle(command, origin)
-        return answer if isinstance(answer, Reply) else Job(completed(answer), command, origin)
+        if isinstance(answer, Reply):
+            return answer
+        return Job(completed(answer), command, origin, in_order=True)
 
     def conclude(self, command: Command, origin: str, reply: Reply) -> None:
         """Puts a command and its answer on record, and saves what it has changed."""

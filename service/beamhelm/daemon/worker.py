@@ -29,6 +29,7 @@ CHANGE_S = 0.07
 MOST_JOBS = 4
 FROZEN_S = 3.0
 """After a gap this long, the sender of a slow command may have been told that it failed."""
+SUPERSEDED = "a later command came first"
 
 
 def work(pipe: "Connection[Message, Request]", args: WorkerArgs) -> None:
@@ -70,6 +71,8 @@ class _Worker:
         """Commands to try again after the next tick, each with the end of its patience."""
         self._jobs: list[tuple[Request, Job]] = []
         self._held: Request | None = None
+        self._queued: list[Request] = []
+        """Commands that must not overtake a job, or each other."""
         self._stops_taken = 0
         self._exit_by_s: float | None = None
         """Set once the worker has been told to shut down."""
@@ -157,7 +160,21 @@ class _Worker:
 
     def _take(self, request: Request) -> None:
         effect = request.command.rule.effect
-        self._stops_taken += effect == "stops"
+        if effect == "stops":
+            self._stops_taken += 1
+            for arming in [one for one in self._queued if one.command.rule.effect == "writes"]:
+                self._queued.remove(arming)
+                self._refuse(arming, SUPERSEDED)
+        if effect in ("changes", "writes") and (self._queued or self._a_job_goes_first()):
+            self._queued.append(request)
+        else:
+            self._begin(request)
+
+    def _a_job_goes_first(self) -> bool:
+        return any(job.in_order for _, job in self._jobs)
+
+    def _begin(self, request: Request) -> None:
+        effect = request.command.rule.effect
         if self._is_late(request):
             self._refuse(request, TOO_LATE)
             return
@@ -165,7 +182,7 @@ class _Worker:
             self._heard_s = max(self._heard_s, request.sent_s)
         if effect in ("writes", "stops"):
             for earlier, _ in self._waiting:
-                self._refuse(earlier, "a later command came first")
+                self._refuse(earlier, SUPERSEDED)
             self._waiting = []
         # Waiting brings extra ticks, which a loop that writes must not get.
         patient = not self._runtime.loop.task.writes
@@ -199,6 +216,9 @@ class _Worker:
                 job.abandon()
                 self._jobs.remove((request, job))
                 self._refuse(request, TOO_LATE)
+        if self._queued and not self._a_job_goes_first():
+            self._begin(self._queued.pop(0))
+            return
         for request, job in self._jobs:
             if job.due:
                 if reply := self._runtime.advance(job):

@@ -59,7 +59,7 @@ def find_kick(twiss: Twiss, bpms: Point, orbit_m: Floats, plane: str) -> Kick:
 
 
 def _products(twiss: Twiss, bpms: Point, orbit_m: Floats, plane: int) -> tuple[Floats, Floats]:
-    """For a kick at each element: its response at the BPMs times the orbit, and times ittwiss.
+    """For a kick at each element: its response at the BPMs times the orbit, and times itself.
 
     On either side of the kick that response is a sum of a cosine, a sine and the dispersion.
     Running sums over the BPMs thus do the work of a matrix of BPMs by elements.
