@@ -5,7 +5,7 @@ import pytest
 
 from beamhelm.core.commands import Reset, SetMode
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.snapshot import DISCONNECTED
+from beamhelm.core.snapshot import DISCONNECTED, ChannelInfo
 from beamhelm.studies.postmortem.diagnosis import diagnose
 from beamhelm.studies.postmortem.incident import find_incident
 from beamhelm.studies.postmortem.page import render
@@ -153,3 +153,23 @@ def test_a_trip_is_chosen_by_its_time_and_recorded_text_stays_text(tmp_path):
     assert "SR:CURRENT" in diagnosis.first.text
     assert "&lt;script&gt;" in page
     assert not any(text in page for text in ("<script", "<b>", "http", "src="))
+
+
+def test_a_text_is_reported_as_it_was_at_each_tick_whenever_the_checkpoints_fell(tmp_path):
+    with RecordedLoop(tmp_path) as run:
+
+        def show(text, ticks):
+            channels = {**run.machine.describe(), "SR:CURRENT": ChannelInfo(text=text)}
+            run.machine.describe = lambda: channels
+            run.ticks(ticks)
+
+        run.closed()
+        show("before the window", 320)
+        show("within it", 10)
+        run.recorder.checkpoint()
+        lose_the_beam(run)
+        run.until(lambda loop: loop.mode == "tripped")
+    texts = [
+        one["SR:CURRENT"].text for one in find_incident(run.folder, None, pytest.fail).channels
+    ]
+    assert (texts[0], texts[-1]) == ("before the window", "within it")

@@ -12,7 +12,7 @@ import numpy as np
 
 from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.errors import BeamhelmError
-from beamhelm.core.protocols import Parts
+from beamhelm.core.protocols import Parts, State
 from beamhelm.core.snapshot import INVALID, ChannelInfo
 from beamhelm.core.status import Event
 from beamhelm.core.times import show_time
@@ -44,6 +44,8 @@ class Incident:
     """The stretch of the recording that holds the last tick."""
     loop: Loop
     """The loop, rebuilt with the masks of that stretch."""
+    first_channels: State
+    """The PVs' metadata before the first tick."""
 
     @property
     def parts(self) -> Parts:
@@ -83,8 +85,8 @@ class Incident:
 
     @cached_property
     def channels(self) -> list[dict[str, ChannelInfo]]:
-        """The PVs' metadata at each tick. Before the first recorded change, the checkpoint's."""
-        found = [load_channels(self.stretch.state["channels"])]
+        """The PVs' metadata at each tick."""
+        found = [load_channels(self.first_channels)]
         for record in self.records:
             changed = record.detail.get("channels")
             found.append(found[-1] if changed is None else load_channels(changed))
@@ -105,11 +107,13 @@ def find_incident(path: Path, at_s: float | None, on_loss: Callable[[str], None]
     span_s = min(max(BEFORE_S, FEWEST_TICKS * period_s), MOST_TICKS * period_s)
     window = Recording(path, end.wall_s - span_s, end.wall_s, on_loss=lambda _: None)
     records: list[Record] = []
+    stretches: list[Stretch] = []
     for one in window.stretches():
         # Only the last run counts, whose ticks are numbered on.
         if records and one.after < records[-1].number:
-            records = []
+            records, stretches = [], []
         if one.names == stretch.names:
+            stretches.append(one)
             records += one.records()
     # What led to an earlier trip belongs to that one's report.
     resets = [
@@ -122,7 +126,16 @@ def find_incident(path: Path, at_s: float | None, on_loss: Callable[[str], None]
         parts = assemble(config)
     loop = Loop(parts, config, MemoryMachine(parts.wiring, lambda *_: (np.empty(0), {})))
     loop.overrides.load(stretch.state["loop"]["tuning"])
-    return Incident(trip, events, records, stretch, loop)
+    return Incident(trip, events, records, stretch, loop, _channels_before(records[0], stretches))
+
+
+def _channels_before(tick: Record, stretches: list[Stretch]) -> State:
+    """Those of the checkpoint before it, or of the last change since."""
+    stretch = next(one for one in stretches if tick.number <= one.until)
+    channels: State = stretch.state["channels"]
+    for record in stretch.source.records(stretch.state["loop"]["number"], tick.number - 1):
+        channels = record.detail.get("channels", channels)
+    return channels
 
 
 def _find_trip(recording: Recording, at_s: float | None) -> Event:
