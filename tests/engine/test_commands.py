@@ -18,7 +18,7 @@ from beamhelm.api.commands import (
 )
 from beamhelm.core.errors import NotYetError, RefusedError, UnconfirmedError
 from beamhelm.core.kind import command_table, installed_kinds
-from beamhelm.core.proposal import Proposal
+from beamhelm.core.proposal import Estimate, Proposal, Quantity
 from rig.toy_loop import CLOSE, HOLD, STOP, toy
 from rig.toy_ring import ToyRing
 
@@ -186,6 +186,8 @@ def test_a_kick_that_is_left_in_is_never_moved_later_and_stays_on_show(ending):
         lambda r: Proposal(r.setpoints, rejected=None),
         lambda r: Proposal(r.setpoints, counts={"a": "b"}),
         lambda r: Proposal(r.setpoints, estimate=5),
+        lambda r: Proposal(r.setpoints, estimate=Estimate({"q": Quantity("text")}, 0.0)),
+        lambda r: Proposal(r.setpoints, estimate=Estimate({"q": Quantity(np.ones(3), 0, 2)}, 0.0)),
     ],
 )
 def test_a_malformed_proposal_trips(bad):

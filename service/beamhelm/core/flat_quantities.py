@@ -28,6 +28,8 @@ class FlatQuantities:
                 contents[key] = label, (), count
                 scalars += one[:count]
             else:
+                if count > 1 and not np.shape(low) == np.shape(one[count - 1]) == array.shape:
+                    raise ValueError(f"the limits of {key} do not have its shape")
                 self._vectors[key] = (label, array.shape, count), one[:count]
                 self.vector_sizes[key] = array.size, array.nbytes * count
         self._scalars = np.array(scalars, np.float64)

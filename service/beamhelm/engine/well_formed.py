@@ -59,3 +59,5 @@ def _check_estimate(estimate: Estimate) -> None:
     if not isinstance(estimate.alarm, str):
         raise TypeError("an estimate's alarm must be text")
     float(estimate.stamp_s)
+    # Flattening checks the numbers. The recorder and the status use the result.
+    _ = estimate.flat

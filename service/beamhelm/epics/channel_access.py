@@ -31,10 +31,8 @@ class ChannelAccess:
         self._channels = CaChannels(names, set(channels.written), channels.frames)
         self._frames = CaFrames(self._channels, channels.frames) if channels.frames else None
         self._ca = self._channels.ca
-        self._arrays, self._array_ids = (
-            CaArrays(self._channels),
-            range(len(channels.scalars), len(read)),
-        )
+        self._arrays = CaArrays(self._channels)
+        self._array_ids = range(len(channels.scalars), len(read))
         self._buffer = np.zeros(len(channels.scalars), libca.TIME_DOUBLE)
         self._group = c_uint()
         self._ca.ca_sg_create(byref(self._group))
