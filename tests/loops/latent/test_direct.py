@@ -175,6 +175,14 @@ def test_with_no_switch_and_no_resolution_only_a_frame_that_shows_its_streak_is_
     assert not unstreaked
 
 
+def test_with_no_dipole_either_a_streak_is_known_by_its_length(rng):
+    z, energy = gaussian(rng, 40e-6, 4e6)
+    camera = camera_with(blur_px=None, dipole=False, dispersion_m=None, energy_ev=None)
+    on, off = (photograph(z, energy, rng, streak=one, spot_px=3.0) for one in (6.0, 0.0))
+    assert holds(read(camera, on).measured["bunch_length"], 40e-6)
+    assert str(read(camera, off).observation).startswith("TCAV off")
+
+
 def test_a_profile_of_unknown_resolution_allows_for_it(rng):
     z = 2e-6 * (np.arange(300) - 150)
     seen = np.exp(-((z / np.hypot(20e-6, 15e-6)) ** 2) / 2) + rng.normal(0, 0.002, 300)

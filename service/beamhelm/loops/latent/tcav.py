@@ -29,6 +29,8 @@ from beamhelm.loops.latent.tilt import TiltMeter
 
 LEAST_STREAK = 1.3
 """A streak must be this many times the unstreaked spot's size, or the TCAV is taken to be off."""
+LEAST_ELONGATION = 2.0
+"""With no dipole there is no chirp to see, so a streak must be this much longer than it is wide."""
 _NO_STREAK = (
     "the frame may be an unstreaked spot; give the camera tcav_on or blur_px, "
     "or calibrate its resolution"
@@ -111,7 +113,7 @@ class TcavCamera(FrameSource):
             return Reading(BadFrame("TCAV off", why))
         if self._only_frames_show_the_streak:
             view, _ = self._calibrated(summary, nominal, size_error, 0.0, 0.0)
-            if not view.shows_a_streak:
+            if not (view.shows_a_streak if view.energy else along_m > LEAST_ELONGATION * across_m):
                 return Reading(BadFrame("TCAV off", _NO_STREAK))
         meter = self.calibrations.tilt_meter
         meter.add(stamp_s, streak, along_m, across_m, spot_m)
