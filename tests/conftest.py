@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from beamhelm.core.loopback import free_port, loopback_environment
 os.environ.update(loopback_environment(free_port()))
 # For torch and the tests' child processes, as `_one_thread` is for what is loaded already.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+# A shell's background job ignores Ctrl-C, and so would the processes that the tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
