@@ -50,7 +50,7 @@ def start_site(
         prefix = f"pva://{OWN_NAMES}"
     ioc = stack.enter_context(Ioc(folder, database, pva, access))
     ring.write_tables(folder, prefix, **tables)
-    keys = "\n".join(f"{k} = {v}" for k, v in (GUARD | (guard or {})).items())
+    keys = "\n".join(f"{k} = {v}" for k, v in (GUARD | (guard or {})).items() if v is not None)
     loops = LOOP.format(period_s=period_s, controller=controller, prefix=prefix, guard=keys) + more
     running = Service(folder, loops, [ioc, *others], service)
     stack.callback(running.kill)
