@@ -109,12 +109,19 @@ class OrbitObserver(Checkpointed):
         return ""
 
     def save(self) -> State:
-        return super().save() | {"screen": self._screen.save(), "learnt": self._learnt.save()}
+        return self.save_screening() | {"learnt": self._learnt.save()}
 
     def load(self, state: State) -> None:
+        self.load_screening(state)
+        self._learnt.load(state["learnt"])
+
+    def save_screening(self) -> State:
+        """All but the matrix."""
+        return super().save() | {"screen": self._screen.save()}
+
+    def load_screening(self, state: State) -> None:
         super().load(state)
         self._screen.load(state["screen"])
-        self._learnt.load(state["learnt"])
 
     def upgraded(self, state: State) -> State:
         """From a recording of version 1, which has bare base64 arrays and tracks no drift."""
@@ -147,11 +154,11 @@ class Rejections:
     def save(self) -> State:
         if self._observer.accepted.all():
             return {}
-        return {key: kept for key, kept in self._observer.save().items() if key != "learnt"}
+        return self._observer.save_screening()
 
     def load(self, state: State) -> None:
         if state:
-            self._observer.load(self._observer.save() | state)
+            self._observer.load_screening(self._observer.save_screening() | state)
 
 
 def _bare(text: str) -> Floats:
