@@ -286,7 +286,7 @@ def test_a_disturbance_does_not_hide_a_wrong_matrix(closed_loop, name, readback_
     assert max(site.errors_m) < 2 * site.errors_m[0]
 
 
-def tune_loop(folder, sensors, seed, sign=1, reads_in=None, resolution=""):
+def tune_loop(folder, sensors, seed, sign=1, reads_in=None, resolution="", offset=lambda: 0.0):
     """Each reading has its own knob, and noise of fifty times its resolution."""
     rows = [
         f"Q{i},sensor,Q{i},,,,0,{resolution}\nK{i},actuator,K{i},-20,20,0.2,,"
@@ -303,7 +303,7 @@ def tune_loop(folder, sensors, seed, sign=1, reads_in=None, resolution=""):
     parts = assemble(config)
 
     def sense(knobs, time_s):
-        values = 0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors)
+        values = 0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors) + offset()
         return (reads_in * (np.round(values / reads_in) + 0.1) if reads_in else values), {}
 
     loop = Loop(parts, config, MemoryMachine(parts.wiring, sense))
@@ -323,6 +323,22 @@ def test_the_noise_of_a_few_sensors_raises_no_doubt_and_hides_no_wrong_sign(tmp_
         wrong.tick()
     assert "check the matrix's sign" in wrong.reason
     assert wrong.machine.setpoints.min() > -1
+
+
+@pytest.mark.parametrize("jump", [-5e-3, 5e-3])
+@pytest.mark.parametrize("calm_steps", range(3))
+@pytest.mark.parametrize("outlier", [-6e-4, 6e-4])
+def test_an_outlier_and_then_a_jump_do_not_trip_a_soft_start(tmp_path, outlier, calm_steps, jump):
+    """The outlier spoils two steps: the one that it ends, and the one that it starts."""
+    offsets = [0.0]
+    loop = tune_loop(tmp_path, 1, seed=0, offset=lambda: offsets[-1])
+    while not loop.tick().sent:
+        pass
+    for offset in [outlier, *[0.0] * (1 + calm_steps), *[jump] * 30]:
+        offsets.append(offset)
+        loop.tick()
+    assert loop.last_trip is None
+    assert loop.machine.setpoints == pytest.approx(-1 - 100 * jump, abs=0.05)
 
 
 def test_a_sensor_that_reads_in_coarse_steps_needs_its_resolution(tmp_path):

@@ -18,7 +18,14 @@ from beamhelm.core.wiring import Terms
 from beamhelm.engine.guard.judged_step import JudgedStep
 from beamhelm.engine.guard.response_states import Phase, Start, from_version_1
 from beamhelm.engine.guard.scans import Scan
-from beamhelm.engine.guard.step_response import DRIFT_DECAY, TOO_WEAK, Noise, StepResponse, by_plane
+from beamhelm.engine.guard.step_response import (
+    DRIFT_DECAY,
+    TOO_WEAK,
+    Noise,
+    StepResponse,
+    by_plane,
+    most_wrong,
+)
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.suspicion import Suspicion
 
@@ -194,10 +201,10 @@ class ResponseCheck(Checkpointed):
             if self.suspicion.add_no_effect(whole, self._terms):
                 self._watch(duration_s)
             self._grow(GROWTH)
-        elif soft and any(one.wrongness > noise / 4 for one in (whole, *planes.values())):
+        elif soft and (hint := most_wrong(whole, *planes.values())).wrongness > noise / 4:
             # Grow slowly on weak evidence, so that a real fault is certain before it doubles the
             # error.
-            self.suspicion.add_hint()
+            self.suspicion.add_hint(hint)
             self._set_origin()
             self._grow(2)
         elif whole.predicted > noise:

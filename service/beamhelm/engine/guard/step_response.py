@@ -11,6 +11,9 @@ from beamhelm.core.checkpointed import Checkpointed
 
 TOO_STRONG, TOO_WEAK = 8.0, 0.1
 """The plausible range of the measured change over the predicted one."""
+SAME_GAIN = 0.75
+"""Two answers show the same gain if they differ by less than this share of the larger. It is wide,
+because the first sign of a fault barely stands out of the noise."""
 DRIFT_DECAY = 0.95
 """Multiplies the measured drift at each step, so that a past disturbance stops hiding faults."""
 
@@ -63,15 +66,28 @@ class StepResponse(NamedTuple):
         close = abs(self.along - self.predicted) < half and self.misfit < half + noise / 2
         return self.predicted > noise and close
 
+    @property
+    def gain(self) -> float:
+        """The change along the prediction, over the prediction: 1 for a healthy loop."""
+        return self.along / self.predicted if self.predicted else 0.0
+
+    def shows_gain(self, gain: float) -> bool:
+        """Whether a loop with that gain could have answered so."""
+        expected = gain * self.predicted
+        return abs(self.along - expected) < SAME_GAIN * max(self.change, abs(expected))
+
     def advice(self, actuator: str) -> str:
         if self.along < 0:
             return f"it moves the wrong way; check the matrix's sign and the {actuator}s' polarity"
         if self.wrongness > 0:
-            times = self.along / self.predicted
-            return f"it moves {times:.0f} times too far; check the matrix's unit"
+            return f"it moves {self.gain:.0f} times too far; check the matrix's unit"
         if self.error_predicted > self.error_before:
             return "the controller steps away from the target; check its sign"
         return "check that the matrix fits the present optics"
+
+
+def most_wrong(*answers: StepResponse) -> StepResponse:
+    return max(answers, key=lambda answer: answer.wrongness)
 
 
 def by_plane(vectors: Floats, planes: list[Mask]) -> dict[int, StepResponse]:

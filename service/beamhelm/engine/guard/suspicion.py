@@ -9,7 +9,8 @@ from beamhelm.engine.guard.stop import Stop
 
 HARMFUL_STEPS, IDLE_STEPS, FORGET_AFTER = 3, 5, 5
 URGENT_GROWTH = 1.3
-"""Once the error has grown by this factor, one harmful step fewer is enough."""
+"""Once the error has grown by this factor, one harmful step fewer is enough, if the last two
+show the same gain."""
 
 
 class Suspicion(Checkpointed):
@@ -18,7 +19,7 @@ class Suspicion(Checkpointed):
 
     checkpointed = (
         *("harmful", "harm_s", "idle", "calm", "first_error", "peak_error", "doubt"),
-        *("open_size", "open_weight", "decisive"),
+        *("gain", "open_size", "open_weight", "decisive"),
     )
 
     def __init__(self) -> None:
@@ -32,6 +33,8 @@ class Suspicion(Checkpointed):
         self.first_error = self.peak_error = 0.0
         """The error before the first harmful step, and the largest error after any of them."""
         self.doubt = ""
+        self.gain = 0.0
+        """That of the last wrong answer. A fault shows the same again; noise and jumps do not."""
         self.open_size = math.inf
         """The size of the open step's wrong response. A drift as large would explain it."""
         self.open_weight = 0.0
@@ -58,7 +61,8 @@ class Suspicion(Checkpointed):
             weight = 0.25
         self.harmful += weight
         urgent = soft_start or answer.error_after > URGENT_GROWTH * self.first_error
-        self.decisive = self.harmful >= HARMFUL_STEPS - urgent
+        again, self.gain = answer.shows_gain(self.gain), answer.gain
+        self.decisive = self.harmful >= HARMFUL_STEPS - (urgent and again)
         self.calm, self.open_size, self.open_weight = 0, size, weight
         self.doubt = f"our steps make {terms.readings} worse: {answer.advice(terms.actuator)}"
 
@@ -83,8 +87,10 @@ class Suspicion(Checkpointed):
             self.doubt += f"; if a {terms.sensor} reads in coarse steps, set its resolution"
         return self.decisive or self.idle == 2
 
-    def add_hint(self) -> None:
-        self.harmful = max(self.harmful, min(self.harmful + 0.5, 1.0))
+    def add_hint(self, answer: StepResponse) -> None:
+        """Takes a wrong answer that may be noise. Two that agree count as one harmful step."""
+        again, self.gain = answer.shows_gain(self.gain), answer.gain
+        self.harmful = max(self.harmful, 1.0 if self.harmful and again else 0.5)
 
     def add_calm(self) -> None:
         self.calm += 1
