@@ -134,6 +134,33 @@ def test_any_damage_to_pytacs_files_gives_a_site_or_names_the_folder(pytac, spoi
     assert outcome
 
 
+@pytest.mark.parametrize(
+    ("file", "right", "typed"),
+    [
+        ("families", "HSTR", "HSRT"),
+        ("families", "VSTR", "VSTRR"),
+        ("epics_devices", "y_kick", "y_kik"),
+        ("epics_devices", "enabled", "enable"),
+    ],
+)
+def test_a_misspelt_pytac_name_is_refused(pytac, file, right, typed):
+    folder, texts, _ = pytac
+    for name, text in (texts | {file: texts[file].replace(right, typed, 1)}).items():
+        rewrite(folder / f"{name}.csv", text)
+    cause = rf"{file}.csv, row \d+: .* {typed} .* {right.lower()}"
+    with pytest.raises(BeamhelmError, match=cause):
+        pytac_site(folder, RingConfig(lattice=LATTICE))
+
+
+def test_a_kicker_of_another_pytac_family_is_left_out(pytac):
+    folder, texts, whole = pytac
+    families = texts["families"].replace("HSTR", "HTRIM", 1)
+    for name, text in (texts | {"families": families}).items():
+        rewrite(folder / f"{name}.csv", text)
+    site = pytac_site(folder, RingConfig(lattice=LATTICE))
+    assert site.wiring.actuators == whole.wiring.actuators[1:]
+
+
 @pytest.mark.parametrize(("row", "cause"), [("", "no row's field is"), ("energy,3", "in MeV")])
 def test_pytacs_energy_is_not_guessed(tmp_path, row, cause):
     write_pytac(tmp_path / "mode", LATTICE)

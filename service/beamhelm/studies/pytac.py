@@ -9,6 +9,7 @@ import numpy as np
 
 from beamhelm.core.config.guard import Condition
 from beamhelm.core.errors import BeamhelmError
+from beamhelm.core.spelling import meant
 from beamhelm.core.wiring import Actuator, Sensor, Signal, Wiring
 from beamhelm.loops.orbit.config import RingConfig
 from beamhelm.physics.ring.devices import element_labels
@@ -18,6 +19,8 @@ from beamhelm.store.table import Row, read_table
 from beamhelm.studies.site import LIMIT_RAD, MAX_STEP_RAD, Site, rf_row
 
 _STEERERS = {"x": "hstr", "y": "vstr"}
+_FIELDS = {"x_kick", "y_kick", "enabled", "beam_current"}
+"""Those that are read, and are long enough for a misspelling to be recognised."""
 # pytac's conversions give a field for these families, which it divides by the beam's rigidity.
 _BY_RIGIDITY = {"hstr", "vstr", "quadrupole", "sextupole", "multipole", "bend"}
 _LENGTH_UNITS = {1.0: "m", 1e-3: "mm", 1e-6: "um", 1e-9: "nm"}
@@ -66,6 +69,14 @@ def _field(row: Row) -> str:
     return row.text("field").casefold()
 
 
+def _check_spelling(row: Row, column: str, names: set[str]) -> None:
+    if name := meant(row.text(column).casefold(), names):
+        raise row.error(
+            f"the {column} {row.text(column)} would be passed over; if it is not meant to be "
+            f"{name}, give it a name that is less alike"
+        )
+
+
 class _Files:
     def __init__(self, folder: Path, lattice: at.Lattice) -> None:
         self._folder, self._lattice, self._labels = folder, lattice, element_labels(lattice)
@@ -73,12 +84,14 @@ class _Files:
         self.devices = defaultdict[str, list[Row]](list)
         """By pytac's field, in ring order."""
         for row in sorted(devices, key=_element_id):
+            _check_spelling(row, "field", _FIELDS)
             self.devices[_field(row)].append(row)
         elements = self._rows("elements", "type", "length")
         self._families = defaultdict[int, set[str]](set)
         for number, row in enumerate(elements, 1):
             self._families[number].add(row.text("type").casefold())
-        for row in self._rows("families", "el_id", "family"):
+        self._members = self._rows("families", "el_id", "family")
+        for row in self._members:
             self._families[_element_id(row)].add(row.text("family").casefold())
         self._ends_m = np.cumsum([0.0, *(row.required_number("length") for row in elements)])
         self._lattice_ends_m = lattice.get_s_pos(at.All)
@@ -117,7 +130,11 @@ class _Files:
 
     def steerers(self, plane: str) -> list[Row]:
         kicks = self.devices[f"{plane}_kick"]
-        return [row for row in kicks if _STEERERS[plane] in self._families[_element_id(row)]]
+        others = {i for i in map(_element_id, kicks) if _STEERERS[plane] not in self._families[i]}
+        for row in self._members:
+            if _element_id(row) in others:
+                _check_spelling(row, "family", set(_STEERERS.values()))
+        return [row for row in kicks if _element_id(row) not in others]
 
     def bpm(self, row: Row, plane: str) -> Sensor:
         scale = self._conversion(row)[1]

@@ -80,9 +80,11 @@ def _read_deck(
         line = _choose_line(parser, use or parser.used)
     except (NameError, KeyError) as error:
         name = parser.undefined(str(getattr(error, "name", None) or error.args[0]))
+        parser.check_spelling(name)
         hint = "; name its file with --strengths" if isinstance(parser, MadxParser) else ""
         raise BeamhelmError(f"{name} is not defined, or not known to pyAT{hint}") from error
     notes = [f"The deck's `{command}` commands were not run." for command in parser.not_run]
+    notes += parser.check_spelling()
     if wigglers := sorted({element.FamName for element in line if is_open_wiggler(element)}):
         notes.append(f"Wigglers are taken as drifts, as with open gaps: {', '.join(wigglers)}.")
     return line, LatticeSource(parser.files, notes)

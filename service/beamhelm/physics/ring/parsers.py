@@ -9,9 +9,11 @@ from typing import Any, ClassVar
 import at
 from at.load import elegant, madx
 from at.load.file_input import ElementDescr
+from at.load.parser import StrParameter
 
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.files import check_file
+from beamhelm.physics.ring.madx_names import Statement, check_names, words
 
 MAX_BYTES = 50_000_000
 
@@ -72,7 +74,7 @@ class LineParser:
         try:
             # A byte-order mark would become part of the first name, and so hide its value.
             text = [line.removeprefix("\ufeff") for line in lines]
-            super().parse_lines(self._mended(text), **options)  # type: ignore[misc]
+            super().parse_lines(self._mended(text, file), **options)  # type: ignore[misc]
         except UnicodeDecodeError as error:
             raise BeamhelmError(f"{file} is not UTF-8 text") from error
         except Exception as error:
@@ -84,8 +86,12 @@ class LineParser:
                 ) from error
             raise
 
-    def _mended(self, lines: list[str]) -> list[str]:
+    def _mended(self, lines: list[str], file: str) -> Iterable[str]:
         return lines
+
+    def check_spelling(self, *undefined: str) -> list[str]:
+        """Once a line has been built, or has failed for want of `undefined`. Returns notes."""
+        return []
 
     def line(self, name: str) -> at.Lattice:
         return self.lattice(use=name)  # type: ignore[attr-defined]
@@ -127,16 +133,40 @@ class ElegantParser(LineParser, elegant.ElegantParser):  # type: ignore[misc]
 
 
 class MadxParser(LineParser, madx.MadxParser):  # type: ignore[misc]
-    def _mended(self, lines: list[str]) -> list[str]:
+    def __init__(self) -> None:
+        self._statements: list[Statement] = []
+        self._evaluated: set[str] = set()
+        super().__init__()
+
+    def _mended(self, lines: list[str], file: str) -> Iterable[str]:
+        order = len(self._statements)
         # pyAT joins lines without a space, and drops a last statement that has no semicolon.
-        return [*(f" {line}" for line in lines), ";"]
+        for number, line in enumerate([*lines, ";"], 1):
+            self._place = order, f"line {min(number, len(lines))} of {file}"
+            yield f" {line}"
+
+    def evaluate(self, expr: str) -> Any:
+        self._evaluated.add(expr)
+        return super().evaluate(expr)
+
+    def check_spelling(self, *undefined: str) -> list[str]:
+        read = words(" ".join(self._evaluated).replace(".", "_"))
+        # After `none = 0`, which SAVE writes, pyAT gives zero to every variable that is not set.
+        needed = {name for name in read if isinstance(self.get(name), int | float | StrParameter)}
+        # Otherwise it passes over an assignment that reads one, and the earlier value stays.
+        for missing, _, command, *_ in self.postponed:
+            if "=" in command and self._gen_key(command.partition("=")[0]) in needed:
+                needed.add(missing)
+        return check_names(self._statements, needed.union(undefined))
 
     def _statement(self, line: str) -> bool:
-        waiting = len(self.postponed)
+        waiting, place = len(self.postponed), self._place
+        self._statements.append(Statement(*place, line.lower().replace(".", "_")))
         # pyAT keeps a file name's letter case only between double quotes.
         line = line.replace("'", '"')
         # It takes `qf->k1 = 2` for a new variable, but understands `qf, k1 = 2`.
         goes_on = bool(super()._statement(_ATTRIBUTE_ASSIGNMENT.sub(r"\1,", line)))
+        self._place = place  # A CALL has moved it.
         # Only in a strengths file: a deck's own commands have keys, such as `betx`, of any name.
         if len(self.in_file) > 1:
             for _, label, command, *arguments in self.postponed[waiting:]:
