@@ -29,8 +29,10 @@ def progress(description: str, total: int, done: int = 0) -> Iterator[Advance]:
         task = bar.add_task(description, total=total, completed=done, note="")
 
         def advance(amount: int = 1, note: str | None = None) -> None:
-            nonlocal logged_s
-            bar.advance(task, amount)
+            nonlocal logged_s, done
+            done += amount
+            # The work may outgrow its first count, as a live recording does.
+            bar.update(task, completed=done, total=max(total, done))
             if note is not None:
                 bar.update(task, note=note)
             if not console.is_terminal and monotonic() - logged_s > LOG_EVERY_S:
