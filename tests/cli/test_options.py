@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from beamhelm.cli.main import command_tree
+from beamhelm.cli.remote import Remote
 from beamhelm.core.commands import Adjust, Preset, Reply, Reset, SetMode
 from beamhelm.core.errors import BeamhelmError
 from beamhelm.core.snapshot import Waveform
@@ -38,6 +39,21 @@ def test_a_command_carries_the_shared_options(monkeypatch, words, command):
     shared = ["--config", "site.toml", "--by", "Ada", "--why", "a test"]
     CliRunner().invoke(command_tree(), words.split() + shared, catch_exceptions=False)
     assert sent == [("site.toml", "ring", command)]
+
+
+def test_a_measured_matrix_replaces_a_file_only_on_request(monkeypatch, tmp_path):
+    sent, measured, out = [], tmp_path / "measured.csv", tmp_path / "out.csv"
+    measured.write_text("new")
+    out.write_text("old")
+    monkeypatch.setattr(Client, "from_config", lambda _: None)
+    monkeypatch.setattr(Remote, "send", lambda _, action, **fields: sent.append(action))
+    monkeypatch.setattr(Remote, "follow", lambda _: SimpleNamespace(path=measured))
+    words = ["response", "measure", "ring", "--out", str(out)]
+    with pytest.raises(BeamhelmError, match="exists already"):
+        CliRunner().invoke(command_tree(), words, catch_exceptions=False)
+    assert (sent, out.read_text()) == ([], "old")
+    CliRunner().invoke(command_tree(), [*words, "--overwrite"], catch_exceptions=False)
+    assert (sent, out.read_text()) == (["measure"], "new")
 
 
 @pytest.mark.parametrize("option", ["--lattice", "--bpms", "--pytac", "--current-pv", "--hold-pv"])

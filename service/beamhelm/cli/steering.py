@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from beamhelm.cli.app import AsJson, app, group
+from beamhelm.cli.app import AsJson, Overwrite, app, check_output, group
 from beamhelm.cli.remote import ConfirmingRemote, Remote, SignedRemote
 from beamhelm.core.assignments import pairs
-from beamhelm.core.errors import BeamhelmError
 
 response = group("response", "Measure the response matrix.")
 
@@ -78,19 +77,18 @@ def measure(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="Correctors or patterns. Unset, all in use."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Copy the matrix here, to a new file.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Copy the matrix here.")] = None,
     kick: Annotated[
         float, typer.Option(help="The kick each way, as a fraction of max_step.")
     ] = 0.2,
     average: Annotated[int, typer.Option(help="Readings at each setting.")] = 3,
+    overwrite: Overwrite = False,
 ) -> None:
     """Kick each corrector both ways and put it back, also after Ctrl-C."""
     import shutil
 
-    if out and out.exists():
-        raise BeamhelmError(f"{out} exists already; name a new file")
-    if out and not out.parent.is_dir():
-        raise BeamhelmError(f"{out.parent}: no such folder")
+    if out:
+        check_output(out, overwrite)
     fields = {"kick_fraction": kick, "average": average, "actuators": actuators or ()}
     remote.send("measure", **fields)
     path = remote.follow().path
