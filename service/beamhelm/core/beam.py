@@ -191,6 +191,12 @@ def window_edges(centroid: Floats | float, size: Floats | float, pixels: int) ->
     return edges
 
 
+def pixel_centres(pixels: int) -> Floats:
+    """Of a standard window, in rms sizes."""
+    edges = window_edges(0.0, 1.0, pixels)
+    return (edges[1:] + edges[:-1]) / 2
+
+
 def overlap(source_edges: Floats, target_edges: Floats) -> Shapes:
     """The share of each source bin that lies in each target bin, [..., target, source].
 

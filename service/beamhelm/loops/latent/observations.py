@@ -12,8 +12,6 @@ from beamhelm.core.checkpointed import decode, encode
 from beamhelm.core.protocols import State
 from beamhelm.loops.latent.diagnostics import Camera, Spectrum
 
-_CORRELATED = 1.5
-
 
 class Width(NamedTuple):
     """A beam's width along z (m) or energy (eV)."""
@@ -71,11 +69,6 @@ class View:
         assert z
         assert energy
         return z, energy
-
-    @property
-    def shows_a_streak(self) -> bool:
-        """Whether the beam is sharper at each energy than as a whole, which no plain spot is."""
-        return bool(self.shape.max(axis=1).sum() > _CORRELATED * self.shape.sum(axis=0).max())
 
     def with_unknown_blur(self, *, z: bool, energy: bool) -> "View":
         """Bounds these axes' resolutions: a blur of rms b leaves no peak above 1 / (b √2π)."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.constants import speed_of_light
 
 from beamhelm.core.arrays import Floats, Mask
-from beamhelm.core.beam import window_edges
+from beamhelm.core.beam import pixel_centres, window_edges
 from beamhelm.core.proposal import Quantity, QuantitySpec
 from beamhelm.loops.latent.halo import with_halo
 from beamhelm.loops.latent.models.model import LatentModel
@@ -52,7 +52,7 @@ class Publisher:
         # The first is the fitted latent itself.
         self._nudges = _NUDGE * np.vstack([np.zeros(model.size), half[:_PROFILE_DRAWS]])
         edges = window_edges(0.0, 1.0, model.pixels)
-        self._centres, self._bin = (edges[1:] + edges[:-1]) / 2, float(edges[1] - edges[0])
+        self._centres, self._bin = pixel_centres(model.pixels), float(edges[1] - edges[0])
 
     @property
     def specs(self) -> dict[str, QuantitySpec]:

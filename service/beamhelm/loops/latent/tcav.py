@@ -31,6 +31,7 @@ LEAST_STREAK = 1.3
 """A streak must be this many times the unstreaked spot's size, or the TCAV is taken to be off."""
 LEAST_ELONGATION = 2.0
 """With no dipole there is no chirp to see, so a streak must be this much longer than it is wide."""
+_CORRELATED = 1.5
 _NO_STREAK = (
     "the frame may be an unstreaked spot; give the camera tcav_on or blur_px, "
     "or calibrate its resolution"
@@ -112,8 +113,8 @@ class TcavCamera(FrameSource):
             why = f"the streak is only {along_m / spot_m:.2f} times the unstreaked spot"
             return Reading(BadFrame("TCAV off", why))
         if self._only_frames_show_the_streak:
-            view, _ = self._calibrated(summary, nominal, size_error, 0.0, 0.0)
-            if not (view.shows_a_streak if view.energy else along_m > LEAST_ELONGATION * across_m):
+            long = along_m > LEAST_ELONGATION * across_m
+            if not (_is_chirped(summary) if self.config.dipole else long):
                 return Reading(BadFrame("TCAV off", _NO_STREAK))
         meter = self.calibrations.tilt_meter
         meter.add(stamp_s, streak, along_m, across_m, spot_m)
@@ -238,6 +239,12 @@ class TcavCamera(FrameSource):
         self.calibrations.load(state)
         self.calibrations.tilt_meter.load(state["crossings"])
         self._streak_since = state["since"]
+
+
+def _is_chirped(summary: FrameSummary) -> bool:
+    """Whether the beam is sharper at each energy than as a whole, which no plain spot is."""
+    density = summary.density
+    return bool(density.max(axis=1).sum() > _CORRELATED * density.sum(axis=0).max())
 
 
 def degrees_per_m(config: Camera) -> float:

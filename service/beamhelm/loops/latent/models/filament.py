@@ -6,7 +6,7 @@ A sum of fixed images blurs a thin beam that can lie in many places. Blobs follo
 import numpy as np
 
 from beamhelm.core.arrays import Arrays, Floats
-from beamhelm.core.beam import WINDOW_SIGMAS, Shapes, window_edges
+from beamhelm.core.beam import WINDOW_SIGMAS, Shapes, pixel_centres
 from beamhelm.loops.latent.models.tower import Tower
 
 BLOBS = 32
@@ -23,11 +23,6 @@ _FAINTEST = 1e-4
 def least_variance(pixels: int) -> float:
     """It is added to each width², since a thinner blob would fall between the pixels' centres."""
     return (_THINNEST_PX * 2 * WINDOW_SIGMAS / pixels) ** 2
-
-
-def pixel_centres(pixels: int) -> Floats:
-    edges = window_edges(0.0, 1.0, pixels)
-    return (edges[1:] + edges[:-1]) / 2
 
 
 class FilamentHead:

@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from beamhelm.core.arrays import Floats
-from beamhelm.core.beam import WINDOW_SIGMAS, ZE, Shapes
+from beamhelm.core.beam import WINDOW_SIGMAS, ZE, Shapes, pixel_centres
 from beamhelm.loops.latent.models.filament import (
     BLOB_NUMBERS,
     BLOBS,
     least_variance,
-    pixel_centres,
 )
 from beamhelm.store.beams import BeamSet
 from beamhelm.studies.latent.training.network import TorchTower, batch_size
