@@ -164,7 +164,7 @@ def _rerun(stretch: Stretch, parts: Parts, config: LoopConfig) -> Iterator[tuple
 
 def _compare(wiring: Wiring, playback: _Playback, tick: Tick) -> str:
     record = playback.record
-    if record.verdict != tick.verdict:
+    if record.verdict and record.verdict != tick.verdict:
         return f"it was {record.verdict} ({record.reason}) and is {tick.verdict} ({tick.reason})"
     approved = tick.approved.setpoints if tick.approved else None
     then, now = playback.recorded, playback.proposal or tick.proposal or Proposal()

@@ -60,6 +60,21 @@ def test_a_log_that_ends_in_mid_entry_loses_only_that_entry(tmp_path):
     assert set(counts) == set(range(6))
 
 
+def test_a_tick_that_is_cut_off_from_its_outcome_replays_and_claims_no_false_write(tmp_path):
+    """A kill, or a reader of the growing log, may come between the two entries of any tick."""
+    with RecordedLoop(tmp_path) as run:
+        log, verdicts = run.closed().folder / "00000001.sqlite-log", set()
+        for number in range(3):
+            tick = run.loop.tick()
+            copy = shutil.copytree(run.folder, tmp_path / f"copy{number}")
+            (copy / log.name).write_bytes(log.read_bytes()[:-1])
+            *_, last = Recording(copy).records()
+            assert (last.number, last.sent) == (tick.number, None if tick.sent else False)
+            assert replay(Recording(copy)).first == []
+            verdicts.add(tick.verdict)
+    assert verdicts == {"waiting", "approved"}
+
+
 def test_it_needs_no_shared_memory_which_nfs_lacks(tmp_path):
     with RecordedLoop(tmp_path) as run:
         names = {path.name for path in run.closed().ticks(30).folder.iterdir()}

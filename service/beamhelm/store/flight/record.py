@@ -98,6 +98,7 @@ class Record:
     arrays: Arrays
     mode: str
     verdict: str
+    """Empty if the recording ends before it, in a tick that had nothing to write."""
     reason: str
     sent: bool | None
     """None if the service was killed while it wrote: the puts may or may not have left."""
@@ -115,6 +116,8 @@ class Record:
         estimate = detail.get("proposal", {}).get("estimate")
         if estimate and isinstance(estimate["quantities"], str):
             estimate["quantities"] = read_layout(estimate["quantities"])
+        if outcome is None and "approved" not in detail:
+            return cls(number, detail, arrays, "", "", "cut short", False, {})
         if outcome is None:
             return cls(number, detail, arrays, "", "approved", "cut short while writing", None, {})
         mode, verdict, reason, sent, timings = outcome
