@@ -91,7 +91,9 @@ def _read_group(path: Path) -> ParticleGroup:
         group = ParticleGroup(data=data if np.ptp(data["z"]) else data | {"t": data["t_clock"]})
     # Some codes sign the weights with the charge.
     group.weight = np.abs(group.weight)
-    return group[(group.status == 1) & (group.weight != 0)]
+    living = (group.status == 1) & (group.weight != 0)
+    # Selecting takes about as long as reading the file.
+    return group if living.all() else group[living]
 
 
 def _from_hdf5(path: Path, file: h5py.File) -> ParticleGroup:
