@@ -286,7 +286,9 @@ def test_a_disturbance_does_not_hide_a_wrong_matrix(closed_loop, name, readback_
     assert max(site.errors_m) < 2 * site.errors_m[0]
 
 
-def tune_loop(folder, sensors, seed, sign=1, reads_in=None, resolution="", offset=lambda: 0.0):
+def tune_loop(
+    folder, sensors, seed, sign=1, reads_in=None, resolution="", spoil=lambda values: values
+):
     """Each reading has its own knob, and noise of fifty times its resolution."""
     rows = [
         f"Q{i},sensor,Q{i},,,,0,{resolution}\nK{i},actuator,K{i},-20,20,0.2,,"
@@ -303,7 +305,7 @@ def tune_loop(folder, sensors, seed, sign=1, reads_in=None, resolution="", offse
     parts = assemble(config)
 
     def sense(knobs, time_s):
-        values = 0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors) + offset()
+        values = spoil(0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors))
         return (reads_in * (np.round(values / reads_in) + 0.1) if reads_in else values), {}
 
     loop = Loop(parts, config, MemoryMachine(parts.wiring, sense))
@@ -331,7 +333,7 @@ def test_the_noise_of_a_few_sensors_raises_no_doubt_and_hides_no_wrong_sign(tmp_
 def test_an_outlier_and_then_a_jump_do_not_trip_a_soft_start(tmp_path, outlier, calm_steps, jump):
     """The outlier spoils two steps: the one that it ends, and the one that it starts."""
     offsets = [0.0]
-    loop = tune_loop(tmp_path, 1, seed=0, offset=lambda: offsets[-1])
+    loop = tune_loop(tmp_path, 1, seed=0, spoil=lambda values: values + offsets[-1])
     while not loop.tick().sent:
         pass
     for offset in [outlier, *[0.0] * (1 + calm_steps), *[jump] * 30]:
@@ -341,11 +343,44 @@ def test_an_outlier_and_then_a_jump_do_not_trip_a_soft_start(tmp_path, outlier, 
     assert loop.machine.setpoints == pytest.approx(-1 - 100 * jump, abs=0.05)
 
 
-def test_a_sensor_that_reads_in_coarse_steps_needs_its_resolution(tmp_path):
-    unset, given = (tune_loop(tmp_path, 1, 0, reads_in=3e-3, resolution=r) for r in ("", 3e-3))
+@pytest.mark.parametrize("sensors", [1, 2])
+@pytest.mark.parametrize("quantum", [1e-3, 1.3e-3])
+def test_a_sensor_that_reads_in_coarse_steps_trips_only_on_a_fault(tmp_path, quantum, sensors):
+    healthy, wrong, dead = (tune_loop(tmp_path, sensors, 0, sign, quantum) for sign in (1, -1, 0))
+    for _ in range(300):
+        for loop in (healthy, wrong, dead):
+            loop.tick()
+    assert healthy.last_trip is None
+    assert healthy.machine.setpoints == pytest.approx(-1, abs=0.2)
+    assert "check the matrix's sign" in wrong.reason
+    assert "no effect" in dead.reason
+    assert min(*wrong.machine.setpoints, *dead.machine.setpoints) > -2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dead_actuator_does_not_pass_for_noise(tmp_path, seed):
+    """The error is ten times the noise, so each step is too small to be judged alone."""
+    loop = tune_loop(tmp_path, 2, seed, sign=0, spoil=lambda values: values - 9e-3)
+    for _ in range(150):
+        loop.tick()
+    assert "no effect" in loop.reason
+
+
+def test_a_noisy_sensor_that_freezes_is_not_taken_for_a_coarse_one(tmp_path):
+    frozen = []
+    loop = tune_loop(tmp_path, 1, seed=0, spoil=lambda values: np.array(frozen or values))
+    for _ in range(50):
+        loop.tick()
+    frozen.append(3e-3)
+    assert sum(loop.tick().sent for _ in range(100)) <= 7
+    assert "no effect" in loop.reason
+
+
+def test_a_sensor_that_is_coarser_than_a_whole_step_needs_its_resolution(tmp_path):
+    unset, given = (tune_loop(tmp_path, 1, 0, reads_in=8e-3, resolution=r) for r in ("", 8e-3))
     for _ in range(200):
         unset.tick()
         given.tick()
     assert unset.reason.endswith("set its resolution")
     assert given.mode == "closed"
-    assert given.machine.setpoints == pytest.approx(-1, abs=0.3)
+    assert given.machine.setpoints == pytest.approx(-1, abs=0.8)

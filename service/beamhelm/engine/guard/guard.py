@@ -15,6 +15,9 @@ from beamhelm.engine.guard.outputs import writable_outputs
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.modes import Task
 
+DEADBAND = 10
+"""The change that a sensor which has not posted may be hiding, in multiples of its resolution."""
+
 
 class Guard(Inspector):
     """Runs every check: `inspect` before the policy proposes, and `approve` after."""
@@ -69,13 +72,18 @@ class Guard(Inspector):
             if shortage := sensors.shortage(self.overrides.sensors_on, rejected):
                 return Stop("tripped", shortage)
             weights = weights * ~rejected
-        predicted, unposted = None, False
+        predicted, floor = None, sensors.finest
         if check.stepped:
             predicted = -self._modelled(-self.supplies.last_step(self.actuators_on))
             if sensors.on_change.active or self._heartbeats:
                 posted_s = self.freshness.advanced_s[self.wiring.sensor_rows]
-                unposted = bool(np.count_nonzero((weights > 0) & (posted_s <= check.before_s)))
-        return check.judge(readings, weights, predicted, unposted, self._rounding_effect)
+                if np.count_nonzero((weights > 0) & (posted_s <= check.before_s)):
+                    floor *= DEADBAND
+        if coarse := self.quantisation:
+            # The floor is from earlier changes, or a fault's first effect would hide itself.
+            floor = max(floor, coarse.floor(weights, sensors.resolutions))
+            predicted = coarse.due(readings.sensors, predicted, sensors.resolutions)
+        return check.judge(readings, weights, predicted, floor, self._rounding_effect)
 
     def _rounding_effect(self) -> Floats:
         supplies = self.supplies

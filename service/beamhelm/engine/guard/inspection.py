@@ -24,6 +24,7 @@ from beamhelm.engine.guard.freshness import Freshness
 from beamhelm.engine.guard.hand_over import HandOver, HandOverState
 from beamhelm.engine.guard.limits import Limits
 from beamhelm.engine.guard.outage import Outage
+from beamhelm.engine.guard.quantisation import Quantisation
 from beamhelm.engine.guard.response_check import ResponseCheck
 from beamhelm.engine.guard.sensors import Sensors
 from beamhelm.engine.guard.settling import Settling
@@ -66,9 +67,9 @@ class Inspector:
         self.fast = FastKicks(wiring, wiring.fast, config) if wiring.fast else None
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config, self.supplies.rounding)
-        self.response_check = ResponseCheck(
-            self.sensors.planes.values(), self.sensors.finest, wiring.terms
-        )
+        self.response_check = ResponseCheck(self.sensors.planes.values(), wiring.terms)
+        unstated = np.array([not sensor.resolution for sensor in wiring.sensors], bool)
+        self.quantisation = Quantisation(unstated) if unstated.any() else None
         self._switched = any(actuator.switches for actuator in wiring.actuators)
         self._heartbeats = any(sensor.heartbeat_pv for sensor in wiring.sensors)
 
@@ -89,7 +90,6 @@ class Inspector:
         """Resolutions that follow from the matrix become what a start with this one would give."""
         self.response = response
         self.sensors.use_matrix(self.wiring, response)
-        self.response_check.resolution = self.sensors.finest
 
     def arm(self, task: Task) -> None:
         """Start from the setpoints that the machine has now."""
@@ -289,4 +289,5 @@ class Inspector:
             "on_change": self.sensors.on_change,
             "rounding": self.supplies.rounding,
             **({"upstream": self.upstream} if self.upstream else {}),
+            **({"quantisation": self.quantisation} if self.quantisation else {}),
         }

@@ -38,8 +38,6 @@ LONGEST_WATCH = 10
 SHORTEST_WATCH_S = 1.0
 """A watch may end early, once drift explains the step, but not before this. Sooner, a vibration
 would pass for drift."""
-DEADBAND = 10
-"""The change that a sensor which has not posted may be hiding, in multiples of its resolution."""
 
 
 class ResponseCheck(Checkpointed):
@@ -49,8 +47,8 @@ class ResponseCheck(Checkpointed):
         *("origin", "origin_s", "summed", "sum_count", "sum_suspect"),
     )
 
-    def __init__(self, planes: Iterable[Mask], resolution: float, terms: Terms) -> None:
-        self.resolution, self._terms = resolution, terms
+    def __init__(self, planes: Iterable[Mask], terms: Terms) -> None:
+        self._terms = terms
         self._planes = list(planes)
         shares = (float(plane.mean()) for plane in self._planes)
         self._plane_share = 0.9 * math.sqrt(min(shares, default=1.0))
@@ -106,18 +104,17 @@ class ResponseCheck(Checkpointed):
         readings: Readings,
         weights: Floats,
         predicted: Floats | None,
-        unposted: bool,
+        floor: float,
         rounding: Callable[[], Floats],
     ) -> Stop | None:
         """Compares these readings with the last; a stop means no step this tick.
 
-        `predicted` is the change due to the step between them. `unposted` says that sensors which
-        post only on change have not all posted since.
+        `predicted` is the change due to the step between them. `floor` is the smallest change that
+        the sensors can be trusted to show.
         """
         before, duration_s = self.before, max(readings.time_s - self.before_s, 0.0)
         self.before = np.where(weights > 0, readings.sensors, np.nan)
         self.before_s, self.stepped = readings.time_s, False
-        floor = self.resolution * (DEADBAND if unposted else 1)
         stop = None
         if self.sum_count >= LONGEST_SUM:
             self.sum_suspect = False
@@ -211,7 +208,8 @@ class ResponseCheck(Checkpointed):
             self._accept(planes, noise)
             self._grow(math.inf if all(one.along > noise for one in planes.values()) else GROWTH)
         else:
-            self.noise.add_jitter(whole.misfit)
+            if whole.predicted <= max(self.noise.negligible(duration_s), trial.floor):
+                self.noise.add_jitter(whole.misfit)
             self._grow(GROWTH)
             self._judge_sum(trial)
 

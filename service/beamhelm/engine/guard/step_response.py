@@ -131,6 +131,14 @@ class Noise(Checkpointed):
         """The smallest significant change over this time. Steady drift is extrapolated to it."""
         jitter = self.jitter
         steady = math.sqrt(max(self.drift**2 - jitter**2, 0.0)) * duration_s / self.drift_s
+        return max(self._margin * jitter, 2 * self.drift, 2 * steady)
+
+    def negligible(self, duration_s: float) -> float:
+        """The largest step whose misfit is a sample of the jitter. With a larger one, a fault would
+        raise the level, and so hide itself."""
+        return self.level(duration_s) * min(1.0, 3 / self._margin)
+
+    @property
+    def _margin(self) -> float:
         samples = self._sensors * max(len(self.jitters), 1)
-        margin = max(2.0, 7 / math.sqrt(self._sensors) * (1 + 8 / samples))
-        return max(margin * jitter, 2 * self.drift, 2 * steady)
+        return max(2.0, 7 / math.sqrt(self._sensors) * (1 + 8 / samples))
