@@ -118,14 +118,17 @@ def test_every_shot_is_measured_and_a_calibration_outlives_a_restart(rng, tmp_pa
     loops = f'{LOOP}tracker = "none"\nperiod_s = 0.3\n{camera_table(keys)}'
     z, energy = gaussian(rng, 30e-6)
     unstreaked = photograph(z, energy, rng, streak=0.0, spot_px=6.0)
-    with CameraIoc(tmp_path, unstreaked.shape, rate_hz=20) as ioc:
-        ioc.show(unstreaked)
+    streaked = photograph(z, energy, rng, spot_px=6.0)
+    with CameraIoc(tmp_path, streaked.shape, rate_hz=20) as ioc:
+        ioc.show(streaked)
         with Service(tmp_path, loops, [ioc]) as service:
             wait(service, length_m)
+            ioc.show(unstreaked)
+            wait(service, lambda estimate: (length_m(estimate) or 1) < 15e-6)
             service.order("uncalibrate", "latent")
             service.order("resolution", "latent", shots=2, confirm=True)
             assert service.wait(lambda status: status.outcome, "latent").outcome.ok
-        ioc.show(photograph(z, energy, rng, spot_px=6.0))
+        ioc.show(streaked)
         with Service(tmp_path, loops, [ioc]) as service:
             status = measured(service, 30)
             assert length_m(status.estimate) == pytest.approx(30e-6, rel=0.01)

@@ -98,6 +98,23 @@ def test_without_a_switch_a_streak_is_not_taken_for_the_resolution(tmp_path):
     assert "seems on" in bench.run(MeasureResolution(shots=3, confirm=True)).message
 
 
+def test_without_a_switch_the_spot_is_measured_though_it_has_passed_for_a_streak(tmp_path):
+    """The configured `blur_px` is far too small, which is the reason to measure it."""
+    bench = Bench(tmp_path, tcav_on=None)
+    bench.tcav = False
+    assert all(bench.measured() < 10e-6 for _ in range(12))
+    assert bench.run(MeasureResolution(shots=3, confirm=True)).ok
+    bench.tcav = True
+    assert bench.measured("resolution") == pytest.approx(4 * 10e-6 / 6, rel=0.02)
+
+
+def test_a_longer_bunch_of_an_hour_ago_does_not_make_a_streak_pass_for_the_spot(tmp_path):
+    bench = Bench(tmp_path, tcav_on=None)
+    bench.z, bench.machine.time_s = bench.z / 2, 3600.0
+    bench.measured()
+    assert "seems on" in bench.run(MeasureResolution(shots=3, confirm=True)).message
+
+
 @pytest.mark.parametrize(
     "keys", [{"streak": None}, {"streak": 4.0, "phase": PHASE | {"raising": None}}]
 )

@@ -11,6 +11,8 @@ from beamhelm.core.protocols import State
 from beamhelm.loops.latent.geometry import Geometry
 from beamhelm.loops.latent.tilt import Tilt, TiltMeter
 
+STREAK_HALF_LIFE_S = 600.0
+
 
 class Dark(NamedTuple):
     frame: Frame
@@ -57,11 +59,14 @@ class Calibrations:
     dark: Dark | None = None
     """The dark frame. It is not checkpointed: it is large, and recorded summaries already have it
     subtracted."""
+    streaked_m: float = 0.0
+    streaked_s: float = 0.0
+    """The rms on the screen of the widest recent streak, and the time of the latest. The latest
+    would not do: until the resolution is measured, the unstreaked spot may pass for a streak."""
 
-    @property
-    def streaked_m(self) -> float | None:
-        """The rms on the screen of the last streak that was measured."""
-        return self.tilt_meter.shots[-1][2] if self.tilt_meter.shots else None
+    def note_streak(self, stamp_s: float, along_m: float) -> None:
+        fading = 0.5 ** (abs(stamp_s - self.streaked_s) / STREAK_HALF_LIFE_S)
+        self.streaked_m, self.streaked_s = max(along_m, fading * self.streaked_m), stamp_s
 
     def forget(self, what: str) -> None:
         if what in ("all", "dark"):

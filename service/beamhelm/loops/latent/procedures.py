@@ -166,8 +166,11 @@ class ResolutionMeasurement(CameraProcedure):
             return self._failure(self.refusal)
         camera, blur_px = self._camera, float(np.median(self.taken))
         spot_m, streaked_m = blur_px * self._values["pixel_m"], camera.calibrations.streaked_m
-        if "tcav_on" not in camera.switches and streaked_m and streaked_m < LEAST_STREAK * spot_m:
-            return self._failure("the spot is as wide as the streak was, so the TCAV seems on")
+        if "tcav_on" not in camera.switches and 0 < streaked_m < LEAST_STREAK * spot_m:
+            return self._failure(
+                "the spot is as wide as the streak was, so the TCAV seems on; "
+                "if it is off, switch it on for a few shots, then off, and try again"
+            )
         configured_px = camera.blur_px[camera.along]
         camera.calibrations.resolution = Resolution(blur_px, configured_px, self._stamp_s)
         message = f"{camera.name}'s unstreaked spot is {blur_px:.3g} pixels rms"

@@ -116,6 +116,7 @@ class TcavCamera(FrameSource):
             long = along_m > LEAST_ELONGATION * across_m
             if not (_is_chirped(summary) if self.config.dipole else long):
                 return Reading(BadFrame("TCAV off", _NO_STREAK))
+        self.calibrations.note_streak(stamp_s, along_m)
         meter = self.calibrations.tilt_meter
         meter.add(stamp_s, streak, along_m, across_m, spot_m)
         tilt_error = meter.error(streak, stamp_s)
