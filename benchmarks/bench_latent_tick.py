@@ -34,15 +34,20 @@ def run(quick):
         for _ in range(1 if quick else 5):
             time.sleep(3 if quick else 5)
             totals.append([_totals(one) for one in services])
-    cpu_s, pulses, refused = np.diff(totals, axis=0).T
+    worker_s, supervisor_s, pulses, refused = np.diff(totals, axis=0).T
     assert refused.sum() < 0.01 * pulses.sum(), "a refused frame is less work"
-    ours_s, *others = cpu_s / pulses
+    yield Figure("CPU for a latent tick with three cameras, recorded", _compared(worker_s / pulses))
+    yield Figure("The same with the supervisor", _compared((worker_s + supervisor_s) / pulses))
+
+
+def _compared(times_s):
+    ours_s, *others = times_s
     result = duration(statistics.median(ours_s))
     for theirs_s in others:
         ratios = ours_s / theirs_s
         result += f", against the baseline's {duration(statistics.median(theirs_s))}: "
         result += f"{statistics.median(ratios):.2f} of it ({min(ratios):.2f} to {max(ratios):.2f})"
-    yield Figure("CPU for a latent tick with three cameras, recorded", result)
+    return result
 
 
 @contextmanager
@@ -66,8 +71,9 @@ def _running(environment):
 
 
 def _totals(service):
-    """The CPU time of all the worker's threads, its fitted pulses and refused frames."""
+    """The CPU time of the worker and of the supervisor, the fitted pulses and refused frames."""
     (worker,) = service.workers()
     status = service.status("latent")
     assert not status.estimate.alarm, status.estimate.alarm
-    return sum(worker.cpu_times()[:2]), status.counts["pulses"], status.counts["refused"]
+    times_s = (sum(process.cpu_times()[:2]) for process in (worker, worker.parent()))
+    return *times_s, status.counts["pulses"], status.counts["refused"]

@@ -62,6 +62,17 @@ def test_pvs_carry_units_alarms_and_the_measurements_time(port):
         until(lambda: call("read", "BH:Heartbeat")["value"] > 0)
 
 
+def test_a_monitor_starts_from_the_present_value_and_gets_each_later_one(port):
+    console, stamps_s = StandIn(), [1_700_000_001, 1_700_000_002, 1_700_000_003]
+    console.update("orbit", stamp_s=1_700_000_000)
+    with serving_pvs(console), pyepics() as call:
+        call("read", "BH:orbit:RmsX-Mon")
+        for count, stamp_s in enumerate(stamps_s, 1):
+            console.update("orbit", stamp_s=stamp_s)
+            until(lambda s=stamp_s: call("read", "BH:orbit:RmsY-Mon")["timestamp"] == s)
+            until(lambda n=count: call("stamps", "BH:orbit:RmsX-Mon") == stamps_s[:n])
+
+
 @pytest.mark.parametrize("allowed", [False, True])
 def test_a_pv_stops_a_loop_but_arms_one_only_where_the_site_allows(port, allowed):
     console = StandIn()

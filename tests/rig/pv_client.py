@@ -16,6 +16,13 @@ def read(name):
     # After a caput, get_pv returns that call's monitored PV, whose cached value may lag.
     reading = pv.get_with_metadata(as_string=text, use_monitor=False, timeout=60)
     return control | reading | {"writable": pv.write_access}
+monitors = {}
+def stamps(name):
+    # Of the updates that a monitor has had since the first call.
+    if name not in monitors:
+        seen = []
+        monitors[name] = seen, epics.PV(name, lambda **one: seen.append(one["timestamp"]))
+    return monitors[name][0]
 def put(name, value):
     return epics.caput(name, value, wait=True, connection_timeout=60)
 for line in sys.stdin:

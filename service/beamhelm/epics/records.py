@@ -26,6 +26,17 @@ class _Access:
 
     pv: Pv
     on_put: OnPut | None = None
+    catch_up: Callable[[], Awaitable[None]]
+    monitored = False
+
+    async def read(self, *args: Any) -> Any:
+        await self.catch_up()
+        return await super().read(*args)  # type: ignore[misc]
+
+    async def subscribe(self, *args: Any) -> None:
+        self.monitored = True
+        await self.catch_up()
+        await super().subscribe(*args)  # type: ignore[misc]
 
     def check_access(self, hostname: str, username: str) -> Any:
         return AccessRights.READ | AccessRights.WRITE if self.on_put else AccessRights.READ
@@ -56,20 +67,32 @@ class _Text(_Access, caproto.ChannelChar):  # type: ignore[misc]
 
 
 class ServedPv:
-    """Has an alarm of its own, and posts only what has changed."""
+    """Has an alarm of its own, and posts only what has changed.
+
+    A latent loop changes hundreds of PVs on every pulse, and caproto is slow to take a value. So a
+    PV that no client has monitored takes its value when it is read.
+    """
 
     def __init__(self, pv: Pv, on_put: OnPut | None = None) -> None:
         self.pv, self.channel = pv, _channel(pv)
-        self.channel.pv, self.channel.on_put = pv, on_put
-        self._posted: Sample | None = None
+        self.channel.pv, self.channel.on_put, self.channel.catch_up = pv, on_put, self._write
+        self.posted: Sample | None = None
+        self._unwritten_s: float | None = None
+        """When the sample that the channel still lacks was posted."""
 
     async def post(self, sample: Sample | None) -> None:
         if sample is None:
-            kept = self._posted or Sample(self.channel.value)
+            kept = self.posted or Sample(self.channel.value)
             sample = kept._replace(severity=Severity.INVALID)
-        if sample == self._posted:
+        if sample != self.posted:
+            self.posted, self._unwritten_s = sample, time.time()
+            if self.channel.monitored:
+                await self._write()
+
+    async def _write(self) -> None:
+        sample, posted_s, self._unwritten_s = self.posted, self._unwritten_s, None
+        if sample is None or posted_s is None:
             return
-        self._posted = sample
         value = sample.value
         if isinstance(value, str) and self.pv.type == "text":
             value = _ascii(value)[: TEXT_BYTES - 1] + "\0"
@@ -78,7 +101,7 @@ class ServedPv:
         if sample.severity != self.channel.alarm.severity:
             cause = AlarmStatus.SOFT if sample.severity else AlarmStatus.NO_ALARM
             await self.channel.alarm.write(status=cause, severity=sample.severity, publish=False)
-        await self.channel.write(value, verify_value=False, timestamp=sample.stamp_s or time.time())
+        await self.channel.write(value, verify_value=False, timestamp=sample.stamp_s or posted_s)
 
 
 def _ascii(text: str) -> str:

@@ -101,8 +101,8 @@ async def serve(
             await asyncio.sleep(POLL_S)
             for loop in loops.values():
                 await loop.refresh()
-            if (seconds := int(time.monotonic() - start_s)) != heartbeat.channel.value:
-                await heartbeat.post(Sample(seconds))
+            if (seconds := Sample(int(time.monotonic() - start_s))) != heartbeat.posted:
+                await heartbeat.post(seconds)
                 host.drop_stalled_clients()
 
     try:
