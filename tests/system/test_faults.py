@@ -21,9 +21,9 @@ SOON_OVERDUE = {"settle_timeout_s": 2}
 def test_top_up_pauses_and_a_dump_waits_to_be_rearmed(site, pva):
     s = closed(site(pva=pva))
     s.ioc.put("SR:INJECTION", "Top-up")
-    held = s.service.wait(lambda status: status.verdict == "held")
-    assert held.mode == "closed"
-    assert "SR:INJECTION reads Top-up and must be = Idle" in held.reason
+    reason = "SR:INJECTION reads Top-up and must be = Idle"
+    held = s.service.wait(lambda status: reason in status.reason)
+    assert (held.mode, held.verdict) == ("closed", "held")
     s.service.ticks(1)
     puts = s.ring.puts(s.ioc)
     shift(s)

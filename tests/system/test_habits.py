@@ -54,8 +54,8 @@ def test_a_status_pv_a_feed_forward_and_a_hand_over(site):
     s.service.wait(settled)
 
     s.ioc.put("SR:STATE", "Off")
-    status = s.service.wait(lambda status: status.masked)
-    assert status.masked == {"COR001X": "is out, as SR:STATE reads Off and must be = on"}
+    out = {"COR001X": "is out, as SR:STATE reads Off and must be = on"}
+    status = s.service.wait(lambda status: status.masked == out)
     puts = len(s.ring.received(s.ioc)["COR001X"])
     s.service.wait(lambda later: later.writes > status.writes + 3)
     assert len(s.ring.received(s.ioc)["COR001X"]) <= puts + 1

@@ -80,7 +80,7 @@ def test_a_bad_matrix_leaves_the_old_one_and_a_candidate_never_writes(site):
 
     s.ring.write_response(s.folder / "reversed.csv", -1)
     succeed(s, "load", "orbit", "--response", s.folder / "reversed.csv", "--candidate")
-    status = s.service.wait(lambda status: status.candidate.ticks > 5)
+    status = s.service.wait(lambda status: status.candidate.ticks > 5 and status.rms_m)
     assert corrected(status)
     assert status.candidate.step_difference > 0
 

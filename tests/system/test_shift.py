@@ -87,11 +87,13 @@ def test_a_rejected_bpm_stays_listed_after_a_trip_and_a_frozen_service_shows(shi
     s.service.close_loop()
     s.service.wait(corrected)
     s.ioc.put("SR:BPM007:X:ERR", s.ring.error_mm[6] + 2)
+    s.service.wait(lambda status: status.excluded.get("BPM007X") == "controller")
     page.sees(".masked", "BPM007X")
     s.ioc.put("SR:CURRENT", 0)
     page.sees(BADGE, "TRIPPED")
     assert "BPM007X" in page.text(".masked")
-    assert s.service.ticks(3).rms_m["x"] < 5e-6
+    s.service.ticks(3)
+    assert s.service.wait(lambda status: status.rms_m.get("x")).rms_m["x"] < 5e-6
     page.find("#panel form input").send_keys("bpm007x\n")
     page.press("Confirm", "dialog")
     page.sees("#panel", "BPM007X is masked")

@@ -90,18 +90,10 @@ def test_a_stop_queued_behind_other_commands_comes_before_the_next_step(site):
     assert all(reply()["ok"] for reply in replies)
     assert s.service.ticks(3).mode == "off"
     assert s.ring.puts(s.ioc) <= puts + 1
-    assert s.service.status().events[-1].message.startswith("mode off")
-    # All seven were taken between the same two ticks.
-    assert (
-        len(
-            {
-                event.wall_s
-                for event in s.service.status().events
-                if event.origin and "closed:" not in event.message
-            }
-        )
-        == 1
-    )
+    _arming, *seven = (event for event in s.service.status().events if event.origin)
+    assert seven[6].message.startswith("mode off")
+    # All were taken between the same two ticks.
+    assert len({event.wall_s for event in seven}) == 1
 
 
 @pytest.fixture
