@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import pytest
@@ -154,8 +155,10 @@ def test_metrics_show_the_statuses_and_withdraw_a_dead_loops_readings(http, cons
 
 def test_twenty_dashboards_cost_the_loop_one_request_for_pictures(http, console, monkeypatch):
     monkeypatch.setattr(pictures, "KEEP_S", 3600)
+    # Each has its own client: a shared pool may take another thread's reply for a hang-up.
+    get = partial(httpx.get, trust_env=False, verify=False, timeout=60)
     with ThreadPoolExecutor(20) as pool:
-        answers = list(pool.map(http.get, ["/api/loops/latent/pictures?place=IP"] * 20))
+        answers = list(pool.map(get, [f"{http.base_url}/api/loops/latent/pictures?place=IP"] * 20))
     assert len(console.submitted) == 1
     (picture,) = answers[-1].json()["pictures"]
     assert list(base64.b64decode(picture["pixels"])) == [0, 64, 128, 255, 0, 0]
