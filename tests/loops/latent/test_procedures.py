@@ -108,9 +108,16 @@ def test_without_a_switch_the_spot_is_measured_though_it_has_passed_for_a_streak
     assert bench.measured("resolution") == pytest.approx(4 * 10e-6 / 6, rel=0.02)
 
 
-def test_a_longer_bunch_of_an_hour_ago_does_not_make_a_streak_pass_for_the_spot(tmp_path):
+@pytest.mark.parametrize(
+    ("shortening", "later_s", "chirp"), [(0.6, 0, 0), (0.3, 3600, 0), (0.3, 0, 5e12)]
+)
+def test_a_bunch_that_has_shortened_does_not_pass_for_the_spot(
+    tmp_path, shortening, later_s, chirp
+):
     bench = Bench(tmp_path, tcav_on=None)
-    bench.z, bench.machine.time_s = bench.z / 2, 3600.0
+    bench.z = shortening * bench.z
+    bench.energy = bench.energy + chirp * bench.z
+    bench.machine.time_s += later_s
     bench.measured()
     assert "seems on" in bench.run(MeasureResolution(shots=3, confirm=True)).message
 

@@ -59,14 +59,19 @@ class Calibrations:
     dark: Dark | None = None
     """The dark frame. It is not checkpointed: it is large, and recorded summaries already have it
     subtracted."""
-    streaked_m: float = 0.0
+    widest_m: float = 0.0
     streaked_s: float = 0.0
-    """The rms on the screen of the widest recent streak, and the time of the latest. The latest
-    would not do: until the resolution is measured, the unstreaked spot may pass for a streak."""
+    """The rms on the screen of the widest recent streak, and the time of the last. Only the end of
+    a procedure reads them, which a replay does not rerun, so they are not checkpointed."""
+
+    @property
+    def streaked_m(self) -> float | None:
+        """The rms on the screen of the last streak that was measured."""
+        return self.tilt_meter.shots[-1][2] if self.tilt_meter.shots else None
 
     def note_streak(self, stamp_s: float, along_m: float) -> None:
         fading = 0.5 ** (abs(stamp_s - self.streaked_s) / STREAK_HALF_LIFE_S)
-        self.streaked_m, self.streaked_s = max(along_m, fading * self.streaked_m), stamp_s
+        self.widest_m, self.streaked_s = max(along_m, fading * self.widest_m), stamp_s
 
     def forget(self, what: str) -> None:
         if what in ("all", "dark"):

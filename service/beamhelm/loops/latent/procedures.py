@@ -22,13 +22,15 @@ from beamhelm.loops.latent.frames.spot import Spot, find_spot
 from beamhelm.loops.latent.instruments import Values
 from beamhelm.loops.latent.intake import sensor_values
 from beamhelm.loops.latent.policy import LatentPolicy
-from beamhelm.loops.latent.tcav import LEAST_STREAK, TcavCamera, degrees_per_m
+from beamhelm.loops.latent.tcav import LEAST_STREAK, TcavCamera, degrees_per_m, is_chirped
 
 if TYPE_CHECKING:
     from beamhelm.engine.loop import Loop
 
 MOST_REFUSED = 10
 """A procedure fails after this many refused frames in a row."""
+CLEAR_NARROWING = 2.0
+"""A streak that has narrowed by less than this may only be that of a shorter bunch."""
 MOST_SCAN_ERROR = 0.1
 SCAN_STEPS = (-2, -1, 0, 1, 2, 2, 1, 0, -1, -2)
 """Out and back, so that a steady drift of the beam cancels."""
@@ -153,20 +155,31 @@ class DarkFrame(CameraProcedure):
 class ResolutionMeasurement(CameraProcedure):
     name = "resolution"
     task = _ONLY_WATCHES
+    _chirped = False
 
     def _look(self, frame: Frame, values: Values) -> float | str:
         switch = self._camera.switches.get("tcav_on")
         if switch and (math.isnan(values["tcav_on"]) or values["tcav_on"] == switch.equals):
             return f"{switch.pv} does not say that the TCAV is off"
+        if not switch and self._camera.config.dipole:
+            summary = self._camera.summarise(frame, values, picture=True)
+            self._chirped |= not isinstance(summary, BadFrame) and is_chirped(summary)
         found = self._centre_and_size_px(frame, values)
         return found if isinstance(found, str) else found[1]
+
+    def _seems_streaked(self, spot_m: float) -> bool:
+        known = self._camera.calibrations
+        if not known.streaked_m or known.streaked_m >= LEAST_STREAK * spot_m:
+            return False
+        # With too small a `blur_px`, the last streak may have been the unstreaked spot itself.
+        return self._chirped or known.widest_m < CLEAR_NARROWING * spot_m
 
     def _adopt(self) -> Outcome:
         if len(self.taken) < self.shots:
             return self._failure(self.refusal)
         camera, blur_px = self._camera, float(np.median(self.taken))
-        spot_m, streaked_m = blur_px * self._values["pixel_m"], camera.calibrations.streaked_m
-        if "tcav_on" not in camera.switches and 0 < streaked_m < LEAST_STREAK * spot_m:
+        spot_m = blur_px * self._values["pixel_m"]
+        if "tcav_on" not in camera.switches and self._seems_streaked(spot_m):
             return self._failure(
                 "the spot is as wide as the streak was, so the TCAV seems on; "
                 "if it is off, switch it on for a few shots, then off, and try again"

@@ -114,7 +114,7 @@ class TcavCamera(FrameSource):
             return Reading(BadFrame("TCAV off", why))
         if self._only_frames_show_the_streak:
             long = along_m > LEAST_ELONGATION * across_m
-            if not (_is_chirped(summary) if self.config.dipole else long):
+            if not (is_chirped(summary) if self.config.dipole else long):
                 return Reading(BadFrame("TCAV off", _NO_STREAK))
         self.calibrations.note_streak(stamp_s, along_m)
         meter = self.calibrations.tilt_meter
@@ -242,7 +242,7 @@ class TcavCamera(FrameSource):
         self._streak_since = state["since"]
 
 
-def _is_chirped(summary: FrameSummary) -> bool:
+def is_chirped(summary: FrameSummary) -> bool:
     """Whether the beam is sharper at each energy than as a whole, which no plain spot is."""
     density = summary.density
     return bool(density.max(axis=1).sum() > _CORRELATED * density.sum(axis=0).max())
