@@ -8,8 +8,8 @@ _LETTERS = f"{ascii_lowercase}_"
 _LENGTHS = range(3, 65)
 
 
-def meant(typed: str, names: Container[str]) -> str | None:
-    """One of the lower-case `names` that has one letter more, less, changed or swapped.
+def meant(typed: str, names: Container[str], *, changed: bool = True) -> str | None:
+    """One of the lower-case `names` that has one letter more, less, swapped or `changed`.
 
     Digits never count, since names that differ in a number belong to different devices.
     """
@@ -20,7 +20,7 @@ def meant(typed: str, names: Container[str]) -> str | None:
         start, rest = typed[:at], typed[at:]
         slips += [start + letter + rest for letter in _LETTERS]
         if rest and not rest[0].isdigit():
-            slips += [start + letter + rest[1:] for letter in ("", *_LETTERS)]
+            slips += [start + letter + rest[1:] for letter in ("", *_LETTERS * changed)]
         if not rest[:2].isdigit():
             slips.append(start + rest[:2][::-1] + rest[2:])
     return next((slip for slip in slips if slip in names), None)

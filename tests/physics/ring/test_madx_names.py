@@ -24,10 +24,14 @@ def notes(tmp_path, pytestconfig):
 
 
 @pytest.mark.parametrize("start", ["k.qf1 = 2;", SAVED, ""])
-@pytest.mark.parametrize("typed", ["k_qff1", "kqf1", "k_fq1", "k_qg1"])
+@pytest.mark.parametrize("typed", ["k_qff1", "kqf1", "k_fq1"])
 def test_a_misspelt_strength_is_refused(notes, start, typed):
     with pytest.raises(BeamhelmError, match=rf"line 2 of may\.str sets {typed}, .* not k_qf1,"):
         notes(start, f"{typed.upper()} := 2.1")
+
+
+def test_a_spare_family_that_differs_by_one_letter_is_only_listed(notes):
+    assert any("k_qs1" in note for note in notes("k.qf1 = 2;", "k.qs1 = 0;"))
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ def check_names(statements: Sequence[Statement], needed: set[str]) -> list[str]:
             continue
         # A file that defines no element is there to replace earlier values.
         variables = unset_since(0 if order in decks else order)
-        if twin := meant(name, variables if found.re is _VARIABLE else labels):
+        # Families differ by one changed letter, as kqf and kqd do.
+        if twin := meant(name, variables if found.re is _VARIABLE else labels, changed=False):
             raise BeamhelmError(
                 f"{place} sets {name}, which nothing uses, and not {twin}, which the lattice "
                 "does use; correct the spelling, or remove the statement"
