@@ -64,6 +64,25 @@ def test_a_matrix_that_is_merely_inaccurate_converges(closed_loop, factor):
     assert site.errors_m[-1] < 3e-6
 
 
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("ticks_before", [0, 30])
+@pytest.mark.parametrize("strength", [5, 6.5])
+def test_a_loop_that_rings_up_from_the_noise_trips(closed_loop, strength, ticks_before, seed):
+    site = closed_loop(kick_mrad=0.0, seed=seed, solver={"learn_matrix": False})
+    site.run(ticks_before)
+    site.polarity[:] = strength
+    site.run(120)
+    assert "check the matrix's unit" in site.loop.reason
+    assert max(site.errors_m) < 40e-6
+
+
+def test_a_vibration_that_swells_is_not_taken_for_ringing(closed_loop):
+    kicks = 1e-6 * np.random.default_rng(0).normal(size=16)
+    site = closed_loop(lambda t: kicks * min(t / 10, 2) * np.sin(28 * t), kick_mrad=0.002)
+    assert sum(tick.sent for tick in site.run(400)) > 360
+    assert site.loop.last_trip is None
+
+
 @pytest.mark.parametrize("quantum_rad", [1e-15, 1e-6])
 def test_steps_below_the_readback_tolerance_wait_for_a_slow_supply(closed_loop, quantum_rad):
     habits = {"share": 0.1, "readback_step": quantum_rad}
@@ -366,14 +385,25 @@ def test_a_dead_actuator_does_not_pass_for_noise(tmp_path, seed):
     assert "no effect" in loop.reason
 
 
-def test_a_noisy_sensor_that_freezes_is_not_taken_for_a_coarse_one(tmp_path):
-    frozen = []
-    loop = tune_loop(tmp_path, 1, seed=0, spoil=lambda values: np.array(frozen or values))
+@pytest.mark.parametrize("sensors", [1, 2])
+@pytest.mark.parametrize(("quantum", "stuck_at"), [(None, 1e-4), (None, 3e-3), (1e-3, 1e-3)])
+def test_a_sensor_that_freezes_trips_however_near_its_target(tmp_path, quantum, stuck_at, sensors):
+    stuck = np.full(sensors, np.nan)
+    loop = tune_loop(
+        tmp_path, sensors, 0, reads_in=quantum, spoil=lambda v: np.where(stuck > 0, stuck, v)
+    )
     for _ in range(50):
         loop.tick()
-    frozen.append(3e-3)
+    stuck[0] = stuck_at
     assert sum(loop.tick().sent for _ in range(100)) <= 7
-    assert "no effect" in loop.reason
+    assert "no effect on Q0:" in loop.reason
+
+
+def test_a_drift_that_the_steps_just_cancel_does_not_look_frozen(tmp_path):
+    drift = (5e-4 * tick for tick in range(1000))
+    loop = tune_loop(tmp_path, 1, 0, reads_in=1.5e-3, spoil=lambda values: values + next(drift))
+    assert sum(loop.tick().sent for _ in range(150)) > 90
+    assert loop.last_trip is None
 
 
 def test_a_sensor_that_is_coarser_than_a_whole_step_needs_its_resolution(tmp_path):

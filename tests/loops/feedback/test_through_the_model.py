@@ -206,7 +206,7 @@ def test_a_plan_is_previewed_ramped_and_restored(steer):
             loop.command(unconfirmed)
     assert not loop.procedure
     loop.command(ApplyPlan(**wanted, confirm=True))
-    linac.run(4)
+    linac.run(6)
     assert loop.outcome.ok
     assert loop.writes > 1
     for key, true in zip(KEYS, linac.true, strict=True):
@@ -216,6 +216,18 @@ def test_a_plan_is_previewed_ramped_and_restored(steer):
     loop.command(Restore(confirm=True))
     linac.run(2)
     assert linac.machine.setpoints == pytest.approx(linac.start)
+
+
+def test_a_plan_is_not_judged_before_the_noise_is_known(rig, tmp_path):
+    table = write_knobs(tmp_path / "knobs.csv", rig.model.beamline)
+    linac = SteeredLinac(rig, model_as_plant(rig.model), table, {SPACING: 127e-6})
+    linac.seen = ["TCAV-IP"]
+    linac.run(3)
+    linac.loop.command(ApplyPlan(targets={SPACING: 150e-6}, confirm=True))
+    linac.run(2)
+    assert linac.loop.writes == 0
+    linac.run(10)
+    assert linac.loop.outcome.ok
 
 
 def test_a_plan_that_cannot_be_met_gives_the_nearest_beam(steer):

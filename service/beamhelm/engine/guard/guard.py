@@ -79,11 +79,13 @@ class Guard(Inspector):
                 posted_s = self.freshness.advanced_s[self.wiring.sensor_rows]
                 if np.count_nonzero((weights > 0) & (posted_s <= check.before_s)):
                     floor *= DEADBAND
+        frozen = None
         if coarse := self.quantisation:
             # The floor is from earlier changes, or a fault's first effect would hide itself.
-            floor = max(floor, coarse.floor(weights, sensors.resolutions))
-            predicted = coarse.due(readings.sensors, predicted, sensors.resolutions)
-        return check.judge(readings, weights, predicted, floor, self._rounding_effect)
+            floor = max(floor, coarse.floor(weights))
+            predicted = coarse.due(readings.time_s, readings.sensors, predicted)
+            frozen = coarse.stop(readings.time_s, weights > 0)
+        return check.judge(readings, weights, predicted, floor, self._rounding_effect) or frozen
 
     def _rounding_effect(self) -> Floats:
         supplies = self.supplies

@@ -68,8 +68,9 @@ class Inspector:
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config, self.supplies.rounding)
         self.response_check = ResponseCheck(self.sensors.planes.values(), wiring.terms)
-        unstated = np.array([not sensor.resolution for sensor in wiring.sensors], bool)
-        self.quantisation = Quantisation(unstated) if unstated.any() else None
+        # A ring's BPMs are checked against each other, which finds a stuck one.
+        alike = wiring.terms.rms_unit
+        self.quantisation = None if alike else Quantisation(wiring, self.sensors)
         self._switched = any(actuator.switches for actuator in wiring.actuators)
         self._heartbeats = any(sensor.heartbeat_pv for sensor in wiring.sensors)
 
@@ -99,8 +100,10 @@ class Inspector:
         self.silence.pauses_s = []
 
     def distrust(self, task: Task) -> None:
-        self.response_check.restart(soft=task.soft_start and self.config.soft_start)
+        self.response_check.restart(task.soft_start and self.config.soft_start, task.writes)
         self.settling.resumed = True
+        if self.quantisation:
+            self.quantisation.restart()
 
     def renew(self, actuators: Mask | bool = True) -> None:
         self.limits.origin = np.where(actuators, self.supplies.expected, self.limits.origin)

@@ -17,6 +17,7 @@ from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Terms
 from beamhelm.engine.guard.judged_step import JudgedStep
 from beamhelm.engine.guard.response_states import Phase, Start, from_version_1
+from beamhelm.engine.guard.ringing import Ringing
 from beamhelm.engine.guard.scans import Scan
 from beamhelm.engine.guard.step_response import (
     DRIFT_DECAY,
@@ -24,7 +25,6 @@ from beamhelm.engine.guard.step_response import (
     Noise,
     StepResponse,
     by_plane,
-    most_wrong,
 )
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.suspicion import Suspicion
@@ -55,6 +55,7 @@ class ResponseCheck(Checkpointed):
         """The least of a change in one plane that shows in the rms over all, with a margin."""
         self._watching = Stop("waiting", f"watching {terms.readings} without a step")
         self.noise = Noise(sum(int(plane.sum()) for plane in self._planes))
+        self.ringing = Ringing()
         self.before: Floats | None = None
         """The last readings, NaN where they were not trusted."""
         self.before_s = math.inf
@@ -70,9 +71,10 @@ class ResponseCheck(Checkpointed):
         self.summed: Floats | float = 0.0
         """The change that the steps since `origin` should have made."""
         self.sum_count = 0
-        self.restart(soft=False)
+        self.restart(soft=False, writes=False)
 
-    def restart(self, soft: bool) -> None:
+    def restart(self, soft: bool, writes: bool) -> None:
+        """A task that writes first waits until the noise is known."""
         self.start = Start.SOFT if soft else Start.OVER
         self.fraction = FIRST_FRACTION if soft else 1.0
         """How much of a step may be taken."""
@@ -80,7 +82,7 @@ class ResponseCheck(Checkpointed):
         self.suspicion, self.scan = Suspicion(), Scan()
         self.sum_suspect = False
         self._watch(0.0)
-        if self.noise.is_known or not soft:
+        if self.noise.is_known or not writes:
             self.phase = Phase.STEPPING
 
     @property
@@ -136,17 +138,10 @@ class ResponseCheck(Checkpointed):
     def _vectors(
         self, before: Floats | None, target: Floats, predicted: Floats | None, weights: Floats
     ) -> Floats | None:
-        """What `StepResponse.of` takes, for the change from `before` to the latest readings."""
+        """Those of the change from `before` to the latest readings."""
         if before is None or self.before is None:
             return None
-        change = self.before - before
-        predicted = np.zeros(len(change)) if predicted is None else predicted
-        vectors: Floats = np.array([before - target, change, predicted])
-        if np.count_nonzero(missing := np.isnan(change)):
-            vectors[:, missing] = 0.0
-            weights = np.where(missing, 0.0, weights)
-        total = math.sqrt(weights @ weights)
-        return vectors * (weights / total) if total else None
+        return StepResponse.vectors(before, self.before, target, predicted, weights)
 
     def _set_origin(self) -> None:
         self.origin, self.origin_s = self.before, self.before_s
@@ -160,6 +155,7 @@ class ResponseCheck(Checkpointed):
         """Takes two readings with no step between them, which measure noise and drift."""
         jitter = self.noise.jitter
         self.noise.add_jitter(change)
+        self.ringing.add_rest(change)
         if self.phase == Phase.STEPPING:
             return None
         vectors = self._vectors(self.origin, readings.target, None, weights)
@@ -177,7 +173,8 @@ class ResponseCheck(Checkpointed):
         self.noise.drift, self.noise.drift_s = self.watched, watched_s or math.inf
         self.phase = Phase.STEPPING
         self._set_origin()
-        return self.suspicion.confirm()
+        ringing = self.ringing.end_watch(self.watched, self._terms)
+        return self.suspicion.confirm() or ringing
 
     def _judge_step(self, vectors: Floats, trial: JudgedStep) -> None:
         duration_s, soft = trial.duration_s, self.start == Start.SOFT
@@ -198,10 +195,10 @@ class ResponseCheck(Checkpointed):
             if self.suspicion.add_no_effect(whole, self._terms):
                 self._watch(duration_s)
             self._grow(GROWTH)
-        elif soft and (hint := most_wrong(whole, *planes.values())).wrongness > noise / 4:
+        elif soft and any(hints := [one.hint(noise) for one in (whole, *planes.values())]):
             # Grow slowly on weak evidence, so that a real fault is certain before it doubles the
             # error.
-            self.suspicion.add_hint(hint)
+            self.suspicion.add_hints(hints, firm=self.noise.averages_out)
             self._set_origin()
             self._grow(2)
         elif whole.predicted > noise:
@@ -212,6 +209,8 @@ class ResponseCheck(Checkpointed):
                 self.noise.add_jitter(whole.misfit)
             self._grow(GROWTH)
             self._judge_sum(trial)
+            if self.phase == Phase.STEPPING and self.ringing.needs_watch(self.noise, trial.floor):
+                self._watch(duration_s)
 
     def _judge_sum(self, trial: JudgedStep) -> None:
         """Adds a step that was lost in the noise, and judges the sum once that is not."""
@@ -285,12 +284,18 @@ class ResponseCheck(Checkpointed):
             self.start = Start.OVER
 
     def save(self) -> State:
-        return super().save() | self.noise.save() | self.suspicion.save() | self.scan.save()
+        state = super().save()
+        for part in self._parts:
+            state |= part.save()
+        return state
 
     def load(self, state: State) -> None:
         if "unproven" in state:
             state = from_version_1(state)
         super().load(state)
-        self.noise.load(state)
-        self.suspicion.load(state)
-        self.scan.load(state)
+        for part in self._parts:
+            part.load(state)
+
+    @property
+    def _parts(self) -> tuple[Checkpointed, ...]:
+        return self.noise, self.suspicion, self.scan, self.ringing

@@ -11,9 +11,6 @@ from beamhelm.core.checkpointed import Checkpointed
 
 TOO_STRONG, TOO_WEAK = 8.0, 0.1
 """The plausible range of the measured change over the predicted one."""
-SAME_GAIN = 0.75
-"""Two answers show the same gain if they differ by less than this share of the larger. It is wide,
-because the first sign of a fault barely stands out of the noise."""
 DRIFT_DECAY = 0.95
 """Multiplies the measured drift at each step, so that a past disturbance stops hiding faults."""
 
@@ -33,6 +30,20 @@ class StepResponse(NamedTuple):
     error_predicted: float
     error_along: float
     """The part of the remaining error that lies along the prediction."""
+
+    @staticmethod
+    def vectors(
+        before: Floats, after: Floats, target: Floats, predicted: Floats | None, weights: Floats
+    ) -> Floats | None:
+        """What `of` takes; None if no sensor can be compared."""
+        change = after - before
+        predicted = np.zeros(len(change)) if predicted is None else predicted
+        vectors: Floats = np.array([before - target, change, predicted])
+        if np.count_nonzero(missing := np.isnan(change)):
+            vectors[:, missing] = 0.0
+            weights = np.where(missing, 0.0, weights)
+        total = math.sqrt(weights @ weights)
+        return vectors * (weights / total) if total else None
 
     @classmethod
     def of(cls, vectors: Floats) -> "StepResponse":
@@ -66,28 +77,19 @@ class StepResponse(NamedTuple):
         close = abs(self.along - self.predicted) < half and self.misfit < half + noise / 2
         return self.predicted > noise and close
 
-    @property
-    def gain(self) -> float:
-        """The change along the prediction, over the prediction: 1 for a healthy loop."""
-        return self.along / self.predicted if self.predicted else 0.0
-
-    def shows_gain(self, gain: float) -> bool:
-        """Whether a loop with that gain could have answered so."""
-        expected = gain * self.predicted
-        return abs(self.along - expected) < SAME_GAIN * max(self.change, abs(expected))
+    def hint(self, noise: float) -> int:
+        """+1 if the change seems too large and -1 if reversed, though it may be noise; else 0."""
+        return int(math.copysign(self.wrongness > noise / 4, self.along))
 
     def advice(self, actuator: str) -> str:
         if self.along < 0:
             return f"it moves the wrong way; check the matrix's sign and the {actuator}s' polarity"
-        if self.wrongness > 0:
-            return f"it moves {self.gain:.0f} times too far; check the matrix's unit"
+        if self.along > 3 * self.predicted:
+            times = self.along / self.predicted
+            return f"it moves {times:.0f} times too far; check the matrix's unit"
         if self.error_predicted > self.error_before:
             return "the controller steps away from the target; check its sign"
         return "check that the matrix fits the present optics"
-
-
-def most_wrong(*answers: StepResponse) -> StepResponse:
-    return max(answers, key=lambda answer: answer.wrongness)
 
 
 def by_plane(vectors: Floats, planes: list[Mask]) -> dict[int, StepResponse]:
@@ -131,14 +133,19 @@ class Noise(Checkpointed):
         """The smallest significant change over this time. Steady drift is extrapolated to it."""
         jitter = self.jitter
         steady = math.sqrt(max(self.drift**2 - jitter**2, 0.0)) * duration_s / self.drift_s
-        return max(self._margin * jitter, 2 * self.drift, 2 * steady)
+        return max(max(2.0, self._scatter) * jitter, 2 * self.drift, 2 * steady)
 
     def negligible(self, duration_s: float) -> float:
         """The largest step whose misfit is a sample of the jitter. With a larger one, a fault would
         raise the level, and so hide itself."""
-        return self.level(duration_s) * min(1.0, 3 / self._margin)
+        return self.level(duration_s) * min(1.0, 3 / self._scatter)
 
     @property
-    def _margin(self) -> float:
+    def averages_out(self) -> bool:
+        """Whether there are so many sensors that jitter never passes for a hint."""
+        return self._sensors >= 64
+
+    @property
+    def _scatter(self) -> float:
         samples = self._sensors * max(len(self.jitters), 1)
-        return max(2.0, 7 / math.sqrt(self._sensors) * (1 + 8 / samples))
+        return 7 / math.sqrt(self._sensors) * (1 + 8 / samples)

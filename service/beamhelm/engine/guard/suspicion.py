@@ -9,8 +9,7 @@ from beamhelm.engine.guard.stop import Stop
 
 HARMFUL_STEPS, IDLE_STEPS, FORGET_AFTER = 3, 5, 5
 URGENT_GROWTH = 1.3
-"""Once the error has grown by this factor, one harmful step fewer is enough, if the last two
-show the same gain."""
+"""Once the error has grown by this factor, one harmful step fewer is enough."""
 
 
 class Suspicion(Checkpointed):
@@ -19,7 +18,7 @@ class Suspicion(Checkpointed):
 
     checkpointed = (
         *("harmful", "harm_s", "idle", "calm", "first_error", "peak_error", "doubt"),
-        *("gain", "open_size", "open_weight", "decisive"),
+        *("hints", "hinted", "open_size", "open_weight", "decisive"),
     )
 
     def __init__(self) -> None:
@@ -33,8 +32,10 @@ class Suspicion(Checkpointed):
         self.first_error = self.peak_error = 0.0
         """The error before the first harmful step, and the largest error after any of them."""
         self.doubt = ""
-        self.gain = 0.0
-        """That of the last wrong answer. A fault shows the same again; noise and jumps do not."""
+        self.hints: list[int] = []
+        """The last step's `StepResponse.hint`, in all and by plane."""
+        self.hinted = 0.0
+        """What the hints add to a harmful step that follows them."""
         self.open_size = math.inf
         """The size of the open step's wrong response. A drift as large would explain it."""
         self.open_weight = 0.0
@@ -43,11 +44,13 @@ class Suspicion(Checkpointed):
 
     @property
     def stands(self) -> bool:
-        return self.harmful > 0 or self.idle > 0
+        return self.harmful > 0 or self.hinted > 0 or self.idle > 0
 
     def add_harm(
         self, answer: StepResponse, size: float, noise: float, soft_start: bool, terms: Terms
     ) -> None:
+        self.harmful = max(self.harmful, min(self.harmful + self.hinted, 1.0))
+        self.hints, self.hinted = [], 0.0
         if self.harmful < 1:
             self.first_error = answer.error_before
         # A change in another direction, or far more than a reversal, is likelier a disturbance.
@@ -61,8 +64,7 @@ class Suspicion(Checkpointed):
             weight = 0.25
         self.harmful += weight
         urgent = soft_start or answer.error_after > URGENT_GROWTH * self.first_error
-        again, self.gain = answer.shows_gain(self.gain), answer.gain
-        self.decisive = self.harmful >= HARMFUL_STEPS - (urgent and again)
+        self.decisive = self.harmful >= HARMFUL_STEPS - urgent
         self.calm, self.open_size, self.open_weight = 0, size, weight
         self.doubt = f"our steps make {terms.readings} worse: {answer.advice(terms.actuator)}"
 
@@ -83,17 +85,21 @@ class Suspicion(Checkpointed):
             f"our steps have no effect on {terms.readings}: "
             "check the matrix's unit and the supplies"
         )
-        if not terms.rms_unit:
-            self.doubt += f"; if a {terms.sensor} reads in coarse steps, set its resolution"
         return self.decisive or self.idle == 2
 
-    def add_hint(self, answer: StepResponse) -> None:
-        """Takes a wrong answer that may be noise. Two that agree count as one harmful step."""
-        again, self.gain = answer.shows_gain(self.gain), answer.gain
-        self.harmful = max(self.harmful, 1.0 if self.harmful and again else 0.5)
+    def add_hints(self, hints: list[int], firm: bool) -> None:
+        """Two count as one harmful step. Unless they are `firm`, they may be jitter, and must come
+        in a row and agree: a fault shows again at the next, larger step, while one outlier gives
+        two opposite hints."""
+        again = any(now * before > 0 for now, before in zip(hints, self.hints, strict=False))
+        self.hints, self.hinted = hints, 1.0 if again else 0.5
+        if firm:
+            self.harmful = max(self.harmful, min(self.harmful + self.hinted, 1.0))
+            self.hinted = 0.0
 
     def add_calm(self) -> None:
         self.calm += 1
+        self.hints, self.hinted = [], 0.0
         if self.calm >= FORGET_AFTER:
             self.harmful = self.idle = 0
 
