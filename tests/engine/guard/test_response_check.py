@@ -399,6 +399,15 @@ def test_a_sensor_that_freezes_trips_however_near_its_target(tmp_path, quantum, 
     assert "no effect on Q0:" in loop.reason
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dead_actuator_trips_though_a_coarse_reading_flickers(tmp_path, seed):
+    """The reading lies near the edge between two counts."""
+    loop = tune_loop(tmp_path, 1, seed, sign=0, reads_in=1.8e-3)
+    for _ in range(120):
+        loop.tick()
+    assert "no effect" in loop.reason
+
+
 def test_a_drift_that_the_steps_just_cancel_does_not_look_frozen(tmp_path):
     drift = (5e-4 * tick for tick in range(1000))
     loop = tune_loop(tmp_path, 1, 0, reads_in=1.5e-3, spoil=lambda values: values + next(drift))

@@ -13,8 +13,9 @@ from beamhelm.engine.guard.sensors import Sensors
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.suspicion import IDLE_STEPS
 
-COARSEST = 1000
-"""The largest quantum, in multiples of the default resolution: the effect of one `max_step`."""
+COARSEST = 1500
+"""The largest quantum, in multiples of the default resolution. That is the effect of one
+`max_step` even where each of two sensors has its own actuator."""
 MOST_QUANTA = 3
 """How much a reading may ignore. A drift can cancel some of our steps."""
 MARGIN = 1.1
@@ -58,7 +59,11 @@ class Quantisation(Checkpointed):
         self.steps = np.where(still, self.steps + (predicted is not None), 0)
         self.since_s = np.where(self.steps, np.minimum(self.since_s, now_s), np.inf)
         self.coarse = self.coarse | (np.abs(self.ignored) > self._sensors.resolutions)
-        return None if predicted is None else np.where(still, 0.0, owed)
+        if predicted is None:
+            return None
+        # Beyond one quantum the steps are judged at once, since a flicker may come before `stop`.
+        quanta = np.minimum(MARGIN * self.smallest, self._coarsest * self._sensors.resolutions)
+        return np.where(still, predicted * (np.abs(owed) > quanta), owed)
 
     def stop(self, now_s: float, used: Mask) -> Stop | None:
         resolutions = self._sensors.resolutions
