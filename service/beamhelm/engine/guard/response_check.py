@@ -19,13 +19,7 @@ from beamhelm.engine.guard.judged_step import JudgedStep
 from beamhelm.engine.guard.response_states import Phase, Start, from_version_1
 from beamhelm.engine.guard.ringing import Ringing
 from beamhelm.engine.guard.scans import Scan
-from beamhelm.engine.guard.step_response import (
-    DRIFT_DECAY,
-    TOO_WEAK,
-    Noise,
-    StepResponse,
-    by_plane,
-)
+from beamhelm.engine.guard.step_response import DRIFT_DECAY, TOO_WEAK, Noise, StepResponse, by_plane
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.suspicion import Suspicion
 
