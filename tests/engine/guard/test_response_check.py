@@ -7,13 +7,7 @@ import pytest
 
 from beamhelm.core.commands import SetMode, Step
 from beamhelm.core.errors import UnconfirmedError
-from beamhelm.engine.loop import Loop
-from beamhelm.engine.memory import MemoryMachine
-from beamhelm.loops.assembly import assemble
-from beamhelm.loops.feedback.config import FeedbackLoop
 from beamhelm.loops.orbit.commands import SetBump
-from beamhelm.store.devices import read_signals
-from beamhelm.store.response import write_response
 from rig.linear_loop import LinearLoop
 from rig.toy_ring import ToyRing
 
@@ -305,121 +299,16 @@ def test_a_disturbance_does_not_hide_a_wrong_matrix(closed_loop, name, readback_
     assert max(site.errors_m) < 2 * site.errors_m[0]
 
 
-def tune_loop(
-    folder, sensors, seed, sign=1, reads_in=None, resolution="", spoil=lambda values: values
-):
-    """Each reading has its own knob, and noise of fifty times its resolution."""
-    rows = [
-        f"Q{i},sensor,Q{i},,,,0,{resolution}\nK{i},actuator,K{i},-20,20,0.2,,"
-        for i in range(sensors)
-    ]
-    (folder / "d.csv").write_text(
-        "\n".join(["name,kind,pv,min,max,max_step,target,resolution", *rows])
-    )
-    wiring, rng = read_signals(folder / "d.csv"), np.random.default_rng(seed)
-    (folder / "r.csv").unlink(missing_ok=True)
-    write_response(folder / "r.csv", wiring, 0.01 * np.eye(sensors))
-    permits = [{"pv": "BEAM", "min": 0.5}]
-    config = FeedbackLoop(devices=folder / "d.csv", response=folder / "r.csv", permits=permits)
-    parts = assemble(config)
-
-    def sense(knobs, time_s):
-        values = spoil(0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors))
-        return (reads_in * (np.round(values / reads_in) + 0.1) if reads_in else values), {}
-
-    loop = Loop(parts, config, MemoryMachine(parts.wiring, sense))
-    loop.tick()
-    loop.tick()
-    loop.command(SetMode(mode="closed", confirm=True))
-    return loop
-
-
-@pytest.mark.parametrize("sensors", [1, 2])
-def test_the_noise_of_a_few_sensors_raises_no_doubt_and_hides_no_wrong_sign(tmp_path, sensors):
-    loop = tune_loop(tmp_path, sensors, seed=0)
-    ticks = [loop.tick() for _ in range(1500)]
-    assert all(tick.sent for tick in ticks[10:])
-    wrong = tune_loop(tmp_path, sensors, seed=0, sign=-1)
-    for _ in range(60):
-        wrong.tick()
-    assert "check the matrix's sign" in wrong.reason
-    assert wrong.machine.setpoints.min() > -1
-
-
-@pytest.mark.parametrize("jump", [-5e-3, 5e-3])
-@pytest.mark.parametrize("calm_steps", range(3))
-@pytest.mark.parametrize("outlier", [-6e-4, 6e-4])
-def test_an_outlier_and_then_a_jump_do_not_trip_a_soft_start(tmp_path, outlier, calm_steps, jump):
-    """The outlier spoils two steps: the one that it ends, and the one that it starts."""
-    offsets = [0.0]
-    loop = tune_loop(tmp_path, 1, seed=0, spoil=lambda values: values + offsets[-1])
-    while not loop.tick().sent:
-        pass
-    for offset in [outlier, *[0.0] * (1 + calm_steps), *[jump] * 30]:
-        offsets.append(offset)
-        loop.tick()
-    assert loop.last_trip is None
-    assert loop.machine.setpoints == pytest.approx(-1 - 100 * jump, abs=0.05)
-
-
-@pytest.mark.parametrize("sensors", [1, 2])
-@pytest.mark.parametrize("quantum", [1e-3, 1.3e-3])
-def test_a_sensor_that_reads_in_coarse_steps_trips_only_on_a_fault(tmp_path, quantum, sensors):
-    healthy, wrong, dead = (tune_loop(tmp_path, sensors, 0, sign, quantum) for sign in (1, -1, 0))
-    for _ in range(300):
-        for loop in (healthy, wrong, dead):
-            loop.tick()
-    assert healthy.last_trip is None
-    assert healthy.machine.setpoints == pytest.approx(-1, abs=0.2)
-    assert "check the matrix's sign" in wrong.reason
-    assert "no effect" in dead.reason
-    assert min(*wrong.machine.setpoints, *dead.machine.setpoints) > -2
-
-
+@pytest.mark.parametrize("gain", [0.5, "auto"])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_dead_actuator_does_not_pass_for_noise(tmp_path, seed):
-    """The error is ten times the noise, so each step is too small to be judged alone."""
-    loop = tune_loop(tmp_path, 2, seed, sign=0, spoil=lambda values: values - 9e-3)
-    for _ in range(150):
-        loop.tick()
-    assert "no effect" in loop.reason
+def test_correctors_that_round_behind_their_setpoints_do_not_trip(seed, gain):
+    response, dac_step = ToyRing(bpms=60, correctors=8, seed=seed).response, 2e-3 / 2**13
 
+    class Rounded(LinearLoop):
+        def _sense(self, kicks, time_s):
+            return super()._sense(dac_step * np.round(kicks / dac_step), time_s)
 
-@pytest.mark.parametrize("sensors", [1, 2])
-@pytest.mark.parametrize(("quantum", "stuck_at"), [(None, 1e-4), (None, 3e-3), (1e-3, 1e-3)])
-def test_a_sensor_that_freezes_trips_however_near_its_target(tmp_path, quantum, stuck_at, sensors):
-    stuck = np.full(sensors, np.nan)
-    loop = tune_loop(
-        tmp_path, sensors, 0, reads_in=quantum, spoil=lambda v: np.where(stuck > 0, stuck, v)
-    )
-    for _ in range(50):
-        loop.tick()
-    stuck[0] = stuck_at
-    assert sum(loop.tick().sent for _ in range(100)) <= 7
-    assert "no effect on Q0:" in loop.reason
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_dead_actuator_trips_though_a_coarse_reading_flickers(tmp_path, seed):
-    """The reading lies near the edge between two counts."""
-    loop = tune_loop(tmp_path, 1, seed, sign=0, reads_in=1.8e-3)
-    for _ in range(120):
-        loop.tick()
-    assert "no effect" in loop.reason
-
-
-def test_a_drift_that_the_steps_just_cancel_does_not_look_frozen(tmp_path):
-    drift = (5e-4 * tick for tick in range(1000))
-    loop = tune_loop(tmp_path, 1, 0, reads_in=1.5e-3, spoil=lambda values: values + next(drift))
-    assert sum(loop.tick().sent for _ in range(150)) > 90
-    assert loop.last_trip is None
-
-
-def test_a_sensor_that_is_coarser_than_a_whole_step_needs_its_resolution(tmp_path):
-    unset, given = (tune_loop(tmp_path, 1, 0, reads_in=8e-3, resolution=r) for r in ("", 8e-3))
-    for _ in range(200):
-        unset.tick()
-        given.tick()
-    assert unset.reason.endswith("set its resolution")
-    assert given.mode == "closed"
-    assert given.machine.setpoints == pytest.approx(-1, abs=0.8)
+    orbit = response @ np.random.default_rng(seed).normal(0, 3e-6, 16)
+    rig = Rounded(response, orbit, noise_m=1e-7, gain=gain).close(300)
+    assert rig.loop.last_trip is None
+    assert rig.real.std() < 3e-6

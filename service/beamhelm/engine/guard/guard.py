@@ -82,9 +82,9 @@ class Guard(Inspector):
         frozen = None
         if coarse := self.quantisation:
             # The floor is from earlier changes, or a fault's first effect would hide itself.
-            floor = max(floor, coarse.floor(weights))
+            floor = max(floor, coarse.floor(readings.sensors, weights, predicted, check.origin_s))
             predicted = coarse.due(readings.time_s, readings.sensors, predicted)
-            frozen = coarse.stop(readings.time_s, weights > 0)
+            frozen = coarse.stop(readings.time_s, weights, self.actuators_on)
         return check.judge(readings, weights, predicted, floor, self._rounding_effect) or frozen
 
     def _rounding_effect(self) -> Floats:

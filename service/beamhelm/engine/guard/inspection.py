@@ -22,6 +22,7 @@ from beamhelm.engine.guard.conditions import Conditions
 from beamhelm.engine.guard.fast_feedback import FastKicks
 from beamhelm.engine.guard.freshness import Freshness
 from beamhelm.engine.guard.hand_over import HandOver, HandOverState
+from beamhelm.engine.guard.hidden_dac import HiddenDac
 from beamhelm.engine.guard.limits import Limits
 from beamhelm.engine.guard.outage import Outage
 from beamhelm.engine.guard.quantisation import Quantisation
@@ -67,10 +68,11 @@ class Inspector:
         self.fast = FastKicks(wiring, wiring.fast, config) if wiring.fast else None
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config, self.supplies.rounding)
-        self.response_check = ResponseCheck(self.sensors.planes.values(), wiring.terms)
+        dac = HiddenDac(wiring, self.sensors, response)
+        self.response_check = ResponseCheck(self.sensors.planes.values(), wiring.terms, dac)
         # A ring's BPMs are checked against each other, which finds a stuck one.
         alike = wiring.terms.rms_unit
-        self.quantisation = None if alike else Quantisation(wiring, self.sensors)
+        self.quantisation = None if alike else Quantisation(wiring, self.sensors, response)
         self._switched = any(actuator.switches for actuator in wiring.actuators)
         self._heartbeats = any(sensor.heartbeat_pv for sensor in wiring.sensors)
 
@@ -91,6 +93,9 @@ class Inspector:
         """Resolutions that follow from the matrix become what a start with this one would give."""
         self.response = response
         self.sensors.use_matrix(self.wiring, response)
+        self.response_check.dac.use_matrix(response)
+        if self.quantisation:
+            self.quantisation.use_matrix(response)
 
     def arm(self, task: Task) -> None:
         """Start from the setpoints that the machine has now."""

@@ -12,13 +12,15 @@ from beamhelm.engine.guard.on_change import VISIBLE
 from beamhelm.engine.guard.sensors import Sensors
 from beamhelm.engine.guard.stop import Stop
 from beamhelm.engine.guard.suspicion import IDLE_STEPS
+from beamhelm.solvers.inverse import NULL, strong_basis
 
-COARSEST = 1500
-"""The largest quantum, in multiples of the default resolution. That is the effect of one
-`max_step` even where each of two sensors has its own actuator."""
-MOST_QUANTA = 3
+MOST_QUANTA, MOST_MAX_STEPS = 3, 1.5
 """How much a reading may ignore. A drift can cancel some of our steps."""
 MARGIN = 1.1
+KEPT = 12
+"""How many of each sensor's changes its quantum is taken from."""
+ALONE = 0.75
+"""The leverage above which other sensors would not stop a frozen one from winding up a knob."""
 
 
 class Quantisation(Checkpointed):
@@ -26,50 +28,89 @@ class Quantisation(Checkpointed):
     they are judged once it moves. If it ignores too much, the loop stops stepping for as long
     again. A drift that cancelled the steps would then show; if nothing does, the loop trips."""
 
-    checkpointed = ("last", "ignored", "steps", "since_s", "due_s", "smallest", "coarse")
+    checkpointed = (
+        *("last", "earlier", "changes", "changed_s", "coarse"),
+        *("ignored", "steps", "since_s", "due_s"),
+    )
 
-    def __init__(self, wiring: Wiring, sensors: Sensors) -> None:
+    def __init__(self, wiring: Wiring, sensors: Sensors, response: Floats | None) -> None:
         self._wiring, self._sensors, count = wiring, sensors, len(wiring.sensors)
-        self._coarsest = np.array([VISIBLE if s.resolution else COARSEST for s in wiring.sensors])
-        self.last = np.full(count, np.nan)
-        self.smallest = np.full(count, np.inf)
+        self.use_matrix(response)
+        self.last = self.earlier = np.full(count, np.nan)
+        """Each reading, and what it was before its last change."""
+        self.changes = np.full((KEPT, count), np.inf)
+        """Each sensor's latest changes, the newest first."""
+        self.changed_s = np.full(count, -np.inf)
         self.coarse = np.zeros(count, bool)
-        """The sensors that have ignored a step. Their smallest change is their quantum."""
+        """The sensors that have ignored a step, or come back to the very same value."""
         self.restart()
+
+    def use_matrix(self, response: Floats | None) -> None:
+        max_steps = np.array([actuator.max_step for actuator in self._wiring.actuators])
+        self._effects = max_steps * (
+            np.zeros((len(self._wiring.sensors), 1)) if response is None else response
+        )
+        self._coarsest = np.maximum(
+            MOST_MAX_STEPS * np.abs(self._effects).max(axis=1, initial=0.0),
+            MOST_QUANTA * self._sensors.resolutions,
+        )
 
     def restart(self) -> None:
         self.ignored, self.steps = np.zeros((2, len(self.last)))
         """What our steps should have done to each reading since it last changed, and how many
         they were."""
         self.since_s, self.due_s = np.full((2, len(self.last)), np.inf)
-        """When the first of them was judged, and when the wait for a change ends."""
+        """When it had ignored one quantum, and when the wait for a change ends."""
 
-    def floor(self, weights: Floats) -> float:
-        """The weighted rms change that rounding alone can make."""
-        known = self.coarse & (self.smallest < self._coarsest * self._sensors.resolutions)
-        quanta = np.where(known, self.smallest, 0)
-        return MARGIN * math.hypot(*quanta * weights) / (math.hypot(*weights) or 1.0)
+    @property
+    def _quanta(self) -> Floats:
+        """The second smallest change, since one may be a new calibration."""
+        quanta: Floats = np.partition(self.changes, 1, axis=0)[1]
+        return quanta
+
+    def floor(
+        self, values: Floats, weights: Floats, predicted: Floats | None, since_s: float
+    ) -> float:
+        """The weighted rms change that rounding alone can have made since then. A reading that has
+        not moved, and was not meant to, adds none."""
+        coarse = self.coarse | (values == self.earlier)
+        if not np.count_nonzero(coarse):
+            return 0.0
+        quanta = self._quanta
+        quanta = np.where(np.isinf(quanta), self.changes[0], quanta)
+        owed = self.ignored if predicted is None else self.ignored + predicted
+        moved = (values != self.last) | (self.changed_s > since_s)
+        rounds = coarse & (moved | (np.abs(owed) > self._sensors.resolutions))
+        errors = np.where(rounds & (quanta < self._coarsest), quanta, 0.0)
+        return MARGIN * math.hypot(*errors * weights) / (math.hypot(*weights) or 1.0)
 
     def due(self, now_s: float, values: Floats, predicted: Floats | None) -> Floats | None:
         """Takes the next readings, and returns the change that they should show of our steps."""
-        change, self.last = np.abs(values - self.last), values
-        self.smallest = np.where(change > 0, np.minimum(change, self.smallest), self.smallest)
+        change, returned = np.abs(values - self.last), values == self.earlier
+        self.earlier, self.last = np.where(change > 0, self.last, self.earlier), values
+        self.changes = np.where(change > 0, np.vstack([change, self.changes[:-1]]), self.changes)
+        self.changed_s = np.where(change > 0, now_s, self.changed_s)
         owed, still = self.ignored if predicted is None else self.ignored + predicted, change == 0
         self.ignored = np.where(still, owed, 0.0)
-        self.steps = np.where(still, self.steps + (predicted is not None), 0)
-        self.since_s = np.where(self.steps, np.minimum(self.since_s, now_s), np.inf)
-        self.coarse = self.coarse | (np.abs(self.ignored) > self._sensors.resolutions)
+        ignoring = np.abs(self.ignored) > self._sensors.resolutions
+        self.steps = np.where(ignoring, self.steps + (predicted is not None), 0)
+        self.coarse = self.coarse | ignoring | returned
         if predicted is None:
             return None
         # Beyond one quantum the steps are judged at once, since a flicker may come before `stop`.
-        quanta = np.minimum(MARGIN * self.smallest, self._coarsest * self._sensors.resolutions)
+        quanta = np.minimum(MARGIN * self._quanta, self._coarsest)
         return np.where(still, predicted * (np.abs(owed) > quanta), owed)
 
-    def stop(self, now_s: float, used: Mask) -> Stop | None:
-        resolutions = self._sensors.resolutions
-        most = np.clip(MOST_QUANTA * self.smallest / resolutions, VISIBLE, self._coarsest)
-        frozen = used & (np.abs(self.ignored) > most * resolutions) & (self.steps >= IDLE_STEPS)
-        wait_s = np.maximum(now_s - self.since_s, self._sensors.max_age_s)
+    def stop(self, now_s: float, weights: Floats, actuators_on: Mask) -> Stop | None:
+        least = VISIBLE * self._sensors.resolutions
+        most = np.minimum(np.maximum(MOST_QUANTA * self._quanta, least), self._coarsest)
+        shares = np.abs(self.ignored) / most
+        self.since_s = np.where(shares > 1 / MOST_QUANTA, np.minimum(self.since_s, now_s), np.inf)
+        frozen = (weights > 0) & (shares > 1) & (self.steps >= IDLE_STEPS)
+        if np.count_nonzero(frozen):
+            watched = frozen & ~self._alone(frozen, weights, actuators_on)
+            self.ignored, frozen = np.where(watched, 0.0, self.ignored), frozen & ~watched
+        wait_s = np.maximum(1.5 * (now_s - self.since_s), self._sensors.max_age_s)
         self.due_s = np.where(frozen, np.minimum(self.due_s, now_s + wait_s), np.inf)
         if not np.count_nonzero(frozen):
             return None
@@ -81,3 +122,11 @@ class Quantisation(Checkpointed):
             f"our steps have no effect on {names}: check the matrix's unit, the supplies and the "
             "sensor; if it reads in coarse steps, set its resolution",
         )
+
+    def _alone(self, which: Mask, weights: Floats, actuators_on: Mask) -> Mask:
+        """Those of `which` that show a move of the actuators which no moving reading shows."""
+        weighted, alone = self._effects[:, actuators_on] * weights[:, None], which.copy()
+        for i in np.flatnonzero(which):
+            basis = strong_basis(np.vstack([weighted[i], weighted[self.steps == 0]]), cut=NULL)
+            alone[i] = basis[0] @ basis[0] > ALONE
+        return alone

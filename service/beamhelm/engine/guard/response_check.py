@@ -15,7 +15,8 @@ from beamhelm.core.arrays import Floats, Mask
 from beamhelm.core.checkpointed import Checkpointed, State
 from beamhelm.core.snapshot import Readings
 from beamhelm.core.wiring import Terms
-from beamhelm.engine.guard.judged_step import JudgedStep
+from beamhelm.engine.guard.hidden_dac import HiddenDac
+from beamhelm.engine.guard.judged_step import Harm, JudgedStep
 from beamhelm.engine.guard.response_states import Phase, Start, from_version_1
 from beamhelm.engine.guard.ringing import Ringing
 from beamhelm.engine.guard.scans import Scan
@@ -41,8 +42,8 @@ class ResponseCheck(Checkpointed):
         *("origin", "origin_s", "summed", "sum_count", "sum_suspect"),
     )
 
-    def __init__(self, planes: Iterable[Mask], terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, planes: Iterable[Mask], terms: Terms, dac: HiddenDac) -> None:
+        self._terms, self.dac = terms, dac
         self._planes = list(planes)
         shares = (float(plane.mean()) for plane in self._planes)
         self._plane_share = 0.9 * math.sqrt(min(shares, default=1.0))
@@ -74,7 +75,8 @@ class ResponseCheck(Checkpointed):
         """How much of a step may be taken."""
         self.verified_planes = [False] * len(self._planes)
         self.suspicion, self.scan = Suspicion(), Scan()
-        self.sum_suspect = False
+        self.sum_suspect = self.dac.dac_seen = False
+        self.ringing.restart()
         self._watch(0.0)
         if self.noise.is_known or not writes:
             self.phase = Phase.STEPPING
@@ -120,9 +122,12 @@ class ResponseCheck(Checkpointed):
         if before is not None and not readings.resumed:
             self.sum_count += self.phase == Phase.STEPPING
             vectors = self._vectors(before, readings.target, predicted, weights)
+            if vectors is not None:
+                self.noise.restless |= vectors[1] != 0
             if vectors is not None and predicted is not None:
+                intent = self.promised, self.on_purpose
                 trial = JudgedStep(
-                    before, readings, weights, predicted, duration_s, floor, rounding
+                    before, readings, weights, predicted, duration_s, floor, rounding, *intent
                 )
                 self._judge_step(vectors, trial)
             elif vectors is not None:
@@ -157,11 +162,9 @@ class ResponseCheck(Checkpointed):
         self.watched, watched_s = max(self.watched, moved), readings.time_s - self.origin_s
         # Readings come at a steady pace, but not exactly so.
         over = watched_s >= 0.75 * self.watch_s and self.noise.is_known
-        explained = (
-            (over or watched_s >= SHORTEST_WATCH_S)
-            and self.watched > 1.5 * jitter
-            and self.suspicion.withdraw(2 * self.watched)
-        )
+        # A change within the jitter is no drift, but the jitter may be larger than it was thought.
+        unaided = 2 * self.watched if self.watched > 1.5 * jitter else 1.5 * jitter
+        explained = (over or watched_s >= SHORTEST_WATCH_S) and self.suspicion.withdraw(unaided)
         if not (over or explained):
             return None
         self.noise.drift, self.noise.drift_s = self.watched, watched_s or math.inf
@@ -182,11 +185,11 @@ class ResponseCheck(Checkpointed):
         jumped = may_show and not soft and whole.misfit > noise
         scanned = jumped and self.scan.explains(vectors[1] - vectors[2], vectors[2], noise)
         if harm := self._harm(whole, planes.values(), noise, trial):
-            self._suspect_harm(*harm, noise, duration_s, scanned)
+            self._suspect_harm(harm, noise, duration_s, scanned)
             self.fraction = min(self.fraction, DOUBTFUL_FRACTION)
         elif whole.predicted > noise and whole.along < TOO_WEAK * whole.predicted:
             self._set_origin()
-            if self.suspicion.add_no_effect(whole, self._terms):
+            if self.suspicion.add_no_effect(whole, self.dac.grain, self._terms):
                 self._watch(duration_s)
             self._grow(GROWTH)
         elif soft and any(hints := [one.hint(noise) for one in (whole, *planes.values())]):
@@ -196,15 +199,16 @@ class ResponseCheck(Checkpointed):
             self._set_origin()
             self._grow(2)
         elif whole.predicted > noise:
-            self._accept(planes, noise)
+            self._accept(whole, planes, noise)
             self._grow(math.inf if all(one.along > noise for one in planes.values()) else GROWTH)
         else:
             if whole.predicted <= max(self.noise.negligible(duration_s), trial.floor):
                 self.noise.add_jitter(whole.misfit)
             self._grow(GROWTH)
             self._judge_sum(trial)
-            if self.phase == Phase.STEPPING and self.ringing.needs_watch(self.noise, trial.floor):
-                self._watch(duration_s)
+        rings = self.ringing.needs_watch(whole, self.noise, trial.floor, self.dac.grain)
+        if rings and self.phase == Phase.STEPPING:
+            self._watch(self.ringing.watch_s(duration_s))
 
     def _judge_sum(self, trial: JudgedStep) -> None:
         """Adds a step that was lost in the noise, and judges the sum once that is not."""
@@ -212,7 +216,8 @@ class ResponseCheck(Checkpointed):
         summed = self.summed = self.summed + trial.predicted
         duration_s = readings.time_s - self.origin_s
         noise = max(self.noise.level(duration_s), trial.floor)
-        if not self.sum_suspect:
+        # A step that coarse readings have yet to answer is no sign of health.
+        if not self.sum_suspect and np.count_nonzero(trial.predicted):
             self.suspicion.add_calm()
         weighted = summed * weights
         if weighted @ weighted <= noise**2 * (weights @ weights):
@@ -229,33 +234,25 @@ class ResponseCheck(Checkpointed):
         repeated, self.sum_suspect = suspect and self.sum_suspect, suspect
         self._set_origin()
         if repeated and harm:
-            self._suspect_harm(*harm, noise, duration_s, scanned=False)
-        elif repeated and self.suspicion.add_no_effect(whole, self._terms):
+            self._suspect_harm(harm, noise, duration_s, scanned=False)
+        elif repeated and self.suspicion.add_no_effect(whole, self.dac.grain, self._terms):
             self._watch(duration_s)
         elif not (harm or weak):
-            self._accept(planes, noise)
+            self._accept(whole, planes, noise)
 
     def _harm(
         self, whole: StepResponse, planes: Iterable[StepResponse], noise: float, trial: JudgedStep
-    ) -> tuple[StepResponse, float] | None:
-        """The response, of one plane or of all, that made things worse, and by how much; or
-        None."""
-        for plane in planes:
-            # Sextupoles couple the planes, so one alone counts only if it follows its own step.
-            if abs(plane.along) > 0.7 * plane.change and plane.wrongness > noise:
-                return plane, plane.wrongness
-        worse = whole.error_after - whole.error_before
-        if worse > noise and (self.on_purpose or trial.may_worsen(self.promised)):
-            worse = min(worse, whole.error_after - whole.error_predicted)
-        size = max(worse, whole.wrongness)
-        return (whole, size) if size > noise else None
+    ) -> Harm | None:
+        by_dac = self.start == Start.OVER and self.dac.could_cause(whole)
+        found = None if by_dac and self.dac.dac_seen else trial.harm(whole, planes, noise)
+        return found and found._replace(by_dac=by_dac)
 
-    def _suspect_harm(
-        self, answer: StepResponse, size: float, noise: float, duration_s: float, scanned: bool
-    ) -> None:
+    def _suspect_harm(self, harm: Harm, noise: float, duration_s: float, scanned: bool) -> None:
         suspicion = self.suspicion
-        suspicion.add_harm(answer, size, noise, self.start == Start.SOFT, self._terms)
-        if scanned:
+        suspicion.add_harm(harm.answer, harm.size, noise, self.start == Start.SOFT, self._terms)
+        by_dac = harm.by_dac and suspicion.decisive
+        self.dac.dac_seen |= by_dac
+        if scanned or by_dac:
             suspicion.excuse()
         interval_s, suspicion.harm_s = self.before_s - suspicion.harm_s, self.before_s
         # A scan that moves in steps may have coincided with each of ours and with no watch. So
@@ -264,8 +261,11 @@ class ResponseCheck(Checkpointed):
             duration_s = min(max(duration_s, 2 * interval_s), LONGEST_WATCH * duration_s)
         self._watch(duration_s)
 
-    def _accept(self, planes: dict[int, StepResponse], noise: float) -> None:
-        self.suspicion, self.sum_suspect = Suspicion(), False
+    def _accept(self, whole: StepResponse, planes: dict[int, StepResponse], noise: float) -> None:
+        # The shortened step after a harmful one can help even though it is far too strong.
+        if not (whole.too_far and self.suspicion.harmful):
+            self.suspicion = Suspicion()
+        self.sum_suspect = False
         self._set_origin()
         self.verified_planes = [
             known or (i in planes and planes[i].agrees(noise))
@@ -292,4 +292,4 @@ class ResponseCheck(Checkpointed):
 
     @property
     def _parts(self) -> tuple[Checkpointed, ...]:
-        return self.noise, self.suspicion, self.scan, self.ringing
+        return self.noise, self.suspicion, self.scan, self.ringing, self.dac

@@ -71,6 +71,15 @@ class StepResponse(NamedTuple):
         """How far the change goes the wrong way, or beyond any plausible size."""
         return max(-self.along, self.along - TOO_STRONG * self.predicted)
 
+    @property
+    def too_far(self) -> bool:
+        return self.along > 3 * self.predicted
+
+    @property
+    def overshoots(self) -> bool:
+        """Whether the change went past the target, and so far that no gain up to 1 would settle."""
+        return self.error_along > 0 and self.along > 2 * self.predicted
+
     def agrees(self, noise: float) -> bool:
         """Whether a step that stands out of the noise did about what the matrix says."""
         half = self.predicted / 2
@@ -84,7 +93,7 @@ class StepResponse(NamedTuple):
     def advice(self, actuator: str) -> str:
         if self.along < 0:
             return f"it moves the wrong way; check the matrix's sign and the {actuator}s' polarity"
-        if self.along > 3 * self.predicted:
+        if self.too_far:
             times = self.along / self.predicted
             return f"it moves {times:.0f} times too far; check the matrix's unit"
         if self.error_predicted > self.error_before:
@@ -105,7 +114,7 @@ def by_plane(vectors: Floats, planes: list[Mask]) -> dict[int, StepResponse]:
 class Noise(Checkpointed):
     """What the readings do by themselves. A smaller change proves nothing about a step."""
 
-    checkpointed = ("jitters", "drift", "drift_s")
+    checkpointed = ("jitters", "restless", "drift", "drift_s")
 
     def __init__(self, sensors: int) -> None:
         # The rms of a few sensors scatters widely, so it takes more samples and a wider margin.
@@ -114,6 +123,8 @@ class Noise(Checkpointed):
         self._sensors = sensors
         self.jitters: list[float] = []
         """Recent changes from one reading to the next that no step explains."""
+        self.restless = np.zeros(sensors, bool)
+        """The sensors that have ever changed. The others add nothing to an average."""
         self.drift = 0.0
         self.drift_s = math.inf
         """The readings moved by `drift` in this time, when last they were watched."""
@@ -147,5 +158,6 @@ class Noise(Checkpointed):
 
     @property
     def _scatter(self) -> float:
-        samples = self._sensors * max(len(self.jitters), 1)
-        return 7 / math.sqrt(self._sensors) * (1 + 8 / samples)
+        sensors = int(np.count_nonzero(self.restless)) or self._sensors
+        samples = sensors * max(len(self.jitters), 1)
+        return 7 / math.sqrt(sensors) * (1 + 8 / samples)

@@ -17,7 +17,7 @@ class Suspicion(Checkpointed):
     and is withdrawn if the readings move as much by themselves."""
 
     checkpointed = (
-        *("harmful", "harm_s", "idle", "calm", "first_error", "peak_error", "doubt"),
+        *("harmful", "harm_s", "idle", "unseen", "calm", "first_error", "peak_error", "doubt"),
         *("hints", "hinted", "open_size", "open_weight", "decisive"),
     )
 
@@ -27,6 +27,8 @@ class Suspicion(Checkpointed):
         """When the last harmful step was judged."""
         self.idle = 0
         """Steps that had no effect."""
+        self.unseen = 0.0
+        """The effect that they should have had."""
         self.calm = 0
         """Steps since the last that looked wrong."""
         self.first_error = self.peak_error = 0.0
@@ -73,13 +75,14 @@ class Suspicion(Checkpointed):
         self.harmful -= self.open_weight
         self.open_weight, self.decisive = 0.0, False
 
-    def add_no_effect(self, answer: StepResponse, terms: Terms) -> bool:
+    def add_no_effect(self, answer: StepResponse, grain: float, terms: Terms) -> bool:
         """Counts a step that had no effect, and returns whether to watch now.
 
         Only a watch can tell that from a drift which the steps just cancel.
         """
+        self.unseen = answer.predicted + (self.unseen if self.idle else 0.0)
         self.idle += 1
-        self.decisive = self.idle >= IDLE_STEPS
+        self.decisive = self.idle >= IDLE_STEPS and self.unseen > grain
         self.calm, self.open_size, self.open_weight = 0, answer.predicted, 0.0
         self.doubt = (
             f"our steps have no effect on {terms.readings}: "
