@@ -276,3 +276,40 @@ def test_ringing_from_before_a_stop_does_not_trip_the_mended_loop(tmp_path):
     run(loop, 5)
     loop.command(SetMode(mode="closed", confirm=True))
     assert run(loop, 50) > 40
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_loop_that_hunts_on_a_hidden_dac_can_be_closed_again(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    errors = rng.normal(0, 5e-3, 2)
+
+    def readings(knobs, _):
+        return errors + 0.01 * counted(knobs, 0.04 * MAX_STEP) + rng.normal(0, 1e-6, 2)
+
+    loop = closed(tmp_path, 0.01 * np.eye(2), readings)
+    for _ in range(10):
+        run(loop, 40)
+        assert loop.last_trip is None
+        loop.command(SetMode(mode="shadow"))
+        run(loop, 2)
+        loop.command(SetMode(mode="closed", confirm=True))
+
+
+def test_a_strong_knobs_dac_does_not_excuse_a_weak_knobs_ringing(tmp_path):
+    rng, matrix = np.random.default_rng(0), np.diag([1.0, 0.01])
+    loop = closed(
+        tmp_path, matrix, lambda knobs, _: matrix @ (knobs * [1, 6]) + rng.normal(0, 1e-5, 2)
+    )
+    run(loop, 200)
+    assert "check the matrix's unit" in loop.reason
+
+
+def test_one_live_sensor_does_not_back_up_several_frozen_ones(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def readings(knobs, _):
+        return [*[2e-3] * 5, 0.01 * knobs[0] + rng.normal(0, 1e-5)]
+
+    loop = closed(tmp_path, np.full((6, 1), 0.01), readings)
+    run(loop, 100)
+    assert "no effect on Q0" in loop.reason

@@ -68,7 +68,7 @@ class Inspector:
         self.fast = FastKicks(wiring, wiring.fast, config) if wiring.fast else None
         self.settling = Settling(wiring, config)
         self.limits = Limits(wiring, config, self.supplies.rounding)
-        dac = HiddenDac(wiring, self.sensors, response)
+        dac = HiddenDac(wiring, self.sensors, self._project)
         self.response_check = ResponseCheck(self.sensors.planes.values(), wiring.terms, dac)
         # A ring's BPMs are checked against each other, which finds a stuck one.
         alike = wiring.terms.rms_unit
@@ -85,6 +85,10 @@ class Inspector:
         on = overrides.actuators_on
         return on & ~self.roster.out if self._switched else on
 
+    def _project(self, row: Floats) -> Floats:
+        assert self.response is not None
+        return row @ self.response * self.limits.max_step * self.actuators_on
+
     def describe(self, channels: Mapping[str, ChannelInfo]) -> None:
         self.channels = channels
         self.limits.describe(channels)
@@ -93,7 +97,6 @@ class Inspector:
         """Resolutions that follow from the matrix become what a start with this one would give."""
         self.response = response
         self.sensors.use_matrix(self.wiring, response)
-        self.response_check.dac.use_matrix(response)
         if self.quantisation:
             self.quantisation.use_matrix(response)
 

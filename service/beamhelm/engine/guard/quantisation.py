@@ -19,8 +19,8 @@ MOST_QUANTA, MOST_MAX_STEPS = 3, 1.5
 MARGIN = 1.1
 KEPT = 12
 """How many of each sensor's changes its quantum is taken from."""
-ALONE = 0.75
-"""The leverage above which other sensors would not stop a frozen one from winding up a knob."""
+ALONE = 0.7
+"""The leverage above which other sensors would not stop frozen ones from winding up a knob."""
 
 
 class Quantisation(Checkpointed):
@@ -108,7 +108,7 @@ class Quantisation(Checkpointed):
         self.since_s = np.where(shares > 1 / MOST_QUANTA, np.minimum(self.since_s, now_s), np.inf)
         frozen = (weights > 0) & (shares > 1) & (self.steps >= IDLE_STEPS)
         if np.count_nonzero(frozen):
-            watched = frozen & ~self._alone(frozen, weights, actuators_on)
+            watched = frozen & ~self._alone(weights, actuators_on)
             self.ignored, frozen = np.where(watched, 0.0, self.ignored), frozen & ~watched
         wait_s = np.maximum(1.5 * (now_s - self.since_s), self._sensors.max_age_s)
         self.due_s = np.where(frozen, np.minimum(self.due_s, now_s + wait_s), np.inf)
@@ -123,10 +123,11 @@ class Quantisation(Checkpointed):
             "sensor; if it reads in coarse steps, set its resolution",
         )
 
-    def _alone(self, which: Mask, weights: Floats, actuators_on: Mask) -> Mask:
-        """Those of `which` that show a move of the actuators which no moving reading shows."""
-        weighted, alone = self._effects[:, actuators_on] * weights[:, None], which.copy()
-        for i in np.flatnonzero(which):
-            basis = strong_basis(np.vstack([weighted[i], weighted[self.steps == 0]]), cut=NULL)
-            alone[i] = basis[0] @ basis[0] > ALONE
+    def _alone(self, weights: Floats, actuators_on: Mask) -> Mask:
+        """The still readings that show a move of the actuators which the others hardly show."""
+        still, alone = self.steps > 0, np.zeros(len(weights), bool)
+        basis = strong_basis(self._effects[:, actuators_on] * weights[:, None], cut=NULL)[still]
+        leverages, patterns = np.linalg.eigh(basis @ basis.T)
+        shares = (patterns[:, leverages > ALONE] ** 2).sum(axis=1)
+        alone[still] = shares > 0.1 / len(shares)
         return alone

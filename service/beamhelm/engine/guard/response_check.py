@@ -8,6 +8,7 @@ the readings stay still. Steps that are lost in the noise are added up, and thei
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -75,7 +76,7 @@ class ResponseCheck(Checkpointed):
         """How much of a step may be taken."""
         self.verified_planes = [False] * len(self._planes)
         self.suspicion, self.scan = Suspicion(), Scan()
-        self.sum_suspect = self.dac.dac_seen = False
+        self.sum_suspect = False
         self.ringing.restart()
         self._watch(0.0)
         if self.noise.is_known or not writes:
@@ -178,18 +179,18 @@ class ResponseCheck(Checkpointed):
         noise = max(self.noise.level(duration_s), trial.floor)
         self.noise.drift *= DRIFT_DECAY
         self.suspicion.doubt = ""
-        whole = StepResponse.of(vectors)
+        whole, grain = StepResponse.of(vectors), partial(self.dac.grain, vectors, trial.weights)
         # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
         may_show = max(whole.change / self._plane_share, whole.predicted) > noise
         planes = by_plane(vectors, self._planes) if soft or may_show else {}
         jumped = may_show and not soft and whole.misfit > noise
         scanned = jumped and self.scan.explains(vectors[1] - vectors[2], vectors[2], noise)
-        if harm := self._harm(whole, planes.values(), noise, trial):
+        if harm := self.dac.sift(trial.harm(whole, planes.values(), noise), whole, grain):
             self._suspect_harm(harm, noise, duration_s, scanned)
             self.fraction = min(self.fraction, DOUBTFUL_FRACTION)
         elif whole.predicted > noise and whole.along < TOO_WEAK * whole.predicted:
             self._set_origin()
-            if self.suspicion.add_no_effect(whole, self.dac.grain, self._terms):
+            if self.suspicion.add_no_effect(whole, grain(), self._terms):
                 self._watch(duration_s)
             self._grow(GROWTH)
         elif soft and any(hints := [one.hint(noise) for one in (whole, *planes.values())]):
@@ -199,14 +200,16 @@ class ResponseCheck(Checkpointed):
             self._set_origin()
             self._grow(2)
         elif whole.predicted > noise:
-            self._accept(whole, planes, noise)
+            # The shortened step after a harmful one can help even though it is far too strong.
+            doubtful = self.suspicion.harmful and whole.too_far and whole.misfit > grain()
+            self._accept(planes, noise, clears=not doubtful)
             self._grow(math.inf if all(one.along > noise for one in planes.values()) else GROWTH)
         else:
             if whole.predicted <= max(self.noise.negligible(duration_s), trial.floor):
                 self.noise.add_jitter(whole.misfit)
             self._grow(GROWTH)
             self._judge_sum(trial)
-        rings = self.ringing.needs_watch(whole, self.noise, trial.floor, self.dac.grain)
+        rings = self.ringing.needs_watch(whole, self.noise, trial.floor, grain)
         if rings and self.phase == Phase.STEPPING:
             self._watch(self.ringing.watch_s(duration_s))
 
@@ -226,7 +229,8 @@ class ResponseCheck(Checkpointed):
             self._set_origin()
             return
         whole, planes = StepResponse.of(vectors), by_plane(vectors, self._planes)
-        harm = self._harm(whole, planes.values(), noise, trial)
+        grain = partial(self.dac.grain, vectors, weights)
+        harm = self.dac.sift(trial.harm(whole, planes.values(), noise), whole, grain)
         weak = whole.along < TOO_WEAK * whole.predicted
         # Steps that cancel a drift show no effect either, but they leave no error to push against.
         suspect = bool(harm or weak) and abs(whole.error_along) > noise
@@ -235,17 +239,10 @@ class ResponseCheck(Checkpointed):
         self._set_origin()
         if repeated and harm:
             self._suspect_harm(harm, noise, duration_s, scanned=False)
-        elif repeated and self.suspicion.add_no_effect(whole, self.dac.grain, self._terms):
+        elif repeated and self.suspicion.add_no_effect(whole, grain(), self._terms):
             self._watch(duration_s)
         elif not (harm or weak):
-            self._accept(whole, planes, noise)
-
-    def _harm(
-        self, whole: StepResponse, planes: Iterable[StepResponse], noise: float, trial: JudgedStep
-    ) -> Harm | None:
-        by_dac = self.start == Start.OVER and self.dac.could_cause(whole)
-        found = None if by_dac and self.dac.dac_seen else trial.harm(whole, planes, noise)
-        return found and found._replace(by_dac=by_dac)
+            self._accept(planes, noise)
 
     def _suspect_harm(self, harm: Harm, noise: float, duration_s: float, scanned: bool) -> None:
         suspicion = self.suspicion
@@ -261,9 +258,8 @@ class ResponseCheck(Checkpointed):
             duration_s = min(max(duration_s, 2 * interval_s), LONGEST_WATCH * duration_s)
         self._watch(duration_s)
 
-    def _accept(self, whole: StepResponse, planes: dict[int, StepResponse], noise: float) -> None:
-        # The shortened step after a harmful one can help even though it is far too strong.
-        if not (whole.too_far and self.suspicion.harmful):
+    def _accept(self, planes: dict[int, StepResponse], noise: float, clears: bool = True) -> None:
+        if clears:
             self.suspicion = Suspicion()
         self.sum_suspect = False
         self._set_origin()

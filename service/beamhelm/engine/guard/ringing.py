@@ -5,6 +5,7 @@ on at its `max_step` with no step worse than the last. But these swings stop whe
 """
 
 import statistics
+from collections.abc import Callable
 
 from beamhelm.core.checkpointed import Checkpointed
 from beamhelm.core.wiring import Terms
@@ -44,7 +45,9 @@ class Ringing(Checkpointed):
     def add_rest(self, change: float) -> None:
         self.at_rest = [*self.at_rest[1 - KEPT :], change]
 
-    def needs_watch(self, answer: StepResponse, noise: Noise, floor: float, grain: float) -> bool:
+    def needs_watch(
+        self, answer: StepResponse, noise: Noise, floor: float, grain: Callable[[], float]
+    ) -> bool:
         """Takes each step. Before a watch, it forgets the jitter."""
         self.steps += 1
         swings = [*self.swings[1 - IN_A_ROW :], answer.misfit] if answer.overshoots else []
@@ -52,8 +55,10 @@ class Ringing(Checkpointed):
         if len(swings) < IN_A_ROW or swings[-1] < FADING * swings[0]:
             return False
         loud, quiet = min(swings), max(statistics.median(self.at_rest or [0.0]), noise.drift)
-        unbounded = loud > max(UNSTABLE * quiet, grain)
-        if loud <= RISE * max(quiet, floor) or (self.times >= TIMES and not unbounded):
+        if loud <= RISE * max(quiet, floor):
+            return False
+        unbounded = loud > max(UNSTABLE * quiet, grain())
+        if self.times >= TIMES and not unbounded:
             return False
         self.loud, self.unbounded, self.swings, noise.jitters = loud, unbounded, [], []
         return True
