@@ -312,3 +312,20 @@ def test_correctors_that_round_behind_their_setpoints_do_not_trip(seed, gain):
     rig = Rounded(response, orbit, noise_m=1e-7, gain=gain).close(300)
     assert rig.loop.last_trip is None
     assert rig.real.std() < 3e-6
+
+
+@pytest.mark.parametrize("seed", [17, 122, 363])
+def test_a_scan_whose_last_jump_falls_on_a_step_is_no_fault(seed):
+    """Each of these seeds needs the earlier jumps to be remembered, even those taken for drift."""
+    rng, response = np.random.default_rng(seed + 7000), ToyRing(seed=seed % 5).response
+    jump = response @ rng.normal(size=response.shape[1])
+    jump *= np.exp(rng.uniform(np.log(4e-6), np.log(4e-5))) / jump.std()
+    rig = LinearLoop(response, machine={"readback_ticks": 10}, gain=0.5)
+    rig.rng = rng
+    rig.close(120 + rng.integers(10))
+    ticks_apart = rng.integers(20, 31)
+    for _ in range(10):
+        rig.orbit += jump
+        rig.run(ticks_apart)
+    rig.run(100)
+    assert rig.loop.last_trip is None

@@ -183,8 +183,10 @@ class ResponseCheck(Checkpointed):
         # One plane's good step can hide the other's wrong sign. At the noise, neither shows.
         may_show = max(whole.change / self._plane_share, whole.predicted) > noise
         planes = by_plane(vectors, self._planes) if soft or may_show else {}
-        jumped = may_show and not soft and whole.misfit > noise
-        scanned = jumped and self.scan.explains(vectors[1] - vectors[2], vectors[2], noise)
+        # A scan's own jumps count as drift, and must not hide the next ones.
+        quiet = max(self.noise.level_at_rest, trial.floor)
+        jumped = not soft and whole.misfit > quiet
+        scanned = jumped and self.scan.explains(vectors[1] - vectors[2], vectors[2], quiet)
         if harm := self.dac.sift(trial.harm(whole, planes.values(), noise), whole, grain):
             self._suspect_harm(harm, noise, duration_s, scanned)
             self.fraction = min(self.fraction, DOUBTFUL_FRACTION)

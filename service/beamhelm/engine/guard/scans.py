@@ -7,7 +7,7 @@ import numpy as np
 from beamhelm.core.arrays import Floats
 from beamhelm.core.checkpointed import Checkpointed
 
-REPEATS, KEPT = 4, 6
+REPEATS, KEPT = 4, 10
 """How often a jump must come back to be a scan, and how many of its returns are compared."""
 SAME_JUMP, OTHER_STEP = 1.25, 2.0
 """A scan's jumps agree within the first factor, while our steps differ by more than the second."""

@@ -144,7 +144,11 @@ class Noise(Checkpointed):
         """The smallest significant change over this time. Steady drift is extrapolated to it."""
         jitter = self.jitter
         steady = math.sqrt(max(self.drift**2 - jitter**2, 0.0)) * duration_s / self.drift_s
-        return max(max(2.0, self._scatter) * jitter, 2 * self.drift, 2 * steady)
+        return max(self.level_at_rest, 2 * self.drift, 2 * steady)
+
+    @property
+    def level_at_rest(self) -> float:
+        return max(2.0, self._scatter) * self.jitter
 
     def negligible(self, duration_s: float) -> float:
         """The largest step whose misfit is a sample of the jitter. With a larger one, a fault would
