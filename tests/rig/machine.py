@@ -58,7 +58,7 @@ class RealisticMachine(MemoryMachine):
         shown = self.kicks[due]
         if self.readback_noise:
             shown += self.rng.normal(0, self.readback_noise, len(due))
-        self.readbacks[due], self._scanned_s[due] = _round(shown, self.readback_step), self.time_s
+        self.readbacks[due], self._scanned_s[due] = rounded(shown, self.readback_step), self.time_s
         snapshot.values[wiring.readback_rows] = self.readbacks
         snapshot.stamps_s[wiring.readback_rows] = self._scanned_s
         if self.deadband is not None:
@@ -74,9 +74,9 @@ class RealisticMachine(MemoryMachine):
     def write(self, approved):
         moved = list(approved.moved)
         self.setpoints = self.setpoints.copy()
-        put = _round(approved.setpoints[moved], self.dac_step)
+        put = rounded(approved.setpoints[moved], self.dac_step)
         self.setpoints[moved] = np.minimum(put, self.clamp)
 
 
-def _round(values, step):
+def rounded(values, step):
     return np.round(values / step) * step if step else values

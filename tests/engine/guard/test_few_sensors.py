@@ -10,6 +10,7 @@ from beamhelm.loops.assembly import assemble
 from beamhelm.loops.feedback.config import FeedbackLoop
 from beamhelm.store.devices import read_signals
 from beamhelm.store.response import write_response
+from rig.machine import rounded
 
 MAX_STEP = 0.2
 
@@ -37,10 +38,6 @@ def run(loop, ticks):
     return sum(loop.tick().sent for _ in range(ticks))
 
 
-def counted(value, quantum):
-    return quantum * np.round(value / quantum)
-
-
 def tune_loop(
     folder, sensors, seed, sign=1, reads_in=None, resolution="", spoil=lambda values: values
 ):
@@ -49,7 +46,7 @@ def tune_loop(
 
     def readings(knobs, time_s):
         values = spoil(0.01 * (1 + sign * knobs) + rng.normal(0, 1e-4, sensors))
-        return counted(values, reads_in) + 0.1 * reads_in if reads_in else values
+        return rounded(values, reads_in) + 0.1 * reads_in if reads_in else values
 
     return closed(folder, 0.01 * np.eye(sensors), readings, resolution)
 
@@ -164,7 +161,7 @@ def test_a_weak_sensor_bounds_its_dead_actuators_travel_like_a_strong_one(tmp_pa
 @pytest.mark.parametrize("quantum", [7e-3, 8e-3])
 def test_a_reversed_actuator_trips_though_each_count_takes_several_steps(tmp_path, quantum):
     def readings(knobs, _):
-        return counted(0.04 - 0.01 * knobs, quantum)
+        return rounded(0.04 - 0.01 * knobs, quantum)
 
     loop = closed(tmp_path, np.array([[0.01]]), readings, resolution=quantum)
     run(loop, 300)
@@ -176,7 +173,7 @@ def coarse_beside_fine(folder, seed, fine=lambda knob, _: 0.01 * knob, frozen_s=
     rng = np.random.default_rng(seed)
 
     def readings(knobs, time_s):
-        coarse = counted(9e-3 + 0.01 * knobs[0], 1.5e-3) if time_s < frozen_s else 0.0
+        coarse = rounded(9e-3 + 0.01 * knobs[0], 1.5e-3) if time_s < frozen_s else 0.0
         return [coarse, fine(knobs[1], time_s) + rng.normal(0, 2e-6)]
 
     return closed(folder, 0.01 * np.eye(2), readings)
@@ -211,7 +208,7 @@ def test_a_coarse_sensor_that_a_fine_one_backs_up_does_not_hold_the_loop(tmp_pat
 
     def readings(knobs, time_s):
         error = 1e-3 * time_s + 0.01 * knobs[0]
-        return [error + rng.normal(0, 1e-5), counted(share * error, 1e-3)]
+        return [error + rng.normal(0, 1e-5), rounded(share * error, 1e-3)]
 
     loop = closed(tmp_path, 0.01 * np.array([[1], [share or 0.05]]), readings)
     assert run(loop, 600) > 570
@@ -221,7 +218,7 @@ def test_a_coarse_sensor_that_a_fine_one_backs_up_does_not_hold_the_loop(tmp_pat
 def test_a_flicker_between_two_counts_does_not_trip_a_soft_start(tmp_path):
     shift = [0.0]
     loop = closed(
-        tmp_path, np.array([[0.01]]), lambda knobs, _: counted(4e-3 + 0.01 * knobs, 1e-3) + shift
+        tmp_path, np.array([[0.01]]), lambda knobs, _: rounded(4e-3 + 0.01 * knobs, 1e-3) + shift
     )
     for flicker in (-1e-3, 0.0):
         while not loop.tick().sent:
@@ -233,7 +230,7 @@ def test_a_flicker_between_two_counts_does_not_trip_a_soft_start(tmp_path):
 
 def test_a_new_calibration_is_not_taken_for_a_coarse_sensors_step(tmp_path):
     def readings(knobs, time_s):
-        return counted(0.01 * (1 + knobs), 1e-3) + 1e-4 + 1e-6 * (time_s > 10)
+        return rounded(0.01 * (1 + knobs), 1e-3) + 1e-4 + 1e-6 * (time_s > 10)
 
     loop = closed(tmp_path, np.array([[0.01]]), readings)
     run(loop, 400)
@@ -247,7 +244,7 @@ def test_hunting_between_two_steps_of_a_hidden_dac_is_no_fault(tmp_path, sensors
     errors = rng.normal(0, 5e-3, sensors)
 
     def readings(knobs, _):
-        return errors + 0.01 * counted(knobs, dac_step) + rng.normal(0, 1e-6, sensors)
+        return errors + 0.01 * rounded(knobs, dac_step) + rng.normal(0, 1e-6, sensors)
 
     loop = closed(tmp_path, 0.01 * np.eye(sensors), readings)
     assert run(loop, 400) > 340
@@ -284,7 +281,7 @@ def test_a_loop_that_hunts_on_a_hidden_dac_can_be_closed_again(tmp_path, seed):
     errors = rng.normal(0, 5e-3, 2)
 
     def readings(knobs, _):
-        return errors + 0.01 * counted(knobs, 0.04 * MAX_STEP) + rng.normal(0, 1e-6, 2)
+        return errors + 0.01 * rounded(knobs, 0.04 * MAX_STEP) + rng.normal(0, 1e-6, 2)
 
     loop = closed(tmp_path, 0.01 * np.eye(2), readings)
     for _ in range(10):

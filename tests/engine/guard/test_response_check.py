@@ -9,6 +9,7 @@ from beamhelm.core.commands import SetMode, Step
 from beamhelm.core.errors import UnconfirmedError
 from beamhelm.loops.orbit.commands import SetBump
 from rig.linear_loop import LinearLoop
+from rig.machine import rounded
 from rig.toy_ring import ToyRing
 
 
@@ -306,7 +307,7 @@ def test_correctors_that_round_behind_their_setpoints_do_not_trip(seed, gain):
 
     class Rounded(LinearLoop):
         def _sense(self, kicks, time_s):
-            return super()._sense(dac_step * np.round(kicks / dac_step), time_s)
+            return super()._sense(rounded(kicks, dac_step), time_s)
 
     orbit = response @ np.random.default_rng(seed).normal(0, 3e-6, 16)
     rig = Rounded(response, orbit, noise_m=1e-7, gain=gain).close(300)

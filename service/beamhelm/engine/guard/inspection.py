@@ -72,7 +72,9 @@ class Inspector:
         self.response_check = ResponseCheck(self.sensors.planes.values(), wiring.terms, dac)
         # A ring's BPMs are checked against each other, which finds a stuck one.
         alike = wiring.terms.rms_unit
-        self.quantisation = None if alike else Quantisation(wiring, self.sensors, response)
+        self.quantisation = (
+            None if alike else Quantisation(wiring, self.sensors, self.limits.max_step, response)
+        )
         self._switched = any(actuator.switches for actuator in wiring.actuators)
         self._heartbeats = any(sensor.heartbeat_pv for sensor in wiring.sensors)
 

@@ -33,8 +33,11 @@ class Quantisation(Checkpointed):
         *("ignored", "steps", "since_s", "due_s"),
     )
 
-    def __init__(self, wiring: Wiring, sensors: Sensors, response: Floats | None) -> None:
-        self._wiring, self._sensors, count = wiring, sensors, len(wiring.sensors)
+    def __init__(
+        self, wiring: Wiring, sensors: Sensors, max_step: Floats, response: Floats | None
+    ) -> None:
+        self._wiring, self._sensors, self._max_step = wiring, sensors, max_step
+        count = len(wiring.sensors)
         self.use_matrix(response)
         self.last = self.earlier = np.full(count, np.nan)
         """Each reading, and what it was before its last change."""
@@ -46,8 +49,7 @@ class Quantisation(Checkpointed):
         self.restart()
 
     def use_matrix(self, response: Floats | None) -> None:
-        max_steps = np.array([actuator.max_step for actuator in self._wiring.actuators])
-        self._effects = max_steps * (
+        self._effects = self._max_step * (
             np.zeros((len(self._wiring.sensors), 1)) if response is None else response
         )
         self._coarsest = np.maximum(
@@ -68,6 +70,9 @@ class Quantisation(Checkpointed):
         quanta: Floats = np.partition(self.changes, 1, axis=0)[1]
         return quanta
 
+    def _owed(self, predicted: Floats | None) -> Floats:
+        return self.ignored if predicted is None else self.ignored + predicted
+
     def floor(
         self, values: Floats, weights: Floats, predicted: Floats | None, since_s: float
     ) -> float:
@@ -78,9 +83,8 @@ class Quantisation(Checkpointed):
             return 0.0
         quanta = self._quanta
         quanta = np.where(np.isinf(quanta), self.changes[0], quanta)
-        owed = self.ignored if predicted is None else self.ignored + predicted
         moved = (values != self.last) | (self.changed_s > since_s)
-        rounds = coarse & (moved | (np.abs(owed) > self._sensors.resolutions))
+        rounds = coarse & (moved | (np.abs(self._owed(predicted)) > self._sensors.resolutions))
         errors = np.where(rounds & (quanta < self._coarsest), quanta, 0.0)
         return MARGIN * math.hypot(*errors * weights) / (math.hypot(*weights) or 1.0)
 
@@ -90,7 +94,7 @@ class Quantisation(Checkpointed):
         self.earlier, self.last = np.where(change > 0, self.last, self.earlier), values
         self.changes = np.where(change > 0, np.vstack([change, self.changes[:-1]]), self.changes)
         self.changed_s = np.where(change > 0, now_s, self.changed_s)
-        owed, still = self.ignored if predicted is None else self.ignored + predicted, change == 0
+        owed, still = self._owed(predicted), change == 0
         self.ignored = np.where(still, owed, 0.0)
         ignoring = np.abs(self.ignored) > self._sensors.resolutions
         self.steps = np.where(ignoring, self.steps + (predicted is not None), 0)
@@ -108,8 +112,8 @@ class Quantisation(Checkpointed):
         self.since_s = np.where(shares > 1 / MOST_QUANTA, np.minimum(self.since_s, now_s), np.inf)
         frozen = (weights > 0) & (shares > 1) & (self.steps >= IDLE_STEPS)
         if np.count_nonzero(frozen):
-            watched = frozen & ~self._alone(weights, actuators_on)
-            self.ignored, frozen = np.where(watched, 0.0, self.ignored), frozen & ~watched
+            backed_up = frozen & ~self._alone(weights, actuators_on)
+            self.ignored, frozen = np.where(backed_up, 0.0, self.ignored), frozen & ~backed_up
         wait_s = np.maximum(1.5 * (now_s - self.since_s), self._sensors.max_age_s)
         self.due_s = np.where(frozen, np.minimum(self.due_s, now_s + wait_s), np.inf)
         if not np.count_nonzero(frozen):
